@@ -1,0 +1,1 @@
+"""Checked, atomic loads into a Delta lake."""

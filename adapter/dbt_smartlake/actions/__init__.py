@@ -1,0 +1,1 @@
+"""The load pipeline, and one module per action."""

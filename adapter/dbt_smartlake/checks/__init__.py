@@ -1,0 +1,1 @@
+"""What a load must pass before it commits."""

@@ -1,0 +1,1 @@
+"""Typed settings, validated before Spark is touched."""

@@ -1,0 +1,151 @@
+"""A Spark Connect session, with errors fit for users and a way back to a clean state."""
+
+from __future__ import annotations
+
+import logging
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, cast
+
+from dbt_smartlake.errors import EngineError, SmartlakeError, SparkError
+
+if TYPE_CHECKING:
+    import pyarrow
+    from pyspark.sql import DataFrame
+    from pyspark.sql.connect.session import SparkSession
+
+
+@contextmanager
+def spark_errors() -> Iterator[None]:
+    """Turn pyspark's exceptions into ours, with the JVM stack and the query plan moved to `detail`."""
+    try:
+        yield
+    except Exception as error:
+        from pyspark.errors import PySparkException
+
+        if not isinstance(error, PySparkException):
+            raise
+        raise _translated(error) from None
+
+
+def _translated(error: Any) -> SmartlakeError:
+    detail = str(error)
+    if "RETRIES_EXCEEDED" in detail or "StatusCode.UNAVAILABLE" in detail:
+        return EngineError(
+            "The connection to Spark was lost or refused. No load is ever half written, so run the command again. "
+            "If it fails again, read `smartlake engine logs`, or check the server that `remote` names."
+        )
+    message = detail.split("\n\nJVM stacktrace:")[0]
+    message = re.split(r";\n(?='?[A-Z]\w+[ \n])", message)[0]
+    message = re.sub(r"\n\s+at [\w$.<>/]+\(.*|\n\s+\.\.\. \d+ more|\n+Driver stacktrace:", "", message).strip()
+    # A wrapper such as FAILED_READ_FILE says where; only its cause says what.
+    causes = re.findall(r"^Caused by: [\w.$]+: (.+)", detail, flags=re.MULTILINE)
+    if causes and causes[-1] not in message:
+        message += f"\nCause: {causes[-1][:1000]}"
+    named = re.search(r"\[([A-Z][A-Z_0-9.]+)\]", message)
+    return SparkError(message, error.getCondition() or (named[1] if named else None), detail)
+
+
+class Session:
+    """Used by one thread at a time; only `cancel` may come from another."""
+
+    def __init__(self, url: str, settings: Mapping[str, str]) -> None:
+        from pyspark.sql.connect.client.retries import DefaultPolicy
+        from pyspark.sql.connect.session import SparkSession
+
+        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+            logging.getLogger(name).disabled = True
+        self._defaults = dict(settings)
+        self._views: list[str] = []
+        self._frozen: list[DataFrame] = []
+        self._cancelled = False
+        with spark_errors():
+            self.spark: SparkSession = SparkSession.builder.remote(url).create()
+            # pyspark's own policy waits ten minutes for a server that is gone.
+            self.spark.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=3000)])
+            self._set(self._defaults)
+
+    def sql(self, statement: str) -> DataFrame:
+        """Run a command now, or plan a query."""
+        self._check_not_cancelled()
+        with spark_errors():
+            return self.spark.sql(statement)
+
+    def arrow(self, statement: str) -> pyarrow.Table:
+        """The result as Arrow, where timestamps keep their zone."""
+        frame = self.sql(statement)
+        with spark_errors():
+            return frame.toArrow()
+
+    def rows(self, statement: str) -> list[dict[str, Any]]:
+        return cast("list[dict[str, Any]]", self.arrow(statement).to_pylist())
+
+    def view(self, frame: DataFrame, hint: str) -> str:
+        """Give `frame` a name for SQL, until the next `reset`."""
+        name = f"smartlake_{re.sub(r'[^A-Za-z0-9]+', '_', hint)}_{uuid.uuid4().hex[:12]}"
+        with spark_errors():
+            frame.createOrReplaceTempView(name)
+        self._views.append(name)
+        return name
+
+    def freeze(self, frame: DataFrame, hint: str) -> str:
+        """Compute `frame` once and name the result, so that every later reader sees the same rows."""
+        self._check_not_cancelled()
+        self.activate()
+        with spark_errors():
+            frozen = frame.localCheckpoint()
+        self._frozen.append(frozen)
+        return self.view(frozen, hint)
+
+    def activate(self) -> None:
+        """Make this the thread's active session, which `localCheckpoint` and `udf` look for."""
+        type(self.spark)._active_session.session = self.spark
+
+    @contextmanager
+    def settings(self, values: Mapping[str, str]) -> Iterator[None]:
+        """Session settings that last for one block. Afterwards they have the profile's value, or none."""
+        if not values:
+            yield
+            return
+        with spark_errors():
+            self._set(values)
+        try:
+            yield
+        finally:
+            with spark_errors():
+                self._restore(list(values))
+
+    def cancel(self) -> None:
+        """Stop the running statement, and refuse new ones."""
+        self._cancelled = True
+        with suppress(SmartlakeError), spark_errors():
+            self.spark.interruptAll()
+
+    def reset(self) -> None:
+        """Drop the views and frozen rows of the node that has finished."""
+        views, self._views = self._views, []
+        with spark_errors():
+            for name in views:
+                self.spark.catalog.dropTempView(name)
+        self._frozen.clear()
+
+    def close(self) -> None:
+        self.spark.stop()
+        self._frozen.clear()
+
+    def _check_not_cancelled(self) -> None:
+        if self._cancelled:
+            raise SparkError("The run was cancelled.", "OPERATION_CANCELED")
+
+    def _set(self, values: Mapping[str, str]) -> None:
+        if values:
+            self.spark.conf._set_all(dict(values), silent=False)
+
+    def _restore(self, keys: list[str]) -> None:
+        from pyspark.sql.connect import proto
+
+        unset = proto.ConfigRequest.Unset(keys=keys)
+        self.spark.client.config(proto.ConfigRequest.Operation(unset=unset))
+        self._set({key: self._defaults[key] for key in keys if key in self._defaults})

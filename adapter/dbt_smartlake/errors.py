@@ -1,0 +1,29 @@
+"""The errors users see. A message names the cause and the remedy; the plugin shows it without a traceback."""
+
+
+class SmartlakeError(Exception):
+    """Anything that the user can put right."""
+
+
+class ConfigError(SmartlakeError):
+    """A profile, a source or a model's config is wrong."""
+
+
+class EngineError(SmartlakeError):
+    """Spark cannot be started or reached."""
+
+
+class SparkError(SmartlakeError):
+    """Spark refused or failed a statement. `detail` holds the JVM stack, for the log."""
+
+    def __init__(self, message: str, condition: str | None = None, detail: str = "") -> None:
+        super().__init__(message)
+        self.condition = condition
+        self.detail = detail
+
+
+class LoadRefused(SmartlakeError):
+    """A check stopped a load before its commit."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(f"{problem} Nothing was written.\n{remedy}")

@@ -1,0 +1,1 @@
+"""A user's dbt project: profiles, the manifest, invoking dbt."""

@@ -1,0 +1,1 @@
+"""One Delta table: opening it, its schema, its commits and its progress."""

@@ -1,0 +1,49 @@
+"""Running a user's statement, and telling from its first words what it does."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from dbt_smartlake.engine.session import Session, spark_errors
+
+if TYPE_CHECKING:
+    import pyarrow
+
+_TOKEN = re.compile(r"--[^\n]*|/\*.*?\*/|(\w+|[^\s;])", re.DOTALL)
+_QUERIES = {"(", "select", "with", "from", "values", "table", "show", "describe", "desc", "explain"}
+_CHANGES = {"insert", "update", "delete", "merge"}
+_DEFINITIONS = {"create", "replace", "alter", "drop", "comment", "truncate", "optimize", "vacuum", "analyze"}
+
+
+def _first_words(statement: str) -> list[str]:
+    words: list[str] = []
+    for token in _TOKEN.finditer(statement):
+        if token[1]:
+            words.append(token[1].lower())
+        if len(words) == 5:
+            break
+    return words
+
+
+def does_nothing(statement: str) -> bool:
+    """Comments alone, or the transaction control that dbt puts around hooks."""
+    return _first_words(statement) in ([], ["begin"], ["commit"])
+
+
+def alters_session(statement: str) -> bool:
+    """Whether it may leave a setting, a current schema, a variable or a temporary object behind."""
+    first, *rest = _first_words(statement)
+    if first == "create":
+        return "temp" in rest or "temporary" in rest
+    return first not in _QUERIES | _CHANGES | _DEFINITIONS
+
+
+def run(session: Session, statement: str, fetch: bool, limit: int | None = None) -> pyarrow.Table | None:
+    """The statement's result, or None where it has none worth another round trip."""
+    frame = session.sql(statement)
+    # Spark has run a command by now, but only planned a query, which a hook may run for its errors.
+    if not fetch and _first_words(statement)[0] not in _QUERIES | _CHANGES:
+        return None
+    with spark_errors():
+        return (frame.limit(limit) if limit and limit > 0 else frame).toArrow()

@@ -1,0 +1,75 @@
+"""What the catalog holds. Listing opens no table, and a listing that fails is an error, never an empty one."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.engine.session import Session, spark_errors
+from dbt_smartlake.errors import SparkError
+from dbt_smartlake.sql import literal, quote
+
+if TYPE_CHECKING:
+    from pyspark.sql.types import DataType, StructField
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    is_view: bool
+
+
+def schemas(session: Session) -> list[str]:
+    names = session.arrow("SHOW SCHEMAS").column(0).to_pylist()
+    # Spark back-quotes the names that need it.
+    return [name[1:-1].replace("``", "`") if name.startswith("`") else name for name in names]
+
+
+def create_schema(session: Session, profile: Profile, schema: str) -> None:
+    """In a local lake, the schema's tables land at <lake>/<schema>/<table>."""
+    location = "" if profile.remote else f" LOCATION {literal(profile.lake / schema.lower())}"
+    try:
+        session.sql(f"CREATE SCHEMA IF NOT EXISTS {quote(schema)}{location}")
+    except SparkError:
+        # IF NOT EXISTS does not cover another process creating it at the same moment.
+        if schema.lower() not in schemas(session):
+            raise
+
+
+def entries(session: Session, schema: str) -> list[Entry]:
+    try:
+        names = [row["tableName"] for row in session.rows(f"SHOW TABLES IN {quote(schema)}") if not row["isTemporary"]]
+    except SparkError as error:
+        if error.condition == "SCHEMA_NOT_FOUND":
+            return []
+        raise
+    if not names:
+        return []
+    views = {row["viewName"] for row in session.rows(f"SHOW VIEWS IN {quote(schema)}") if not row["isTemporary"]}
+    return [Entry(name, name in views) for name in names]
+
+
+def query_fields(session: Session, query: str) -> list[StructField]:
+    """The columns of a query, which is not run."""
+    frame = session.sql(query)
+    with spark_errors():
+        return list(frame.schema.fields)
+
+
+def type_text(data_type: DataType) -> str:
+    """A type in full, as SQL can read it back."""
+    kind: Any = data_type
+    match data_type.typeName():
+        case "struct":
+            return "struct<" + ",".join(f"{_name(each.name)}:{type_text(each.dataType)}" for each in kind.fields) + ">"
+        case "array":
+            return f"array<{type_text(kind.elementType)}>"
+        case "map":
+            return f"map<{type_text(kind.keyType)},{type_text(kind.valueType)}>"
+    return data_type.simpleString()
+
+
+def _name(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else quote(name)

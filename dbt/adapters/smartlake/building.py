@@ -1,0 +1,96 @@
+"""What the `table`, `view` and `seed` materializations ask of the adapter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dbt.adapters.base.meta import available
+from dbt.adapters.base.relation import BaseRelation
+from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
+from dbt.adapters.smartlake.response import SmartlakeResponse
+from dbt.adapters.spark.impl import SparkAdapter
+
+from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.plain import PlainTableConfig
+from dbt_smartlake.inputs.seeds import read_seed
+from dbt_smartlake.sql import TableName
+from dbt_smartlake.tables import catalog, plain
+
+#: How many of a seed's rows `dbt seed --show` picks from.
+_SEED_SAMPLE = 100
+
+
+class BuildingMixin(SparkAdapter):
+    connections: SmartlakeConnectionManager  # type: ignore[assignment]
+
+    @available.parse(lambda *args, **kwargs: "")
+    def smartlake_table_sql(self, relation: BaseRelation, sql: str, model: Mapping[str, Any]) -> str:
+        given = {key: model["config"].get(key) for key in PlainTableConfig.model_fields}
+        with self.connections.exception_handler(sql):
+            config = parse(PlainTableConfig, {k: v for k, v in given.items() if v is not None}, "config")
+            fields = catalog.query_fields(self.connections.session(), self.connections.bind(sql))
+            profile = self.connections.profile
+            return plain.table_statement(_name(relation), sql, fields, config, profile, _description(model))
+
+    @available.parse(lambda *args, **kwargs: "")
+    def smartlake_view_sql(self, relation: BaseRelation, sql: str, model: Mapping[str, Any]) -> str:
+        columns = {}
+        if _persists(model, "columns") and model.get("columns"):
+            described = {name.lower(): column.get("description") for name, column in model["columns"].items()}
+            columns = {each.name: described.get(each.name.lower()) for each in self.get_column_schema_from_query(sql)}
+        return plain.view_statement(_name(relation), sql, _description(model), columns)
+
+    @available.parse_none
+    def smartlake_replace_table(self, relation: BaseRelation, statement: str) -> SmartlakeResponse:
+        """Run the statement that creates `relation`, which may be a view so far."""
+        old = self.get_relation(relation.database or "", relation.schema or "", relation.identifier or "")
+        if old is None or not old.is_view:
+            return self.connections.execute(statement)[0]
+        with self.connections.exception_handler(statement):  # noqa: SIM117
+            with plain.view_set_aside(self.connections.session(), _name(old)):
+                response = self.connections.execute(statement)[0]
+        self.cache_dropped(old)
+        return response
+
+    @available.parse_none
+    def smartlake_comment_columns(self, relation: BaseRelation, columns: Mapping[str, Any]) -> None:
+        comments = {name: column["description"] for name, column in columns.items() if column.get("description")}
+        if comments:
+            self.connections.execute(plain.comments_statement(_name(relation), comments))
+
+    @available.parse_none
+    def smartlake_send_seed(self, model: Mapping[str, Any]) -> dict[str, Any]:
+        import agate
+
+        config = model["config"]
+        with self.connections.exception_handler(model["original_file_path"]):
+            seed = read_seed(self._seed_path(model), config.get("column_types") or {}, config.get("delimiter") or ",")
+            query = seed.query(self.connections.session())
+        sample = agate.Table(
+            list(zip(*(column.cells[:_SEED_SAMPLE] for column in seed.columns), strict=True)),
+            [column.name for column in seed.columns],
+            [agate.Text(cast_nulls=False)] * len(seed.columns),
+        )
+        return {"query": query, "rows": seed.row_count, "sample": sample}
+
+    def _seed_path(self, model: Mapping[str, Any]) -> Path:
+        # `root_path` is where the seed was parsed, which is elsewhere once the project has been copied.
+        root = self.connections.profile.project_root
+        if model["package_name"] != self.config.project_name:
+            root = root / self.config.packages_install_path / model["package_name"]
+        path: Path = root / model["original_file_path"]
+        return path if path.exists() else Path(model["root_path"], model["original_file_path"])
+
+
+def _name(relation: BaseRelation) -> TableName:
+    return TableName(relation.schema or "", relation.identifier or "")
+
+
+def _persists(model: Mapping[str, Any], what: str) -> bool:
+    return bool((model["config"].get("persist_docs") or {}).get(what))
+
+
+def _description(model: Mapping[str, Any]) -> str | None:
+    return model.get("description") if _persists(model, "relation") else None

@@ -1,0 +1,156 @@
+"""dbt's connections, served by Spark Connect sessions."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from multiprocessing.context import SpawnContext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dbt.adapters.base.connections import BaseConnectionManager
+from dbt.adapters.base.query_headers import MacroQueryStringSetter
+from dbt.adapters.contracts.connection import Connection, ConnectionState, Identifier
+from dbt.adapters.events.logging import AdapterLogger
+from dbt.adapters.events.types import SQLQuery, SQLQueryStatus
+from dbt.adapters.smartlake.response import SmartlakeResponse, agate_table, response_of
+from dbt.adapters.smartlake.signals import Interrupts
+from dbt_common.events.contextvars import get_node_info
+from dbt_common.events.functions import fire_event
+from dbt_common.exceptions import DbtDatabaseError, DbtRuntimeError
+
+from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.engine import statements
+from dbt_smartlake.engine.client import Client
+from dbt_smartlake.engine.pool import SessionPool
+from dbt_smartlake.engine.session import Session
+from dbt_smartlake.errors import SmartlakeError, SparkError
+
+if TYPE_CHECKING:
+    import agate
+
+logger = AdapterLogger("Smartlake")
+
+__all__ = ["SmartlakeConnectionManager", "SmartlakeResponse"]
+
+
+class SmartlakeConnectionManager(BaseConnectionManager):
+    """A dbt connection is only a name here. Its thread borrows a session when it first needs Spark."""
+
+    TYPE = "smartlake"
+
+    def __init__(self, config: Any, mp_context: SpawnContext) -> None:
+        super().__init__(config, mp_context)
+        self._config = config
+        self.profile: Profile = config.credentials.profile(_project_root(config))  # type: ignore[assignment]
+        #: Rewrites each statement before it runs. The adapter sets it.
+        self.bind: Callable[[str], str] = lambda sql: sql
+        self._pool = SessionPool(Client(self.profile, lambda line: logger.info("{}", line)))
+        self._interrupts = Interrupts(self._pool.cancel)
+
+    def session(self) -> Session:
+        """The calling thread's session, which is its own until its node ends."""
+        return self._pool.session()
+
+    def mark_session_altered(self) -> None:
+        """User code may have changed the thread's session, so the next node gets another."""
+        self._pool.mark_altered()
+
+    @contextmanager
+    def exception_handler(self, sql: str) -> Iterator[None]:
+        try:
+            yield
+        except SparkError as error:
+            logger.debug("Spark failed on:\n{}\n{}", sql, error.detail or error)
+            raise DbtDatabaseError(str(error)) from None
+        except SmartlakeError as error:
+            raise DbtRuntimeError(str(error)) from None
+
+    def execute(
+        self, sql: str, auto_begin: bool = False, fetch: bool = False, limit: int | None = None
+    ) -> tuple[SmartlakeResponse, agate.Table]:
+        if statements.does_nothing(sql):
+            return response_of(None), agate_table(None)
+        started = time.perf_counter()
+        with self.exception_handler(sql):
+            session = self.session()
+            if statements.alters_session(sql):
+                self.mark_session_altered()
+            statement = self._add_query_comment(self.bind(sql))
+            connection = self.get_if_exists()
+            name = connection.name if connection else None
+            fire_event(SQLQuery(conn_name=name or "", sql=statement, node_info=get_node_info()))
+            result = statements.run(session, statement, fetch, limit)
+        response = response_of(result)
+        elapsed = time.perf_counter() - started
+        fire_event(SQLQueryStatus(status=str(response), elapsed=elapsed, node_info=get_node_info()))
+        return response, agate_table(result if fetch else None)
+
+    def add_query(
+        self, sql: str, auto_begin: bool = True, bindings: Any = None, abridge_sql_log: bool = False
+    ) -> tuple[Connection, None]:
+        if bindings:
+            raise DbtRuntimeError("adapter.add_query takes no bindings on smartlake. Put the values in the SQL.")
+        self.execute(sql)
+        return self.get_thread_connection(), None
+
+    def set_query_header(self, query_header_context: dict[str, Any]) -> None:
+        self.query_header = MacroQueryStringSetter(self._config, query_header_context)
+
+    def set_connection_name(self, name: str | None = None) -> Connection:
+        self._interrupts.install()
+        connection = self.get_if_exists()
+        if connection is None:
+            connection = Connection(Identifier(self.TYPE), name, self._config.credentials)
+            self.set_thread_connection(connection)
+        connection.name = name or "master"
+        return self.open(connection)
+
+    @classmethod
+    def open(cls, connection: Connection) -> Connection:
+        connection.state = ConnectionState.OPEN
+        return connection
+
+    @classmethod
+    def close(cls, connection: Connection) -> Connection:
+        connection.state = ConnectionState.CLOSED
+        return connection
+
+    def release(self) -> None:
+        self._pool.release()
+        super().release()
+
+    def cancel_open(self) -> list[str]:
+        own = self.get_if_exists()
+        with self.lock:
+            others = [each for each in self.thread_connections.values() if each is not own]
+        running = [each.name for each in others if each.name and each.state == ConnectionState.OPEN]
+        self._pool.cancel()
+        return running
+
+    def clear_transaction(self) -> None:
+        """dbt calls this before the project's hooks, and `on-run-end` still runs after `--fail-fast` cancelled."""
+        self._pool.resume()
+
+    def cleanup_all(self) -> None:
+        try:
+            self._pool.close()
+            super().cleanup_all()
+        finally:
+            self._interrupts.remove()
+
+    def begin(self) -> None:
+        """Each statement is its own transaction."""
+
+    def commit(self) -> None:
+        """Each statement is its own transaction."""
+
+
+def _project_root(config: Any) -> Path:
+    if hasattr(config, "project_root"):
+        return Path(config.project_root).resolve()
+    # `dbt debug` hands over the profile alone.
+    from dbt.flags import get_flags
+
+    return Path(getattr(get_flags(), "PROJECT_DIR", None) or ".").resolve()

@@ -1,0 +1,46 @@
+"""Relations and columns, always back-quoted."""
+
+from dataclasses import dataclass
+
+from dbt.adapters.contracts.relation import ComponentName
+from dbt.adapters.spark.column import SparkColumn
+from dbt.adapters.spark.relation import SparkRelation
+
+from dbt_smartlake.sql import quote, quote_path
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SmartlakeRelation(SparkRelation):
+    def render(self) -> str:
+        """One spelling whatever `quoting` says, so that the binder can find an input by its name."""
+        included = (
+            self.schema if self.include_policy.schema else None,
+            self.identifier if self.include_policy.identifier else None,
+        )
+        return quote_path(part for part in included if part is not None)
+
+    def _is_exactish_match(self, field: ComponentName, value: str) -> bool:
+        # Spark's catalog ignores case, quoted or not.
+        return self.path.get_lowered_part(field) == value.lower()
+
+
+@dataclass(repr=False)
+class SmartlakeColumn(SparkColumn):
+    comment: str | None = None
+
+    @property
+    def quoted(self) -> str:
+        return quote(self.column)
+
+    def is_string(self) -> bool:
+        return self.dtype.lower().startswith(("string", "varchar", "char"))
+
+    def is_integer(self) -> bool:
+        return self.dtype.lower() in ("tinyint", "smallint", "int", "integer", "bigint", "long")
+
+    def is_numeric(self) -> bool:
+        return self.dtype.lower().startswith("decimal")
+
+    def can_expand_to(self, other_column: object) -> bool:
+        """Spark's strings have no length to widen."""
+        return False

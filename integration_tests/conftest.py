@@ -1,0 +1,31 @@
+"""One engine serves all tests. Set SMARTLAKE_TEST_LAKE to a folder to keep its engine warm between test runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness import Lake, Project
+
+os.environ["DO_NOT_TRACK"] = "1"
+os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+
+
+@pytest.fixture(scope="session")
+def lake(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lake]:
+    from dbt_smartlake.engine import control
+
+    kept = os.environ.get("SMARTLAKE_TEST_LAKE")
+    lake = Lake(Path(kept).resolve() if kept else tmp_path_factory.mktemp("lake"))
+    yield lake
+    lake.close()
+    if not kept:
+        control.stop(lake.profile)
+
+
+@pytest.fixture
+def project(tmp_path: Path, lake: Lake) -> Project:
+    return Project(tmp_path / "project", lake)

@@ -1,0 +1,54 @@
+"""Seeds arrive exactly as written, or not at all."""
+
+from datetime import date, datetime, timezone
+from decimal import Decimal
+
+import yaml
+
+UTC = timezone.utc
+
+CELLS = """\ufeffid,text,big,amount,at,day,ok,zip,unit price
+1,O'Hara,9007199254740993,0.10,2024-03-10 02:30:00.000001,2024-02-29,true,01234,50%
+2,C:\\new,-9223372036854775808,12345678901234567.89,2024-03-10T02:30:00+01:00,,FALSE,99999,${x}
+3,"say ""hi"", é
+and \\",,,,null,,, padded\x20
+"""
+
+
+def test_cells_are_exact(project):
+    project.write("seeds/cells.csv", CELLS)
+    project.write("seeds/typed.csv", "ID;word;price\r\n1;null;2.5\r\n")
+    project.write("seeds/no_rows.csv", "id,name\n")
+    config = {"delimiter": ";", "column_types": {"id": "smallint", "word": "string", "price": "decimal(5,2)"}}
+    project.write("seeds/seeds.yml", yaml.safe_dump({"seeds": [{"name": "typed", "config": config}]}))
+
+    seeded = project.dbt("seed", "--show")
+
+    assert seeded.results["cells"].adapter_response["rows_affected"] == 3
+    assert list(zip(*project.rows("select * from {schema}.cells order by id"), strict=True)) == [
+        (1, 2, 3),
+        ("O'Hara", "C:\\new", 'say "hi", é\nand \\'),
+        (9007199254740993, -(2**63), None),
+        (Decimal("0.10"), Decimal("12345678901234567.89"), None),
+        (datetime(2024, 3, 10, 2, 30, 0, 1, UTC), datetime(2024, 3, 10, 1, 30, tzinfo=UTC), None),
+        (date(2024, 2, 29), None, None),
+        (True, False, None),
+        ("01234", "99999", None),
+        ("50%", "${x}", " padded "),
+    ]
+    assert project.rows("select typeof(id), word, string(price) from {schema}.typed") == [("smallint", "null", "2.50")]
+    assert project.rows("select id, name from {schema}.no_rows") == []
+
+
+def test_a_bad_seed_keeps_the_old_table_and_a_good_one_may_change_its_columns(project):
+    project.write("seeds/seeds.yml", "seeds: [{name: codes, config: {column_types: {id: int}}}]")
+    project.write("seeds/codes.csv", "id\n1\n")
+    project.dbt("seed")
+
+    project.write("seeds/codes.csv", "id\n2\nthree\n")
+    assert "three" in project.dbt("seed", ok=False).results["codes"].message
+    assert project.rows("select * from {schema}.codes") == [(1,)]
+
+    project.write("seeds/codes.csv", "name,id\nb,2\n")
+    project.dbt("seed")
+    assert project.rows("select * from {schema}.codes") == [("b", 2)]

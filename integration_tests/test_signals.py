@@ -1,0 +1,72 @@
+"""A stopped dbt takes its Spark work with it, and exits."""
+
+import signal
+import time
+
+import pytest
+
+
+def endless(project):
+    """A query that would run for hours, showing its progress in a property of the engine's JVM."""
+    return (
+        f"select reflect('java.lang.System', 'setProperty', '{project.schema}', string(id)) as progress, "
+        "reflect('java.lang.Thread', 'sleep', 50L) as pause from range(0, 1000000, 1, 1)"
+    )
+
+
+def progress(project):
+    return project.rows("select reflect('java.lang.System', 'getProperty', '{schema}')")[0][0]
+
+
+def interrupt(project, number, *command):
+    dbt = project.spawn(*command)
+    try:
+        while progress(project) == "null":
+            assert dbt.poll() is None, dbt.stdout.read()
+            time.sleep(0.5)
+        dbt.send_signal(number)
+        output = dbt.communicate(timeout=30)[0]
+    finally:
+        dbt.kill()
+    assert dbt.returncode != 0
+    assert_stops(project)
+    return output
+
+
+def assert_stops(project):
+    seen = [progress(project)]
+    while len(seen) < 2 or seen[-1] != seen[-2]:
+        assert len(seen) < 10, "Spark is still working"
+        time.sleep(1)
+        seen.append(progress(project))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl_c", "sigterm"])
+def test_a_signal_cancels_a_model_and_keeps_what_was_there(project, number):
+    project.model("slow", "select 'old' as progress")
+    project.dbt("run")
+    project.model("slow", "{{ config(materialized='table') }}" + endless(project))
+
+    output = interrupt(project, number, "run")
+
+    assert "CANCEL" in output and "Traceback" not in output
+    assert project.rows("select * from {schema}.slow") == [("old",)]
+
+
+def test_a_signal_cancels_an_operation(project):
+    project.write("macros/slow.sql", '{% macro slow() %}{% do run_query("' + endless(project) + '") %}{% endmacro %}')
+    interrupt(project, signal.SIGTERM, "run-operation", "slow")
+
+
+def test_fail_fast_cancels_the_other_models_and_the_closing_hooks_still_run(project):
+    project.write(
+        "dbt_project.yml", "name: shop\nprofile: shop\non-run-end: create view {{ schema }}.ended as select 1"
+    )
+    project.model("slow", "{{ config(materialized='table') }}" + endless(project))
+    project.model("bad", "{{ config(pre_hook=\"select reflect('java.lang.Thread', 'sleep', 3000L)\") }} select nothing")
+
+    project.dbt("run", "--fail-fast", ok=False)
+
+    assert_stops(project)
+    assert project.rows("select * from {schema}.ended") == [(1,)]
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

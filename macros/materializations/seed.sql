@@ -1,0 +1,14 @@
+{% materialization seed, adapter='smartlake' %}
+  {% set relation = this.incorporate(type='table') %}
+  {% set existing = load_cached_relation(this) %}
+  {% do smartlake__before_build() %}
+
+  {% set seed = adapter.smartlake_send_seed(model) %}
+  {% set statement = adapter.smartlake_table_sql(relation, seed.query, model) %}
+  {% do write(statement) %}
+  {% do adapter.smartlake_replace_table(relation, statement) %}
+  {% do store_raw_result('main', message='INSERT ' ~ seed.rows, code='INSERT', rows_affected=seed.rows) %}
+  {% do store_result('agate_table', response='OK', agate_table=seed.sample) %}
+
+  {{ return(smartlake__after_build(relation, existing)) }}
+{% endmaterialization %}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
@@ -61,6 +61,7 @@ class Session:
         self._views: list[str] = []
         self._frozen: list[DataFrame] = []
         self._cancelled = False
+        self._listeners: list[Callable[[str], None]] = []
         with spark_errors():
             self.spark: SparkSession = SparkSession.builder.remote(url).create()
             # pyspark's own policy waits ten minutes for a server that is gone.
@@ -69,7 +70,9 @@ class Session:
 
     def sql(self, statement: str) -> DataFrame:
         """Run a command now, or plan a query."""
-        self._check_not_cancelled()
+        self.check_not_cancelled()
+        for listener in self._listeners:
+            listener(statement)
         with spark_errors():
             return self.spark.sql(statement)
 
@@ -92,7 +95,7 @@ class Session:
 
     def freeze(self, frame: DataFrame, hint: str) -> str:
         """Compute `frame` once and name the result, so that every later reader sees the same rows."""
-        self._check_not_cancelled()
+        self.check_not_cancelled()
         self.activate()
         with spark_errors():
             frozen = frame.localCheckpoint()
@@ -117,6 +120,16 @@ class Session:
             with spark_errors():
                 self._restore(list(values))
 
+    @contextmanager
+    def recording(self, log: Callable[[str], None]) -> Iterator[list[str]]:
+        """Collect the block's statements, and pass each to `log` before it runs."""
+        statements: list[str] = []
+        self._listeners = [log, statements.append]
+        try:
+            yield statements
+        finally:
+            self._listeners = []
+
     def cancel(self) -> None:
         """Stop the running statement, and refuse new ones."""
         self._cancelled = True
@@ -135,7 +148,7 @@ class Session:
         self.spark.stop()
         self._frozen.clear()
 
-    def _check_not_cancelled(self) -> None:
+    def check_not_cancelled(self) -> None:
         if self._cancelled:
             raise SparkError("The run was cancelled.", "OPERATION_CANCELED")
 

@@ -1,0 +1,147 @@
+"""`historize`: an SCD2 history from full extracts."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, model_validator
+from pyspark.sql import types as T
+
+from dbt_smartlake.actions.base import Action, Changes, Counts, Load
+from dbt_smartlake.actions.keyed import CHANGED, GONE, NEW, SAME, Comparison, Keyed
+from dbt_smartlake.checks.protection import HOW_TO_REBUILD
+from dbt_smartlake.config.base import Names
+from dbt_smartlake.config.model import TableConfig
+from dbt_smartlake.engine.session import Session
+from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.sql import all_of, enclosed, literal, quote, quote_all
+from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.history import HistoryShape
+from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.types import resolve
+
+
+class HistorizeConfig(TableConfig):
+    unique_key: Names = Field(min_length=1)
+    historize_whitelist: Names | None = Field(None, min_length=1)
+    check_cols: Names | None = Field(None, min_length=1)
+    historize_blacklist: Names | None = None
+    hard_deletes: Literal["invalidate", "ignore"] = "invalidate"
+    merge_predicate: str | None = Field(None, min_length=1)
+    sequence_by: Names = []
+    valid_from_column: str = Field("valid_from", min_length=1)
+    valid_to_column: str = Field("valid_to", min_length=1)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> HistorizeConfig:
+        given = [key for key in ("historize_whitelist", "check_cols", "historize_blacklist") if getattr(self, key)]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} are both set. Keep one: each picks the compared columns.")
+        if self.valid_from_column.lower() == self.valid_to_column.lower():
+            raise ValueError("valid_from_column and valid_to_column must differ.")
+        return self
+
+    @property
+    def shape(self) -> HistoryShape:
+        return HistoryShape(valid_from=self.valid_from_column, valid_to=self.valid_to_column)
+
+
+class Historize(Action[HistorizeConfig]):
+    name = "historize"
+    config_class = HistorizeConfig
+
+    def technical_columns(self) -> dict[str, T.StructField]:
+        keys = ("valid_from_column", "valid_to_column")
+        return {key: T.StructField(getattr(self.config, key), T.TimestampType()) for key in keys}
+
+    def properties(self) -> dict[str, str]:
+        return {properties.HISTORY: self.config.shape.model_dump_json()}
+
+    def check_table(self, session: Session, table: Table) -> None:
+        if table.action == self.name:
+            return
+        key = resolve(table.schema, self.config.unique_key, "unique_key")
+        faults = session.rows(f"{self.config.shape.faults(table.name.sql, key, table.schema)} LIMIT 1")
+        if faults:
+            example = ", ".join(f"{name}={faults[0][name]}" for name in key)
+            raise LoadRefused(
+                f"{table.name} exists and is not a valid history: at {example}, {faults[0]['smartlake_fault']}.",
+                f"Correct its rows first. {HOW_TO_REBUILD}",
+            )
+
+    def is_repeat(self, load: Load) -> bool:
+        newest = self._newest_load(load)
+        return newest is not None and load.time <= newest
+
+    def changes(self, load: Load) -> Changes:
+        config = self.config
+        keyed = Keyed(load, config.unique_key, config.sequence_by)
+        found = keyed.compare(self._open_versions(), self._compared(load), find_gone=config.hard_deletes != "ignore")
+        new, changed, gone = (found.count[state] for state in (NEW, CHANGED, GONE))
+        counts = Counts(
+            found.rows_read, new, changed, gone, found.count[SAME], new + 2 * changed + gone, found.rows_before
+        )
+        if load.table is None:
+            technical = (f"{value} AS {quote(name)}" for name, value in self._opening(load).items())
+            return Changes(counts, f"SELECT {keyed.select_list('new')}, {', '.join(technical)} FROM {found.view} new")
+        self._check(load, counts)
+        return Changes(counts, self._merge(load, load.table, keyed, found) if counts.records_written else None)
+
+    def _compared(self, load: Load) -> list[str]:
+        config, schema = self.config, load.schema.final
+        if config.historize_whitelist:
+            return resolve(schema, config.historize_whitelist, "historize_whitelist")
+        if config.check_cols and config.check_cols != ["all"]:
+            return resolve(schema, config.check_cols, "check_cols")
+        ignored = resolve(schema, config.historize_blacklist or [], "historize_blacklist")
+        return [name for name in schema.names if name not in ignored]
+
+    def _open_versions(self) -> str:
+        predicate = self.config.merge_predicate
+        return all_of([self.config.shape.is_open("existing"), *([enclosed(predicate)] if predicate else [])])
+
+    def _opening(self, load: Load) -> dict[str, str]:
+        return {
+            self.config.valid_from_column: literal(load.time),
+            self.config.valid_to_column: "CAST(NULL AS TIMESTAMP)",
+        }
+
+    def _check(self, load: Load, counts: Counts) -> None:
+        if counts.rows_deleted and not counts.rows_read and not self.config.allow_empty_input:
+            raise LoadRefused(
+                f"The input is empty, which would close all {counts.rows_deleted} open keys.",
+                "Check the extract. If it is meant to be empty, set allow_empty_input: true.",
+            )
+        if counts.records_written or load.schema.added or load.schema.widened:
+            newest = self._newest_load(load)
+            if newest is not None and load.time <= newest:
+                what = self.summary(counts) if counts.records_written else "its columns"
+                raise LoadRefused(
+                    f"This load is dated {load.time.isoformat()}, which is not after the newest load "
+                    f"({newest.isoformat()}), and it would change the history ({what}).",
+                    "Load extracts in date order, each with a later reference_timestamp than the one before.",
+                )
+
+    def _newest_load(self, load: Load) -> datetime | None:
+        table = load.table
+        if table is None:
+            return None
+        if table.marker and not table.progress.touched:
+            return table.marker.loaded_until
+        # Someone else has written here, so the rows may be ahead of the marker.
+        times = quote_all((self.config.valid_from_column, self.config.valid_to_column))
+        in_rows = load.session.rows(f"SELECT max(greatest({times})) AS newest FROM {table.name.sql}")[0]["newest"]
+        return max(filter(None, (in_rows, table.marker and table.marker.loaded_until)), default=None)
+
+    def _merge(self, load: Load, table: Table, keyed: Keyed, found: Comparison) -> str:
+        """A changed key goes in twice: once to close its version, and once, matching nothing, to open the next."""
+        steps = f"CASE state WHEN '{NEW}' THEN array(false) WHEN '{GONE}' THEN array(true) ELSE array(true, false) END"
+        # Packed into one struct, the comparison's columns cannot clash with those that merge_predicate names.
+        source = f"SELECT struct(*) AS _row, explode({steps}) AS _closes FROM {found.view} WHERE state != '{SAME}'"
+        values = {**keyed.values("new._row"), **self._opening(load)}
+        return f"""MERGE INTO {table.name.sql} existing
+USING ({source}) new
+ON new._closes AND {keyed.matches("existing", "new._row")} AND {self._open_versions()}
+WHEN MATCHED THEN UPDATE SET {quote(self.config.valid_to_column)} = {literal(load.time)}
+WHEN NOT MATCHED AND NOT new._closes THEN INSERT ({quote_all(values)}) VALUES ({", ".join(values.values())})"""

@@ -1,0 +1,31 @@
+"""A model as the pipeline needs it, free of dbt's own classes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dbt_smartlake.inputs.input import Input
+from dbt_smartlake.sql import TableName
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    relation: TableName
+    #: The materialization.
+    action: str
+    #: Compiled, with relations back-quoted.
+    code: str
+    config: Mapping[str, Any]
+    inputs: tuple[Input, ...] = ()
+
+    def input(self, relation: TableName) -> Input | None:
+        return next((found for found in self.inputs if found.relation.key == relation.key), None)
+
+    def fingerprint(self, config: Mapping[str, Any]) -> str:
+        text = json.dumps([self.action, self.code, config], sort_keys=True, default=str)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,153 @@
+"""The pipeline's "open" step: which table a load continues, replaces or must leave alone."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.actions.base import Action
+from dbt_smartlake.actions.model import Model
+from dbt_smartlake.checks.protection import HOW_TO_REBUILD, refuse_replacement
+from dbt_smartlake.config.model import TableConfig
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.evolution import SchemaPlan, plan_schema
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.marker import FORMAT
+from dbt_smartlake.tables.opening import Opener, Vacancy, check_owner
+from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.types import find, resolve
+from dbt_smartlake.tables.writer import create_statement
+
+
+class Target:
+    def __init__(
+        self, lake: Lake, model: Model, action: Action[Any], run: Run, model_schema: Callable[[], T.StructType]
+    ) -> None:
+        self._lake, self._model, self._action, self._run = lake, model, action, run
+        self._config: TableConfig = action.config
+        self._location = None
+        must_confirm = action.protected and model.name not in run.confirm_repair
+        found = Opener(lake, model.relation, self._location, must_confirm, model.name, model_schema).open()
+        self._replaces_view = isinstance(found, Vacancy) and found.view
+        #: The table that is there now.
+        self.existing = found if isinstance(found, Table) else None
+        if self.existing:
+            check_owner(model.relation, self.existing.location, self.existing.properties)
+        #: The table that the load builds on. None for a first load and for a rebuild.
+        self.continued = None if self.existing is None or self._rebuilds(self.existing) else self.existing
+        if self.continued and not self.spared:
+            self._check_continuable(self.continued)
+
+    @property
+    def spared(self) -> bool:
+        """Whether the run only rehearses, and the table holds real rows."""
+        return bool(self._run.rehearsal and self.existing and not self.existing.rehearsal)
+
+    def plan_schema(self, incoming: T.StructType) -> SchemaPlan:
+        technical = self._action.technical_columns()
+        for key, field in technical.items():
+            if find(incoming, field.name):
+                raise LoadRefused(
+                    f"The model returns a column named {field.name}, which {self._action.name} adds itself.",
+                    f"Rename the model's column, or set {key} to another name.",
+                )
+        table = self.continued
+        ours = T.StructType(list(technical.values()))
+        stored = T.StructType([field for field in table.schema if not find(ours, field.name)]) if table else None
+        plan = plan_schema(stored, incoming, self._config)
+        partition_by = self._partition_by(plan)
+        if table and partition_by != table.partition_by:
+            raise LoadRefused(
+                f"The table is partitioned by ({', '.join(table.partition_by)}), but partition_by says "
+                f"({', '.join(partition_by)}).",
+                f"Set partition_by back to the table's. {self._how_to_rebuild()}",
+            )
+        return plan
+
+    def properties(self, plan: SchemaPlan) -> dict[str, str]:
+        action, config = self._action, self._config
+        wanted = {
+            properties.FORMAT: str(FORMAT),
+            properties.ACTION: action.name,
+            properties.OWNER: self._model.relation.key,
+            properties.PROTECTED: str(action.protected).lower(),
+            properties.UNIQUE_KEY: json.dumps(resolve(plan.final, config.unique_key, "unique_key")),
+            **action.properties(),
+        }
+        decided = {
+            key.lower() for key in (*config.tblproperties, *(self.continued.properties if self.continued else ()))
+        }
+        if action.merges and properties.DELETION_VECTORS.lower() not in decided:
+            wanted[properties.DELETION_VECTORS] = "true"
+        if self.continued is None and properties.needs_column_mapping(self._whole(plan)):
+            wanted[properties.COLUMN_MAPPING] = "name"
+        return {**wanted, **config.tblproperties}
+
+    def create_statement(self, rows: str, plan: SchemaPlan) -> str:
+        if self._replaces_view:
+            self._lake.session.sql(f"DROP VIEW IF EXISTS {self._model.relation.sql}")
+        return create_statement(
+            self._model.relation,
+            rows,
+            replace=self.existing is not None,
+            location=self._location,
+            partition_by=self._partition_by(plan),
+            table_properties=self.properties(plan),
+        )
+
+    def _whole(self, plan: SchemaPlan) -> T.StructType:
+        return T.StructType([*plan.written, *self._action.technical_columns().values()])
+
+    def _partition_by(self, plan: SchemaPlan) -> list[str]:
+        return resolve(self._whole(plan), self._config.partition_by, "partition_by")
+
+    def _rebuilds(self, table: Table) -> bool:
+        if table.rehearsal:
+            return True
+        if not self._run.full_refresh or self._run.rehearsal:
+            return False
+        if self._config.allow_full_refresh or not (table.protected or self._action.protected):
+            return True
+        self._lake.say(
+            f"{self._model.name}: --full-refresh is ignored, because this table cannot be rebuilt from its input. "
+            "Set allow_full_refresh: true to allow it."
+        )
+        return False
+
+    def _how_to_rebuild(self) -> str:
+        protected = self._action.protected or (self.existing and self.existing.protected)
+        return HOW_TO_REBUILD if protected else "To rebuild it, run with --full-refresh."
+
+    def _check_continuable(self, table: Table) -> None:
+        action = self._action
+        if table.protected and (table.action != action.name or not action.protected):
+            raise refuse_replacement(table, f"this {action.name} model")
+        for key, wanted in action.technical_columns().items():
+            field = find(table.schema, wanted.name)
+            if field is None or field.dataType != wanted.dataType:
+                raise LoadRefused(
+                    f"{table.name} exists, and has no {wanted.dataType.simpleString()} column {wanted.name} for "
+                    f"{action.name} to continue.",
+                    f"Set {key} to the column that it has, or give the model another name. {self._how_to_rebuild()}",
+                )
+        for key, value in action.properties().items():
+            if json.loads(table.properties.get(key, value).lower()) != json.loads(value.lower()):
+                raise LoadRefused(
+                    f"The table was made with {key} = {table.properties[key]}, but the model's config gives {value}.",
+                    f"Set the config back. {self._how_to_rebuild()}",
+                )
+        stored, given = (
+            {name.lower().strip("`") for name in names} for names in (table.unique_key, self._config.unique_key)
+        )
+        if table.protected and action.merges and stored and stored != given:
+            raise LoadRefused(
+                f"The table's unique_key is ({', '.join(table.unique_key)}), but the model's is "
+                f"({', '.join(self._config.unique_key)}).",
+                f"Set unique_key back. {self._how_to_rebuild()}",
+            )
+        action.check_table(self._lake.session, table)

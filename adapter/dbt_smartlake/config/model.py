@@ -1,0 +1,52 @@
+"""The config that every table action shares, and how an action's keys are picked from a model's."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, field_validator
+
+from dbt_smartlake.config.base import Config, Names, Settings, parse
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.sql import setting_text
+
+
+class TableConfig(Config):
+    unique_key: Names = []
+    partition_by: Names = []
+    tblproperties: Settings = {}
+    allow_schema_evolution: Annotated[Literal["false", "additions", "true"], BeforeValidator(setting_text)] = "false"
+    ignore_old_deleted_columns: bool = False
+    ignore_old_deleted_nested_columns: bool = False
+    allow_empty_input: bool = False
+    allow_full_refresh: bool = False
+
+    @field_validator("tblproperties")
+    @classmethod
+    def _not_our_properties(cls, properties: dict[str, str]) -> dict[str, str]:
+        for key in properties:
+            if key.lower().startswith("smartlake."):
+                raise ValueError(f"{key} is kept by the adapter. Remove it.")
+        return properties
+
+
+C = TypeVar("C", bound=Config)
+
+
+def pick_config(config_class: type[C], values: Mapping[str, Any], other_keys: Collection[str]) -> C:
+    """Validate the keys of `config_class` among a model's.
+
+    A folder's `+keys` reach models of every kind, so a foreign key is no error. A near miss of one of ours is.
+    """
+    own = config_class.model_fields
+    squeezed = {key.replace("_", ""): key for key in own}
+    for key in values:
+        if key not in own and key not in other_keys:
+            close = difflib.get_close_matches(key.lower().replace("_", ""), squeezed, n=1, cutoff=0.85)
+            if close:
+                raise ConfigError(
+                    f"{key} is not a config key. Did you mean {squeezed[close[0]]}? Keys of your own belong under meta."
+                )
+    return parse(config_class, {key: values[key] for key in own if values.get(key) is not None}, "config")

@@ -1,0 +1,70 @@
+"""Values that hold for a whole run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from datetime import date, datetime, time, timezone
+from typing import Annotated, Any
+
+import yaml
+from dateutil.parser import isoparse
+from pydantic import BeforeValidator, Field
+
+from dbt_smartlake.config.base import Config, Names, parse
+from dbt_smartlake.errors import ConfigError
+
+
+def instant(value: object) -> datetime:
+    """A point in time, in UTC. A value without an offset is UTC, whatever the host's zone."""
+    if isinstance(value, str):
+        try:
+            value = isoparse(value.strip())
+        except ValueError:
+            raise ValueError(f"{value!r} is not a time. Write it as 2024-01-31 or 2024-01-31T06:00:00+01:00.") from None
+    if isinstance(value, datetime):
+        return value.astimezone(timezone.utc) if value.tzinfo else value.replace(tzinfo=timezone.utc)
+    if isinstance(value, date):
+        return datetime.combine(value, time(), timezone.utc)
+    raise ValueError(f"{value!r} is not a time. Write it as 2024-01-31 or 2024-01-31T06:00:00+01:00.")
+
+
+Instant = Annotated[datetime, BeforeValidator(instant)]
+
+
+class Run(Config):
+    run_id: Annotated[str, BeforeValidator(str)] = Field(min_length=1, max_length=200)
+    attempt: int = Field(1, ge=1)
+    reference_timestamp: Instant
+    #: Models whose damaged table the user has agreed to have repaired.
+    confirm_repair: Names = []
+    target: str = ""
+    full_refresh: bool = False
+    #: The flag that shrinks the inputs, `--empty` or `--sample`. Such a run only rehearses a load.
+    rehearsal: str | None = None
+
+
+_USER_VALUES = ("run_id", "attempt", "reference_timestamp", "confirm_repair")
+_STRUCTURED = ("confirm_repair",)
+
+
+def describe_run(defaults: Mapping[str, Any], variables: Mapping[str, Any], project: Mapping[str, Any]) -> Run:
+    """The command line's `variables` win over SMARTLAKE_<NAME>, which wins over the `project`'s vars."""
+    values = dict(defaults)
+    for name in _USER_VALUES:
+        given = (variables.get(name), _from_environment(name), project.get(name))
+        value = next((value for value in given if value is not None), None)
+        if value is not None:
+            values[name] = value
+    return parse(Run, values, "run variable")
+
+
+def _from_environment(name: str) -> Any:
+    variable = f"SMARTLAKE_{name.upper()}"
+    text = os.environ.get(variable) or None
+    if text is None or name not in _STRUCTURED:
+        return text
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise ConfigError(f"{variable} is not valid YAML or JSON: {error}") from None

@@ -1,0 +1,114 @@
+"""Replacing relations in a statement's text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+
+from dbt_smartlake.sql import TableName, quote
+
+_TOKEN = re.compile(
+    r"""(?P<skip>\s+|--(?:\\\n|[^\n\r])*)
+      | (?P<comment>/\*)
+      | [rR]'[^']*' | [rR]"[^"]*"
+      | '(?:\\.|[^'\\])*' | "(?:\\.|[^"\\])*"
+      | `(?:``|[^`])*`
+      | \w+ | .""",
+    re.VERBOSE | re.DOTALL,
+)
+_BEFORE_A_TABLE = {"from", "join", "using", ","}
+_NOT_AN_ALIAS = re.compile(
+    "anti|cluster|cross|distribute|except|full|group|having|inner|insert|intersect|join|lateral|left|limit|minus|"
+    "natural|offset|on|order|pivot|right|select|semi|sort|union|unpivot|using|where|window"
+)
+
+
+def tokens(sql: str) -> Iterator[re.Match[str]]:
+    """The statement's words, names, strings and signs, without comments."""
+    position = 0
+    while match := _TOKEN.match(sql, position):
+        position = _end_of_comment(sql, position) if match["comment"] else match.end()
+        if not match["skip"] and not match["comment"]:
+            yield match
+
+
+def _end_of_comment(sql: str, start: int) -> int:
+    depth = 0
+    for mark in re.compile(r"/\*|\*/").finditer(sql, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if depth == 0:
+            return mark.end()
+    return len(sql)
+
+
+def without_terminator(sql: str) -> str:
+    """A query without the semicolon that editors add, so that it can stand inside another."""
+    found = list(tokens(sql))
+    return sql[: found[-1].start()] if found and found[-1][0] == ";" else sql
+
+
+def relations(sql: str) -> list[TableName]:
+    """Every `schema`.`table` that the statement names, in order."""
+    found: list[TableName] = []
+    replace_relations(sql, found.append)
+    return found
+
+
+def replace_relations(sql: str, replacement: Callable[[TableName], str | None]) -> str:
+    """Put `replacement(name)` in place of each back-quoted `schema`.`table`, outside strings and comments.
+
+    Where the table had no alias it gets its own name as one, so that `customers.id` still resolves.
+    """
+    found = list(tokens(sql))
+    words = [token[0].lower() for token in found] + [""] * 4
+    pieces, copied = [], 0
+    for at in range(len(found) - 2):
+        if not (_is_quoted(words[at]) and words[at + 1] == "." and _is_quoted(words[at + 2])) or words[at - 1] == ".":
+            continue
+        name = TableName(_unquoted(found[at][0]), _unquoted(found[at + 2][0]))
+        text = replacement(name)
+        if text is None:
+            continue
+        end = found[at + 2].end()
+        if words[at + 3] == ".":
+            text = quote(name.name)
+        elif _is_table_reference(words, at):
+            last = _end_of_table_reference(words, at + 2)
+            if not _is_alias(words[last + 1]):
+                text += f"{sql[end : found[last].end()]} AS {quote(name.name)}"
+                end = found[last].end()
+        pieces += [sql[copied : found[at].start()], text]
+        copied = end
+    return "".join(pieces) + sql[copied:]
+
+
+def _is_quoted(word: str) -> bool:
+    return len(word) > 1 and word[0] == "`"
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1].replace("``", "`")
+
+
+def _is_table_reference(words: list[str], at: int) -> bool:
+    while words[at - 1] == "(":
+        at -= 1
+    return words[at - 1] in _BEFORE_A_TABLE
+
+
+def _end_of_table_reference(words: list[str], last: int) -> int:
+    """A sampling clause stands between a table and its alias."""
+    while words[last + 1] in ("tablesample", "repeatable") and words[last + 2] == "(":
+        depth = 0
+        for at in range(last + 2, len(words)):
+            depth += {"(": 1, ")": -1}.get(words[at], 0)
+            if depth == 0:
+                last = at
+                break
+        else:
+            break
+    return last
+
+
+def _is_alias(word: str) -> bool:
+    return _is_quoted(word) or (bool(re.fullmatch(r"\w+", word)) and not _NOT_AN_ALIAS.fullmatch(word))

@@ -1,0 +1,99 @@
+"""dbt's nodes as the library's models and inputs."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from dbt_smartlake.actions.model import Model
+from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.source import External
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.inputs.input import Input
+from dbt_smartlake.sql import TableName
+
+if TYPE_CHECKING:
+    from dbt.contracts.graph.manifest import Manifest
+
+
+class Nodes:
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
+
+    def model(self, unique_id: str, code: str) -> Model:
+        node: Any = self.manifest.nodes[unique_id]
+        inputs = {found.relation.key: found for found in self._inputs(node)}
+        return Model(
+            node.name, relation_of(node), node.config.materialized, code, config_of(node), tuple(inputs.values())
+        )
+
+    def external_source(self, relation: TableName) -> Input | None:
+        source = self._external_sources.get(relation.key)
+        return _source_input(source) if source else None
+
+    def has_external_sources(self) -> bool:
+        return bool(self._external_sources)
+
+    def built_by(self, relation: TableName) -> Any | None:
+        models = (node for node in self.manifest.nodes.values() if node.resource_type == "model")
+        return next((node for node in models if relation_of(node).key == relation.key), None)
+
+    def behind_fixture(self, cte: str) -> Any | None:
+        """The model that a unit test's fixture stands in for."""
+        name = cte.strip("`").removeprefix("__dbt__cte__")
+        models = (node for node in self.manifest.nodes.values() if node.resource_type == "model")
+        return next((node for node in models if name in (node.name, node.alias)), None)
+
+    def check_name_is_free(self, node: Any) -> None:
+        source = self._external_sources.get(relation_of(node).key)
+        if source:
+            raise ConfigError(
+                f"{node.name} and the source {source.source_name}.{source.name} are both named {relation_of(node)}. "
+                "Rename the model, or give the source another schema."
+            )
+
+    @cached_property
+    def _external_sources(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for source in self.manifest.sources.values():
+            if _external(source):
+                twin = found.setdefault(relation_of(source).key, source)
+                if _external(twin) != _external(source):
+                    raise ConfigError(
+                        f"The sources {twin.source_name}.{twin.name} and {source.source_name}.{source.name} are both "
+                        f"named {relation_of(source)}, but read different data. Give one another schema or identifier."
+                    )
+        return found
+
+    def _inputs(self, node: Any) -> list[Input]:
+        """The leaves that a node reaches through ephemeral models."""
+        found = []
+        for unique_id in node.depends_on.nodes:
+            parent: Any = self.manifest.nodes.get(unique_id)
+            if unique_id in self.manifest.sources:
+                found.append(_source_input(self.manifest.sources[unique_id]))
+            elif parent is not None and parent.is_ephemeral_model:
+                found += self._inputs(parent)
+            elif parent is not None:
+                found.append(Input(parent.name, relation_of(parent)))
+        return found
+
+
+def relation_of(node: Any) -> TableName:
+    return TableName(node.schema, node.identifier)
+
+
+def config_of(node: Any) -> dict[str, Any]:
+    return dict(node.config.to_dict(omit_none=True))
+
+
+def _external(source: Any) -> dict[str, Any]:
+    values = {} if source.external is None else source.external.to_dict(omit_none=True)
+    # With `using`, the block is for the dbt_external_tables package, which makes a catalog table of it.
+    return {} if "using" in values else values
+
+
+def _source_input(source: Any) -> Input:
+    name = f"{source.source_name}.{source.name}"
+    values = _external(source)
+    return Input(name, relation_of(source), parse(External, values, f"external of source {name}") if values else None)

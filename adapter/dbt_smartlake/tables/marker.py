@@ -1,0 +1,106 @@
+"""The marker: a table's progress, stored in the same commit as its rows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from dbt_smartlake.config.run import Instant, instant
+from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.tables.commits import Commit
+
+FORMAT = 1
+
+
+class Marker(BaseModel):
+    # A later release may add fields; carrying them along keeps its progress whole.
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    format: int = FORMAT
+    seq: int
+    #: Empty where no load of ours is known, and the marker only carries `seq`.
+    load_id: str = ""
+    run_id: str = ""
+    attempt: int = 1
+    reference_timestamp: Instant | None = None
+    #: The latest reference timestamp of any load so far.
+    loaded_until: Instant | None = None
+    fingerprint: str = ""
+    inputs: dict[str, Any] = {}
+    counts: dict[str, int] = {}
+    #: The table was made by `--empty` or `--sample`, and the next load replaces it.
+    rehearsal: bool = False
+    #: This commit is no load; it repeats the newest load's marker.
+    restated: bool = False
+
+    @staticmethod
+    def of(commit: Commit) -> Marker | None:
+        try:
+            values = json.loads(commit.user_metadata or "null")
+        except ValueError:
+            return None
+        if not (isinstance(values, dict) and {"format", "seq", "load_id"} <= values.keys()):
+            return None
+        check_format(values["format"], f"The marker of commit {commit.version}")
+        return Marker.model_validate(values)
+
+
+def check_format(found: object, what: str) -> None:
+    if str(found) != str(FORMAT):
+        raise SmartlakeError(
+            f"{what} has format {found}, and this release of dbt-smartlake reads format {FORMAT}. "
+            "Nothing was written.\nUpgrade dbt-smartlake."
+        )
+
+
+@dataclass(frozen=True)
+class Progress:
+    #: The table's newest version; -1 before its first commit.
+    version: int = -1
+    #: The highest seq in the table's history. The next load commits under the one above.
+    seq: int = 0
+    #: The marker that describes the table's present rows.
+    marker: Marker | None = None
+    #: Whether someone else has committed since that marker's load.
+    touched: bool = False
+
+    def restated(self) -> Marker:
+        return (self.marker or Marker(seq=self.seq)).model_copy(update={"seq": self.seq, "restated": True})
+
+
+def read_progress(history: Iterable[Commit]) -> Progress:
+    version, seq = -1, None
+    counting: Marker | None = None
+    settled = touched = False
+    restore: Commit | None = None
+    for commit in history:
+        version = max(version, commit.version)
+        marker = Marker.of(commit)
+        if marker:
+            seq = max(seq or 0, marker.seq)
+        touched = touched or (marker is None and not settled)
+        if not settled and not (restore and _undone(commit, restore)):
+            if marker:
+                # ALTER is not fenced, so a restated marker may be stale: the highest seq counts.
+                counting = marker if counting is None or marker.seq > counting.seq else counting
+                settled = not marker.restated
+            elif commit.operation == "RESTORE":
+                restore, settled = commit, counting is not None
+            else:
+                settled = "REPLACE" in commit.operation or commit.operation == "CLONE"
+        if settled and marker and not marker.restated:
+            break
+    # Delta remembers transaction versions after log cleanup took their markers. None can exceed version + 1.
+    seq = version + 1 if seq is None else seq
+    return Progress(version, seq, counting if counting and counting.load_id else None, touched)
+
+
+def _undone(commit: Commit, restore: Commit) -> bool:
+    target = restore.parameters.get("version")
+    if target is not None and str(target).isdigit():
+        return commit.version > int(target)
+    return commit.time > instant(str(restore.parameters["timestamp"]).strip('"'))

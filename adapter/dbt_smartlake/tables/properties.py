@@ -1,0 +1,24 @@
+"""The table properties that say what a table is and who loads it."""
+
+from __future__ import annotations
+
+import re
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.tables.types import walk
+
+FORMAT = "smartlake.format"
+ACTION = "smartlake.action"
+OWNER = "smartlake.owner"
+PROTECTED = "smartlake.protected"
+UNIQUE_KEY = "smartlake.unique_key"
+HISTORY = "smartlake.history"
+
+DELETION_VECTORS = "delta.enableDeletionVectors"
+COLUMN_MAPPING = "delta.columnMapping.mode"
+TYPE_WIDENING = "delta.enableTypeWidening"
+
+
+def needs_column_mapping(schema: T.StructType) -> bool:
+    return any(re.search(r"[ ,;{}()\n\t=]", path[-1]) for path, _ in walk(schema) if path)

@@ -1,0 +1,140 @@
+"""Every commit that a load makes: its rows behind the fence, and changes to schema and properties around them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+from dbt_smartlake.errors import SparkError
+from dbt_smartlake.sql import TableName, key_values, literal, quote, quote_all, quote_path
+from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.commits import Commit, commits
+from dbt_smartlake.tables.evolution import SchemaPlan
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.marker import Marker, Progress
+from dbt_smartlake.tables.table import Table, describe
+from dbt_smartlake.tables.types import ddl
+
+_USER_METADATA = "spark.databricks.delta.commitInfo.userMetadata"
+_CONFLICTS = (
+    "DELTA_CONCURRENT_",
+    "DELTA_PROTOCOL_CHANGED",
+    "DELTA_METADATA_CHANGED",
+    "DELTA_SCHEMA_CHANGE_SINCE_ANALYSIS",
+    "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION",
+    "DELTA_TABLE_ALREADY_EXISTS",
+    "TABLE_OR_VIEW_ALREADY_EXISTS",
+    "FIELD_ALREADY_EXISTS",
+    "FIELDS_ALREADY_EXISTS",
+)
+
+
+class LostRace(Exception):
+    """Another writer committed first. The load starts again from the table as it is now."""
+
+
+class TableWriter:
+    def __init__(self, lake: Lake, name: TableName, table: Table | None) -> None:
+        self._lake = lake
+        self._name = name
+        self._location = table.location if table else None
+        self._properties = dict(table.properties) if table else {}
+        self.progress = table.progress if table else Progress()
+
+    def commit(self, marker: Marker, statement: str, settings: Mapping[str, str]) -> Commit:
+        """Run the load's one statement behind the fence, and confirm that the commit is ours."""
+        fence = {
+            _USER_METADATA: marker.model_dump_json(),
+            "spark.databricks.delta.write.txnAppId": "smartlake",
+            "spark.databricks.delta.write.txnVersion": str(marker.seq),
+        }
+        conflict = "another load took its place in the sequence"
+        try:
+            self._run(statement, {**settings, **fence})
+        except LostRace as error:
+            conflict = str(error)
+        # Delta skips a late loser without a word, and a CREATE can commit and still fail to register.
+        try:
+            self._location = self._location or describe(self._lake, self._name)["location"]
+        except SparkError:
+            raise LostRace(conflict) from None
+        history = commits(self._lake, self._location)
+        for commit in itertools.takewhile(lambda commit: commit.version > self.progress.version, history):
+            found = Marker.of(commit)
+            if found and found.load_id == marker.load_id and not found.restated:
+                self.progress = Progress(commit.version, marker.seq, marker)
+                return commit
+        raise LostRace(conflict)
+
+    def maintain(self, statement: str, settings: Mapping[str, str] | None = None) -> None:
+        """Run a statement that is no load. It restates the marker, so that log cleanup cannot take the newest."""
+        self._run(statement, {**(settings or {}), _USER_METADATA: self.progress.restated().model_dump_json()})
+
+    def set_properties(self, wanted: Mapping[str, str]) -> None:
+        # Delta keeps protocol requests in the protocol, and respells the case of its own keys.
+        have = {key.lower(): value for key, value in self._properties.items()}
+        changed = {
+            key: value
+            for key, value in wanted.items()
+            if have.get(key.lower()) != value and not key.lower().startswith(("delta.feature.", "delta.min"))
+        }
+        if changed:
+            self.maintain(f"ALTER TABLE {self._name.sql} SET TBLPROPERTIES ({key_values(changed)})")
+            self._properties.update(changed)
+
+    def widen_schema(self, plan: SchemaPlan) -> None:
+        """Add and widen columns. New ones go after the data columns, so that technical columns stay last."""
+        if plan.widened:
+            self.set_properties({properties.TYPE_WIDENING: "true"})
+            changes = ", ".join(f"{quote_path(path)} TYPE {ddl(kind)}" for path, kind in plan.widened)
+            self.maintain(f"ALTER TABLE {self._name.sql} ALTER COLUMN {changes}")
+        if plan.added:
+            if properties.needs_column_mapping(plan.written):
+                self._map_columns()
+            last, additions = plan.stored.names[-1], []
+            for path, kind in plan.added:
+                additions.append(f"{quote_path(path)} {ddl(kind)}" + (f" AFTER {quote(last)}" if not path[1:] else ""))
+                last = last if path[1:] else path[0]
+            self.maintain(f"ALTER TABLE {self._name.sql} ADD COLUMNS ({', '.join(additions)})")
+
+    def drop_columns(self, plan: SchemaPlan) -> None:
+        if plan.dropped:
+            self._map_columns()
+            self.maintain(f"ALTER TABLE {self._name.sql} DROP COLUMNS ({', '.join(map(quote_path, plan.dropped))})")
+
+    def marker_only(self, column: str) -> str:
+        """A statement that commits and writes no file. An empty INSERT leaves one; an empty DELETE does not commit."""
+        append_only = self._properties.get("delta.appendOnly", "").lower() == "true"
+        clause = f"NOT MATCHED THEN INSERT ({quote(column)}) VALUES (NULL)" if append_only else "MATCHED THEN DELETE"
+        return f"MERGE INTO {self._name.sql} USING (SELECT 1 AS _none WHERE FALSE) ON FALSE WHEN {clause}"
+
+    def _map_columns(self) -> None:
+        if self._properties.get(properties.COLUMN_MAPPING, "none") == "none":
+            self.set_properties({properties.COLUMN_MAPPING: "name"})
+
+    def _run(self, statement: str, settings: Mapping[str, str]) -> None:
+        try:
+            with self._lake.session.settings(settings):
+                self._lake.session.sql(statement)
+        except SparkError as error:
+            if (error.condition or "").startswith(_CONFLICTS):
+                raise LostRace(str(error)) from None
+            raise
+
+
+def create_statement(
+    name: TableName,
+    rows: str,
+    *,
+    replace: bool,
+    location: str | None,
+    partition_by: Sequence[str],
+    table_properties: Mapping[str, str],
+) -> str:
+    """A first load uses plain CREATE, which fails if a rival has made the table meanwhile."""
+    clauses = [f"CREATE {'OR REPLACE ' if replace else ''}TABLE {name.sql} USING delta"]
+    if partition_by:
+        clauses.append(f"PARTITIONED BY ({quote_all(partition_by)})")
+    if location:
+        clauses.append(f"LOCATION {literal(location)}")
+    return "\n".join([*clauses, f"TBLPROPERTIES ({key_values(table_properties)})", f"AS {rows}"])

@@ -1,0 +1,156 @@
+"""Where dbt meets the library: running actions, binding sources, and guarding protected tables."""
+
+from __future__ import annotations
+
+import re
+import threading
+from multiprocessing.context import SpawnContext
+from typing import TYPE_CHECKING, Any
+
+from dbt.adapters.base.meta import available
+from dbt.adapters.base.relation import BaseRelation
+from dbt.adapters.events.logging import AdapterLogger
+from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
+from dbt.adapters.smartlake.response import SmartlakeResponse
+from dbt.adapters.spark.impl import SparkAdapter
+from dbt_common.events.base_types import EventLevel
+from dbt_common.events.functions import fire_event
+from dbt_common.events.types import Note
+
+from dbt_smartlake.errors import ConfigError, LoadRefused, SmartlakeError
+from dbt_smartlake.inputs.binder import Binder, inline_sources
+from dbt_smartlake.inputs.rewriting import tokens
+from dbt_smartlake.project.manifest import Nodes, relation_of
+from dbt_smartlake.project.runs import current_run, retried_state
+from dbt_smartlake.sql import TableName
+from dbt_smartlake.tables.lake import Lake
+
+if TYPE_CHECKING:
+    from dbt_smartlake.config.run import Run
+    from dbt_smartlake.project.histories import History
+
+logger = AdapterLogger("Smartlake")
+
+
+# Whatever needs pyspark is imported where it is used, so that `dbt parse` and `dbt ls` stay quick.
+class LoadingMixin(SparkAdapter):
+    connections: SmartlakeConnectionManager  # type: ignore[assignment]
+
+    def __init__(self, config: Any, mp_context: SpawnContext) -> None:
+        super().__init__(config, mp_context)
+        self._retried = retried_state()
+        self._run: Run | None = None
+        self._known: Nodes | None = None
+        self._run_lock = threading.Lock()
+        #: Tables whose model has asked, with allow_full_refresh and --full-refresh, to replace them.
+        self._given_up: set[str] = set()
+
+    @available.parse_none
+    def smartlake_run_action(self, unique_id: str, code: str, full_refresh: bool) -> dict[str, Any]:
+        from dbt_smartlake.actions.pipeline import load_table
+
+        lake = self._lake()
+        with lake.session.recording(lambda statement: logger.debug("{}", statement)) as statements:
+            with self.connections.exception_handler(code):
+                model = self._nodes().model(unique_id, code)
+                run = self._current_run().model_copy(update={"full_refresh": full_refresh})
+                try:
+                    outcome = load_table(lake, model, run)
+                except (ConfigError, LoadRefused) as error:
+                    raise SmartlakeError(f"{model.name}: {error}") from None
+        response = SmartlakeResponse(
+            _message=outcome.message,
+            code=outcome.code,
+            rows_affected=int(outcome.metrics.get("records_written", 0)),
+            metrics=outcome.metrics,
+        )
+        return {"response": response, "statements": "".join(f"{statement};\n\n" for statement in statements)}
+
+    @available.parse(lambda *arguments: "")
+    def smartlake_current(self, relation: Any) -> str:
+        with self.connections.exception_handler(str(relation)):
+            return self._history(relation).current()
+
+    @available.parse(lambda *arguments: "")
+    def smartlake_as_of(self, relation: Any, timestamp: Any) -> str:
+        with self.connections.exception_handler(str(relation)):
+            return self._history(relation).as_of(timestamp)
+
+    @available.parse(lambda *arguments: "")
+    def smartlake_history_faults(self, relation: Any) -> str:
+        with self.connections.exception_handler(str(relation)):
+            return self._history(relation).faults()
+
+    @available.parse(lambda *arguments: "")
+    def smartlake_inline_sources(self, sql: str) -> str:
+        with self.connections.exception_handler(sql):
+            return inline_sources(sql, self.connections.profile, self._nodes().external_source)
+
+    def bind_sources(self, sql: str) -> str:
+        if not hasattr(self.get_macro_resolver(), "sources") or not self._nodes().has_external_sources():
+            return sql
+        opening = " ".join(token[0].lower() for token, _ in zip(tokens(sql), range(4), strict=False))
+        if re.match(r"(create (or replace )?|alter )view\b", opening):
+            return self.smartlake_inline_sources(sql)
+        return Binder(self.connections.session(), self.connections.profile, self._nodes().external_source).bind(sql)
+
+    def pre_model_hook(self, config: Any) -> Any:
+        """Runs before every model, seed and snapshot, whoever wrote its materialization."""
+        from dbt.flags import get_flags
+
+        from dbt_smartlake.actions.registry import ACTIONS
+
+        node = config.model
+        kind = node.get_materialization()
+        with self.connections.exception_handler(node.name):
+            self._current_run()
+            self._nodes().check_name_is_free(node)
+            if kind not in ACTIONS:
+                if node.config.get("allow_full_refresh") is True and getattr(get_flags(), "FULL_REFRESH", False):
+                    self._given_up.add(relation_of(node).key)
+                self._guard(relation_of(node), f"this {kind}", look_in_folder=kind != "view")
+        return super().pre_model_hook(config)
+
+    def drop_relation(self, relation: BaseRelation) -> None:
+        self._guard_relation(relation, "dropping it")
+        super().drop_relation(relation)
+
+    def truncate_relation(self, relation: BaseRelation) -> None:
+        self._guard_relation(relation, "truncating it")
+        super().truncate_relation(relation)
+
+    def rename_relation(self, from_relation: BaseRelation, to_relation: BaseRelation) -> None:
+        self._guard_relation(from_relation, "renaming it")
+        super().rename_relation(from_relation, to_relation)
+
+    def _guard_relation(self, relation: BaseRelation, by: str) -> None:
+        if relation.schema and relation.identifier:
+            with self.connections.exception_handler(str(relation)):
+                self._guard(TableName(relation.schema, relation.identifier), by, look_in_folder=False)
+
+    def _guard(self, name: TableName, by: str, *, look_in_folder: bool) -> None:
+        from dbt_smartlake.checks.protection import check_replaceable
+
+        if name.key not in self._given_up:
+            check_replaceable(self._lake(), name, by, look_in_folder=look_in_folder)
+
+    def _lake(self) -> Lake:
+        with self.connections.exception_handler("connect"):
+            session = self.connections.session()
+        return Lake(session, self.connections.profile, lambda line: fire_event(Note(msg=line), level=EventLevel.INFO))
+
+    def _nodes(self) -> Nodes:
+        manifest: Any = self.get_macro_resolver()
+        if self._known is None or self._known.manifest is not manifest:
+            self._known = Nodes(manifest)
+        return self._known
+
+    def _current_run(self) -> Run:
+        with self._run_lock:
+            self._run = self._run or current_run(self.config, self._retried)
+            return self._run
+
+    def _history(self, relation: Any) -> History:
+        from dbt_smartlake.project.histories import History
+
+        return History(self._lake(), self._nodes(), str(relation))

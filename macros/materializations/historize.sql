@@ -1,0 +1,3 @@
+{% materialization historize, adapter='smartlake' %}
+  {{ return(_smartlake_run_action()) }}
+{% endmaterialization %}

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from dbt_common.tests import enable_test_caching
 
 from harness import Lake, Project
 
 os.environ["DO_NOT_TRACK"] = "1"
 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+# Every project then shares one parse of the built-in macros.
+enable_test_caching()
 
 
 @pytest.fixture(scope="session")

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.session import Session
+from dbt_smartlake.engine.settings import is_static, session_settings
+from dbt_smartlake.errors import EngineError
+
+if TYPE_CHECKING:
+    from dbt_smartlake.engine.control import Lease
 
 
 class Client:
@@ -14,11 +21,45 @@ class Client:
     def __init__(self, profile: Profile, say: Callable[[str], None]) -> None:
         self.profile = profile
         self._say = say
+        self._lock = threading.Lock()
+        self._lease: Lease | None = None
+        self._failure: EngineError | None = None
+        self._told_unused = False
 
     def session(self) -> Session:
         """A new session with the default settings and the profile's. The caller closes it."""
-        assert self.profile.remote
-        return Session(self.profile.remote, {"spark.sql.session.timeZone": "UTC", **self.profile.spark_conf})
+        earlier_failure = self._failure
+        with self._lock:
+            # Threads that queued behind a failed start share its error, and do not each try again.
+            if self._failure and self._failure is not earlier_failure:
+                raise self._failure
+            url = self._remote_url(self.profile.remote) if self.profile.remote else self._local_url()
+        return Session(url, session_settings(self.profile))
 
     def close(self) -> None:
         """Let go of the engine, whose idle time starts now. A later `session()` attaches again."""
+        # No lock: an interrupted run must not wait here for a thread that is starting the engine.
+        lease, self._lease = self._lease, None
+        if lease:
+            lease.release()
+
+    def _local_url(self) -> str:
+        from dbt_smartlake.engine import control
+
+        lease = self._lease
+        if lease is None or control.status(self.profile) != lease.engine:
+            self.close()
+            try:
+                lease = self._lease = control.attach(self.profile, self._say)
+            except EngineError as error:
+                self._failure = error
+                raise
+        return lease.engine.url
+
+    def _remote_url(self, url: str) -> str:
+        unused = [key for key in ("memory", "master", "maven_packages", "jars") if getattr(self.profile, key)]
+        unused += filter(is_static, self.profile.spark_conf)
+        if unused and not self._told_unused:
+            self._told_unused = True
+            self._say(f"Ignoring {', '.join(unused)}: with `remote`, these are set where the server is started.")
+        return url

@@ -1,0 +1,31 @@
+"""The options that pick a dbt project and its target. They have dbt's names and environment variables."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dbt_smartlake.project.profiles import ProjectOptions
+
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+def project_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command receives them as its first argument, a `ProjectOptions`."""
+
+    @click.option("--project-dir", type=_FOLDER, envvar="DBT_PROJECT_DIR", help="The folder with dbt_project.yml.")
+    @click.option("--profiles-dir", type=_FOLDER, envvar="DBT_PROFILES_DIR", help="The folder with profiles.yml.")
+    @click.option("--profile", envvar="DBT_PROFILE", help="A profile other than the project's.")
+    @click.option("--target", "-t", envvar="DBT_TARGET", help="A target other than the profile's default.")
+    @click.option("--vars", help="dbt variables, as YAML.")
+    @functools.wraps(command)
+    def with_options(**values: Any) -> None:
+        names = ("project_dir", "profiles_dir", "profile", "target", "vars")
+        options = ProjectOptions(**{name: values.pop(name) for name in names})
+        command(options, **values)
+
+    return with_options

@@ -1,0 +1,105 @@
+"""What an engine is started with, and starting its supervisor."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import asdict
+
+from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.engine import class_archive, jars, locks, settings
+from dbt_smartlake.engine.cache import digest, stamp
+from dbt_smartlake.engine.installation import spark_home, spark_version
+from dbt_smartlake.engine.java import checked_version, find_java
+from dbt_smartlake.engine.server import Plan
+from dbt_smartlake.engine.state import EngineFiles
+
+# An engine outlives its first client and serves others, so it must not keep that client's credentials.
+_INHERITED = (
+    *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "JAVA_TOOL_OPTIONS"),
+    *("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "KRB5_CONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *("PYTHONHOME", "PYTHONUSERBASE"),
+)
+
+
+def fingerprint(profile: Profile) -> dict[str, str]:
+    """What a running engine cannot change, under the names that tell a user why it restarts."""
+    from importlib.metadata import version
+
+    parts = {
+        "Python": [sys.prefix, os.path.realpath(sys.executable)],
+        "Java": stamp(find_java()),
+        "versions": [version("dbt-smartlake"), spark_version(), jars.DELTA_VERSION],
+        "jars": [stamp(jar) for jar in jars.own_jars(profile)],
+        "maven_packages": profile.maven_packages,
+        "memory": profile.memory,
+        "master": profile.master,
+        "spark_conf": settings.static_settings(profile),
+    }
+    return {name: digest(value) for name, value in parts.items()}
+
+
+def launch(profile: Profile, files: EngineFiles, say: Callable[[str], None]) -> None:
+    """Start a supervisor, and return without waiting for Spark. The caller holds the gate, and no engine lives."""
+    java = find_java()
+    checked_version(java)
+    class_path = jars.class_path(profile, java, say)
+    archive = class_archive.archive_path(java, class_path)
+    say(f"Starting the Spark engine for {profile.lake} (it leaves after {profile.keep_warm:g} idle seconds)")
+    for stale in (files.record, files.stop_request, files.failure):
+        stale.unlink(missing_ok=True)
+    if files.log.exists():
+        files.log.replace(files.log.with_name("previous.log"))
+    plan = Plan(
+        lake=str(profile.lake),
+        java=str(java),
+        jars=[str(jar) for jar in class_path],
+        archive=str(archive) if archive else None,
+        settings=settings.engine_settings(profile),
+        single_machine=settings.is_single_machine(profile),
+        fingerprint=fingerprint(profile),
+    )
+    # The locks are taken here and handed down, so there is no moment at which a starting engine looks dead.
+    held = [locks.acquire(files.supervisor), locks.acquire(files.jvm)]
+    try:
+        with files.log.open("ab") as log:
+            supervisor = subprocess.Popen(
+                [sys.executable, "-m", "dbt_smartlake.engine.supervisor", *map(str, held)],
+                cwd=profile.state_dir,
+                env=_environment(profile),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=held,
+                start_new_session=True,
+            )
+    finally:
+        for descriptor in held:
+            os.close(descriptor)
+    assert supervisor.stdin
+    with supervisor.stdin as pipe:  # Settings may be secret, so they go neither in a file nor on a command line.
+        pipe.write(json.dumps(asdict(plan)).encode())
+    threading.Thread(target=supervisor.wait, daemon=True).start()
+
+
+def _environment(profile: Profile) -> dict[str, str]:
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    if os.environ.get("JAVA_HOME"):
+        environment["JAVA_HOME"] = os.path.abspath(os.environ["JAVA_HOME"])
+    if paths := os.environ.get("PYTHONPATH"):
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    if settings.is_single_machine(profile):
+        environment["SPARK_LOCAL_IP"] = "127.0.0.1"
+    return {
+        **environment,
+        "SPARK_HOME": str(spark_home()),
+        "PYSPARK_PYTHON": sys.executable,
+        "PYSPARK_DRIVER_PYTHON": sys.executable,
+        "TZ": "UTC",
+        # Under any other locale, Java cannot name files with accents.
+        "LC_ALL": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+    }

@@ -1,0 +1,117 @@
+"""The engine's JVM, as its supervisor sees it.
+
+It is started as pyspark's gateway rather than through Spark's own Connect launcher. That way it ends when its
+supervisor dies, the catalog is repointed before any port serves, and the session isolation is ours to choose.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dbt_smartlake.engine import catalog, class_archive
+
+
+@dataclass(frozen=True)
+class Plan:
+    lake: str
+    java: str
+    jars: list[str]
+    archive: str | None
+    settings: dict[str, str]
+    single_machine: bool
+    fingerprint: dict[str, str]
+
+
+class Server:
+    def __init__(self, plan: Plan, scratch: Path) -> None:
+        self.token = secrets.token_hex(32)
+        self.process: subprocess.Popen[bytes] | None = None
+        self._plan = plan
+        self._scratch = scratch
+        self._class_list = scratch / "classes.txt"
+        self._class_path = ""
+        self._gateway: Any = None
+
+    def start(self, lock: int) -> int:
+        """Hands `lock` over to the JVM. Returns the port, once it serves."""
+        from pyspark import SparkConf
+        from pyspark.java_gateway import launch_gateway
+
+        os.environ.update(SPARK_CONNECT_AUTHENTICATE_TOKEN=self.token, PYSPARK_PIN_THREAD="false")
+        launcher = self._launcher_settings()
+        try:
+            self._gateway = launch_gateway(
+                SparkConf(loadDefaults=False).setAll([*launcher.items()]), {"pass_fds": [lock]}
+            )
+        finally:
+            os.close(lock)
+        self.process = self._gateway.proc
+        jvm = self._gateway.jvm
+        self._class_path = jvm.System.getProperty("java.class.path")
+        catalog.prepare(jvm, self._plan.lake)
+
+        conf = jvm.org.apache.spark.SparkConf()
+        conf.set("spark.hadoop.hive.exec.scratchdir", str(self._scratch / "hive"))
+        for key, value in self._plan.settings.items():
+            if key not in launcher:
+                conf.set(key, value)
+        spark = jvm.org.apache.spark.sql.classic.SparkSession.builder().config(conf).getOrCreate()
+        # A catalog that cannot open should fail the start, and not each model.
+        spark.sharedState().externalCatalog().listTables("default")
+        service = getattr(getattr(jvm.org.apache.spark.sql.connect.service, "SparkConnectService$"), "MODULE$")
+        service.start(spark.sparkContext())
+        return int(service.localPort())
+
+    def stop(self, patience: float) -> None:
+        if self.process:
+            if patience:
+                self.process.terminate()
+            try:
+                self.process.wait(patience)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                self.process.wait()
+
+    def archive_classes(self) -> None:
+        if self._plan.archive and self._class_path:
+            class_archive.build(Path(self._plan.archive), self._class_list, self._plan.java, self._class_path)
+
+    def _launcher_settings(self) -> dict[str, str]:
+        """Those that spark-submit itself acts on."""
+        plan = self._plan
+        keys = r"spark\.(master|jars(\..*)?|files|archives|submit\..*|driver\.(memory|extra.*|defaultJavaOptions))"
+        chosen = {key: value for key, value in plan.settings.items() if re.fullmatch(keys, key)}
+
+        def put_first(key: str, separator: str, ours: list[str]) -> None:
+            chosen[key] = separator.join(filter(None, [*ours, chosen.get(key)]))
+
+        options = self._java_options(chosen.get("spark.driver.extraJavaOptions", ""))
+        put_first("spark.driver.extraJavaOptions", " ", ['"' + re.sub(r'["\\]', r"\\\g<0>", o) + '"' for o in options])
+        put_first("spark.driver.extraClassPath", os.pathsep, plan.jars)
+        if not plan.single_machine:
+            put_first("spark.jars", ",", [Path(jar).as_uri() for jar in plan.jars])
+        return chosen
+
+    def _java_options(self, users: str) -> list[str]:
+        options = [
+            "-Duser.timezone=UTC",
+            "-Dfile.encoding=UTF-8",
+            f"-Djava.io.tmpdir={self._scratch}",
+            "-Dderby.stream.error.file=engine/derby.log",
+            # Growing from the JVM's small defaults costs a full collection at each step.
+            "-XX:MetaspaceSize=384m",
+            "-XX:InitialRAMPercentage=4",
+            "-XX:ReservedCodeCacheSize=384m",
+            "-Xss4m",
+        ]
+        if not re.search(r"\+Use\w+GC", users + os.environ.get("JAVA_TOOL_OPTIONS", "")):
+            options.append("-XX:+UseParallelGC")
+        if self._plan.archive:
+            options.append(class_archive.java_option(Path(self._plan.archive), self._class_list))
+        return options

@@ -1,0 +1,108 @@
+"""Spark's settings: our defaults, and which of the user's belong to a session and which to the engine."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from dbt_smartlake.config.profile import Profile
+
+SESSION_DEFAULTS = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.sources.default": "delta",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.pyspark.jvmStacktrace.enabled": "true",
+}
+DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+
+_SESSION_PREFIXES = ("spark.sql.", "spark.databricks.", "spark.delta.", "spark.hadoop.fs.")
+_STATIC_SQL = re.compile(
+    r"spark\.sql\.(warehouse\.dir|catalogImplementation|catalog\.spark_catalog(\.defaultDatabase)?|extensions(\..*)?"
+    r"|globalTempDatabase|filesourceTableRelationCacheSize|metadataCacheTTLSeconds|debug|cache\.serializer"
+    r"|sources\.(schemaStringLengthThreshold|disabledJdbcConnProviderList)|codegen\.(cache\.maxEntries|comments)"
+    r"|hive\.(metastore\..*|version|thriftServer\.singleSession)|queryExecutionListeners|ui\.retainedExecutions"
+    r"|streaming\.(streamingQueryListeners|ui\..*)|.*\.maxThreadThreshold|event\.truncate\.length"
+    r"|legacy\.sessionInitWithConfigDefaults|defaultUrlStreamHandlerFactory\.enabled|artifact\..*)"
+)
+_SECRET = re.compile(r"secret|password|token|credential(?!s\.provider)|\.key\b|keyfile|\.sas\.", re.IGNORECASE)
+
+
+def is_static(key: str) -> bool:
+    """Whether Spark reads it only as it starts."""
+    return key.startswith("spark.") and (not key.startswith(_SESSION_PREFIXES) or bool(_STATIC_SQL.fullmatch(key)))
+
+
+def session_settings(profile: Profile) -> dict[str, str]:
+    # Spark strips `spark.hadoop.` only as it starts; a session hands its keys to Hadoop as they are.
+    own = {key.removeprefix("spark.hadoop."): value for key, value in profile.spark_conf.items() if not is_static(key)}
+    return {**SESSION_DEFAULTS, **own}
+
+
+def static_settings(profile: Profile) -> dict[str, str]:
+    """The user's part. The catalog reaches file systems outside any session, so it gets all but their credentials."""
+    return {
+        key: value
+        for key, value in profile.spark_conf.items()
+        if is_static(key) or (key.startswith("spark.hadoop.") and not _SECRET.search(key))
+    }
+
+
+def master(profile: Profile) -> str:
+    return profile.master or profile.spark_conf.get("spark.master", "local[*]")
+
+
+def is_single_machine(profile: Profile) -> bool:
+    return bool(re.fullmatch(r"local(\[.*\])?", master(profile)))
+
+
+def engine_settings(profile: Profile) -> dict[str, str]:
+    own = static_settings(profile)
+    extensions = [DELTA_EXTENSION, *(name.strip() for name in own.get("spark.sql.extensions", "").split(","))]
+    return {
+        "spark.app.name": "smartlake",
+        "spark.log.level": "WARN",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        # Spark keeps these for its UI even when there is none.
+        "spark.ui.retainedJobs": "20",
+        "spark.ui.retainedStages": "20",
+        "spark.ui.retainedTasks": "1000",
+        "spark.sql.ui.retainedExecutions": "10",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.sql.catalogImplementation": "hive",
+        "spark.sql.warehouse.dir": str(profile.lake),
+        "spark.hadoop.javax.jdo.option.ConnectionURL": "jdbc:derby:catalog",
+        "spark.connect.grpc.binding.port": "0",
+        # Compiled code is cached per class loader, so isolated sessions would compile everything again on each run.
+        "spark.sql.artifact.isolation.enabled": "false",
+        "spark.sql.codegen.cache.maxEntries": "2000",
+        **(_single_machine_settings() if is_single_machine(profile) else {}),
+        **own,
+        "spark.master": master(profile),
+        "spark.driver.memory": profile.memory or own.get("spark.driver.memory") or default_heap(),
+        "spark.sql.extensions": ",".join(dict.fromkeys(filter(None, extensions))),
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+    }
+
+
+def _single_machine_settings() -> dict[str, str]:
+    return {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.locality.wait": "0",
+        # Each partition costs a file per task. Adaptive execution merges small ones, and large ones spill to disk.
+        "spark.sql.shuffle.partitions": str(min(64, max(8, 2 * (os.cpu_count() or 1)))),
+        "spark.databricks.delta.snapshotPartitions": "1",
+    }
+
+
+def default_heap() -> str:
+    """A quarter of the machine's or container's memory, from 1 to 8 GB."""
+    available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            available = min(available, int(Path(limit).read_text()))
+    return f"{min(8192, max(1024, available // 4 >> 20))}m"

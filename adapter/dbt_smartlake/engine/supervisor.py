@@ -1,0 +1,141 @@
+"""The background process that starts a lake's JVM, and ends it when it is idle, told to stop or left without a lake.
+
+It works in `<lake>/.smartlake` and uses relative paths, which stay right if the lake is moved.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from dbt_smartlake.engine import locks
+from dbt_smartlake.engine.server import Plan, Server
+from dbt_smartlake.engine.state import Engine, EngineFiles
+from dbt_smartlake.errors import SmartlakeError
+
+TICK = 0.2
+SHUTDOWN_SECONDS = 15
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, own_lock: int, jvm_lock: int) -> None:
+        self._plan = plan
+        self._own_lock = own_lock
+        self._jvm_lock = jvm_lock
+        self._files = EngineFiles(Path())
+        self._scratch = Path(tempfile.mkdtemp(prefix="smartlake-engine-"))
+        self._server = Server(plan, self._scratch)
+        self._ready = False
+        self._signalled = False
+        self._last_use = time.time()
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, self._on_signal)
+        starting = threading.Thread(target=self._start, daemon=True)
+        starting.start()
+        try:
+            while not (reason := self._reason_to_leave(starting)):
+                time.sleep(TICK)
+            _log(f"Leaving: {reason}.")
+            self._files.record.unlink(missing_ok=True)
+            # An orderly shutdown writes to the catalog under its old path, where another lake may be by now.
+            self._server.stop(SHUTDOWN_SECONDS if self._lake_is_in_place() else 0)
+            if self._ready:
+                os.chdir(self._scratch)
+                os.close(self._own_lock)
+                self._server.archive_classes()
+        finally:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+        # Whatever is left of our own process group: Python workers, or a JVM that was still starting.
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    def _on_signal(self, *_: object) -> None:
+        self._signalled = True
+
+    def _start(self) -> None:
+        began = time.time()
+        try:
+            port = self._server.start(self._jvm_lock)
+            assert self._server.process
+            self._files.write(
+                Engine(
+                    lake=self._plan.lake,
+                    host=socket.gethostname(),
+                    port=port,
+                    token=self._server.token,
+                    supervisor_pid=os.getpid(),
+                    jvm_pid=self._server.process.pid,
+                    started_at=began,
+                    fingerprint=self._plan.fingerprint,
+                )
+            )
+        except Exception as error:
+            traceback.print_exc()
+            self._files.failure.write_text(_cause(error))
+        else:
+            _log(f"Ready on port {port} after {time.time() - began:.1f} s.")
+            self._last_use = time.time()
+            self._ready = True
+
+    def _reason_to_leave(self, starting: threading.Thread) -> str | None:
+        if not self._lake_is_in_place():
+            return "the lake was moved or deleted"
+        if self._signalled or self._files.stop_request.exists():
+            return "told to stop"
+        if starting.is_alive():
+            return None
+        if not self._ready:
+            return "Spark did not start"
+        if self._server.process and (code := self._server.process.poll()) is not None:
+            return f"the JVM ended with code {code}"
+        return "idle" if self._retire_if_idle() else None
+
+    def _lake_is_in_place(self) -> bool:
+        try:
+            expected = EngineFiles(Path(self._plan.lake, ".smartlake")).supervisor
+            return os.path.samestat(os.fstat(self._own_lock), expected.stat())
+        except OSError:
+            return False
+
+    def _retire_if_idle(self) -> bool:
+        files = self._files
+        with suppress(OSError), locks.holding(files.gate, wait=False):
+            if not locks.is_used(files.clients):
+                # A client may have come and gone between two looks.
+                idle = time.time() - max(self._last_use, files.clients.stat().st_mtime)
+                if idle < float(files.clients.read_text() or 0):
+                    return False
+                files.record.unlink(missing_ok=True)
+                return True
+            self._last_use = time.time()
+        return False
+
+
+def _cause(error: Exception) -> str:
+    """Empty if only the log can tell."""
+    if isinstance(error, SmartlakeError):
+        return str(error)
+    with suppress(Exception):
+        cause = error.java_exception  # type: ignore[attr-defined]
+        while cause.getCause():
+            cause = cause.getCause()
+        return str(cause.toString())
+    return "" if "JAVA_GATEWAY_EXITED" in str(error) else str(error)
+
+
+def _log(message: str) -> None:
+    print(time.strftime("%y/%m/%d %H:%M:%S"), "smartlake:", message, flush=True)
+
+
+if __name__ == "__main__":
+    Supervisor(Plan(**json.load(sys.stdin)), int(sys.argv[1]), int(sys.argv[2])).run()

@@ -1,0 +1,72 @@
+"""A project's target, read from profiles.yml as dbt reads it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class ProjectOptions:
+    """dbt's flags of the same names. None means dbt's default."""
+
+    project_dir: Path | None = None
+    profiles_dir: Path | None = None
+    profile: str | None = None
+    target: str | None = None
+    vars: str | None = None
+
+
+def load_profile(options: ProjectOptions) -> Profile:
+    from dbt_common.exceptions import DbtBaseException
+
+    root = _project_root(options)
+    try:
+        name, target = _rendered_target(root, options)
+    except DbtBaseException as error:
+        raise ConfigError(str(getattr(error, "msg", error)).strip()) from None
+    if target.get("type") != "smartlake":
+        raise ConfigError(f"The target {name} has type {target.get('type')}. Pick a smartlake one with --target.")
+    keys = {key: value for key, value in target.items() if key not in ("type", "threads") and value is not None}
+    return parse(Profile, {**keys, "project_root": root}, f"target {name} in profiles.yml")
+
+
+def _project_root(options: ProjectOptions) -> Path:
+    candidates = [options.project_dir] if options.project_dir else [Path.cwd(), *Path.cwd().parents]
+    for folder in candidates:
+        if (folder / "dbt_project.yml").is_file():
+            return folder.resolve()
+    raise ConfigError(f"No dbt_project.yml is in {candidates[0]}. Run this in a dbt project, or pass --project-dir.")
+
+
+def _profiles_dir(root: Path, options: ProjectOptions) -> Path:
+    candidates = [options.profiles_dir] if options.profiles_dir else [Path.cwd(), Path.home() / ".dbt", root]
+    for folder in candidates:
+        if (folder / "profiles.yml").is_file():
+            return folder
+    places = " or ".join(dict.fromkeys(map(str, candidates)))
+    raise ConfigError(f"No profiles.yml is in {places}. Run `dbt init`, or pass --profiles-dir.")
+
+
+def _rendered_target(root: Path, options: ProjectOptions) -> tuple[str, dict[str, Any]]:
+    from dbt.config.profile import Profile as DbtProfile
+    from dbt.config.profile import read_profile
+    from dbt.config.project import load_raw_project
+    from dbt.config.renderer import ProfileRenderer
+    from dbt.config.utils import parse_cli_vars
+    from dbt_common.context import set_invocation_context
+
+    set_invocation_context(os.environ)
+    renderer = ProfileRenderer(parse_cli_vars(options.vars or "{}"))
+    name = options.profile or renderer.render_value(load_raw_project(str(root)).get("profile"))
+    folder = _profiles_dir(root, options)
+    profiles = read_profile(str(folder))
+    if not profiles.get(name):
+        raise ConfigError(f"{folder / 'profiles.yml'} has no profile named {name}. Add it, or pass --profiles-dir.")
+    return DbtProfile.render_profile(profiles[name], name, options.target, renderer)

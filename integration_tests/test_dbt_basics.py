@@ -33,7 +33,7 @@ def test_a_project_builds_tests_and_documents_itself(project):
             f"select *, 'x' as `unit price`, 1 as `a.b`, 2 as `é``,`, {WIDE} as wide from {{{{ ref('base') }}}} -- end",
             partition_by="ORDER",
             location_root=str(project.root / "it's here"),
-            tblproperties={"owner's": "C:\\new ${x}", "delta.enableChangeDataFeed": True},
+            tblproperties={"owner's": "C:\\new ${x}", "delta.appendOnly": False},
             persist_docs={"relation": True, "columns": True},
         ),
     )

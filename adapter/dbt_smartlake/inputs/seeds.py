@@ -41,10 +41,12 @@ class Seed:
     def query(self, session: Session) -> str:
         """Send the cells to Spark. The query reads them, typed, until the session is reset."""
         import pyarrow
+        from pyspark.sql.types import StringType, StructField, StructType
 
         cells = {f"c{index}": pyarrow.array(each.cells, pyarrow.string()) for index, each in enumerate(self.columns)}
+        schema = StructType([StructField(name, StringType()) for name in cells])
         with spark_errors():
-            frame = session.spark.createDataFrame(pyarrow.table(cells))
+            frame = session.spark.createDataFrame(pyarrow.table(cells), schema)
         casts = (f"CAST(c{index} AS {each.data_type}) AS {quote(each.name)}" for index, each in enumerate(self.columns))
         # One file for a small table, in the CSV's order.
         return f"SELECT /*+ COALESCE(1) */ {', '.join(casts)} FROM {session.view(frame, 'seed')}"

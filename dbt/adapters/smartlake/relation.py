@@ -1,6 +1,7 @@
 """Relations and columns, always back-quoted."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from dbt.adapters.contracts.relation import ComponentName
 from dbt.adapters.spark.column import SparkColumn
@@ -11,13 +12,21 @@ from dbt_smartlake.sql import quote, quote_path
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SmartlakeRelation(SparkRelation):
+    @classmethod
+    def create_from(cls, quoting: Any, relation_config: Any, **kwargs: Any) -> "SmartlakeRelation":
+        if kwargs.get("quote_policy") == {"database": False, "schema": False, "identifier": False}:
+            # dbt asks for this only to name a node in its log.
+            kwargs["quote_character"] = ""
+        return super().create_from(quoting, relation_config, **kwargs)
+
     def render(self) -> str:
         """One spelling whatever `quoting` says, so that the binder can find an input by its name."""
         included = (
             self.schema if self.include_policy.schema else None,
             self.identifier if self.include_policy.identifier else None,
         )
-        return quote_path(part for part in included if part is not None)
+        parts = [part for part in included if part is not None]
+        return quote_path(parts) if self.quote_character else ".".join(parts)
 
     def _is_exactish_match(self, field: ComponentName, value: str) -> bool:
         # Spark's catalog ignores case, quoted or not.

@@ -1,0 +1,47 @@
+"""Running dbt in this process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from dbt_smartlake.errors import SmartlakeError
+
+
+def invoke(
+    project_dir: Path, arguments: Sequence[str], say: Callable[[str], None], env: Mapping[str, str] | None = None
+) -> list[Any]:
+    """Run a dbt command quietly and return its nodes' results. `say` gets what the adapter tells the user."""
+    from dbt.cli.main import dbtRunner
+
+    def listen(event: Any) -> None:
+        if event.info.name in ("AdapterEventInfo", "AdapterEventWarning"):
+            say(event.info.msg)
+
+    with _environment(env or {}):
+        outcome = dbtRunner(callbacks=[listen]).invoke(
+            [*arguments, "--project-dir", str(project_dir), "--log-level", "none"]
+        )
+    if isinstance(outcome.exception, KeyboardInterrupt):
+        raise outcome.exception
+    results = list(getattr(outcome.result, "results", []))
+    if not outcome.success:
+        failed = [f"{each.node.name}: {each.message}" for each in results if each.status in ("error", "fail")]
+        problem = "\n".join(failed) or outcome.exception
+        raise SmartlakeError(f"dbt {arguments[0]} failed.\n{problem}\nIts log is in {project_dir / 'logs'}.")
+    return results
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

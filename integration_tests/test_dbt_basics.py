@@ -48,6 +48,12 @@ def test_a_project_builds_tests_and_documents_itself(project):
         {"name": "evens", "config": {"persist_docs": {"columns": True}}, "columns": tested},
     ]
     project.write("models/schema.yml", yaml.safe_dump({"models": models}))
+    project.write("parts.csv", "id,name\n1,bolt\n")
+    source = {
+        "name": "files",
+        "tables": [{"name": "parts", "external": {"location": "parts.csv", "file_format": "csv"}}],
+    }
+    project.write("models/sources.yml", yaml.safe_dump({"sources": [source]}))
 
     built = project.dbt("build", ok=False)
 
@@ -69,7 +75,9 @@ def test_a_project_builds_tests_and_documents_itself(project):
     assert "CREATE OR REPLACE TABLE" in (project.root / "target/run/shop/models/Parts.sql").read_text()
 
     project.dbt("docs", "generate")
-    nodes = json.loads((project.root / "target/catalog.json").read_text())["nodes"]
+    catalog = json.loads((project.root / "target/catalog.json").read_text())
+    assert list(catalog["sources"]["source.shop.files.parts"]["columns"]) == ["id", "name"]
+    nodes = catalog["nodes"]
     parts, evens = nodes["model.shop.Parts"]["columns"], nodes["model.shop.evens"]["columns"]
     assert parts["wide"]["type"] == evens["wide"]["type"] == WIDE_TYPE
     assert [parts["id"]["comment"], parts["a.b"]["comment"], evens["id"]["comment"]] == [
@@ -134,14 +142,18 @@ def test_contracts_and_unit_tests_hold(project):
     project.model("numbers", "select 1 as id")
     project.model("doubled", table("select id * 2 as id from {{ ref('numbers') }}"))
     project.model("broken", table("select 'one' as id"))
-    contract = {"config": {"contract": {"enforced": True}}, "columns": [{"name": "id", "data_type": "int"}]}
+    project.model("has_null", table("select explode(array(1, null)) as id"))
+    project.model("negative", table("select explode(array(1, -1)) as id"))
+    constraints = [{"type": "not_null"}, {"type": "check", "expression": "id > 0"}]
+    column = {"name": "id", "data_type": "int", "constraints": constraints}
+    contract = {"config": {"contract": {"enforced": True}}, "columns": [column]}
     unit_test = {
         "name": "doubles",
         "model": "doubled",
         "given": [{"input": "ref('numbers')", "rows": [{"id": 4}]}],
         "expect": {"rows": [{"id": 8}]},
     }
-    models = [{"name": "doubled", **contract}, {"name": "broken", **contract}]
+    models = [{"name": name, **contract} for name in ("doubled", "broken", "has_null", "negative")]
     project.write("models/schema.yml", yaml.safe_dump({"models": models, "unit_tests": [unit_test]}))
 
     built = project.dbt("build", ok=False)
@@ -149,11 +161,15 @@ def test_contracts_and_unit_tests_hold(project):
     assert built.results["doubles"].status == "pass", built.output
     assert built.results["doubled"].status == "success", built.output
     assert "data type mismatch" in built.results["broken"].message
+    assert "not_null (id)" in built.results["has_null"].message
+    assert "check (id > 0)" in built.results["negative"].message
+    assert sorted(row[1] for row in project.rows("show tables in {schema}")) == ["doubled", "numbers"]
 
 
 def test_show_gives_the_same_values_in_any_host_zone(project, monkeypatch):
     query = (
-        "select timestamp'2024-03-10 02:30:00.000001' as t, '007' as v, 9007199254740993 as v, array(1) from range(9)"
+        "select timestamp'2024-03-10 02:30:00.000001' as t, "
+        "'007' as v, 9007199254740993 as v, parse_json('[1]') from range(9)"
     )
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "America/New_York")

@@ -32,6 +32,9 @@
   {{ return(adapter.smartlake_view_sql(relation, adapter.smartlake_inline_sources(sql), model)) }}
 {% endmacro %}
 
+{# Constraints are checked as the rows are written: Delta cannot make a written column NOT NULL. #}
+{% macro smartlake__persist_constraints(relation, model) %}{% endmacro %}
+
 {% macro smartlake__alter_column_comment(relation, column_dict) %}
   {% do adapter.smartlake_comment_columns(relation, column_dict) %}
 {% endmacro %}

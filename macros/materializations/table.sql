@@ -6,7 +6,6 @@
   {% set statement = get_create_table_as_sql(false, relation, sql) %}
   {% do write(statement) %}
   {% do store_result('main', adapter.smartlake_replace_table(relation, statement)) %}
-  {% do persist_constraints(relation, model) %}
 
   {{ return(smartlake__after_build(relation, existing)) }}
 {% endmaterialization %}

@@ -9,11 +9,13 @@ from dbt_smartlake.engine.session import Session, spark_errors
 
 if TYPE_CHECKING:
     import pyarrow
+    from pyspark.sql import DataFrame
 
 _TOKEN = re.compile(r"--[^\n]*|/\*.*?\*/|(\w+|[^\s;])", re.DOTALL)
 _QUERIES = {"(", "select", "with", "from", "values", "table", "show", "describe", "desc", "explain"}
 _CHANGES = {"insert", "update", "delete", "merge"}
 _DEFINITIONS = {"create", "replace", "alter", "drop", "comment", "truncate", "optimize", "vacuum", "analyze"}
+_OPAQUE_TYPES = {"variant", "yearmonthinterval", "interval"}
 
 
 def _first_words(statement: str) -> list[str]:
@@ -46,4 +48,14 @@ def run(session: Session, statement: str, fetch: bool, limit: int | None = None)
     if not fetch and _first_words(statement)[0] not in _QUERIES | _CHANGES:
         return None
     with spark_errors():
-        return (frame.limit(limit) if limit and limit > 0 else frame).toArrow()
+        return _readable(frame.limit(limit) if limit and limit > 0 else frame).toArrow()
+
+
+def _readable(frame: DataFrame) -> DataFrame:
+    """As text, the columns that Arrow cannot carry or carries only as bytes."""
+    opaque = [field.dataType.typeName() in _OPAQUE_TYPES for field in frame.schema.fields]
+    if not any(opaque):
+        return frame
+    numbered = frame.toDF(*(f"c{index}" for index in range(len(opaque))))
+    casts = (f"string(c{index})" if as_text else f"c{index}" for index, as_text in enumerate(opaque))
+    return numbered.selectExpr(*casts).toDF(*frame.columns)

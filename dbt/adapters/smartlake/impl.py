@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from multiprocessing.context import SpawnContext
 from typing import TYPE_CHECKING, Any
 
+from dbt.adapters.base.impl import ConstraintSupport
 from dbt.adapters.base.meta import available
 from dbt.adapters.base.relation import BaseRelation
 from dbt.adapters.contracts.relation import RelationType
@@ -13,6 +15,7 @@ from dbt.adapters.smartlake.building import BuildingMixin
 from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
 from dbt.adapters.smartlake.loading import LoadingMixin
 from dbt.adapters.smartlake.relation import SmartlakeColumn, SmartlakeRelation
+from dbt_common.contracts.constraints import ConstraintType
 from dbt_common.exceptions import DbtRuntimeError
 
 from dbt_smartlake.errors import SparkError
@@ -34,6 +37,10 @@ class SmartlakeAdapter(LoadingMixin, BuildingMixin):
     Relation = SmartlakeRelation
     Column = SmartlakeColumn
     ConnectionManager = SmartlakeConnectionManager  # type: ignore[assignment]
+    CONSTRAINT_SUPPORT = BuildingMixin.CONSTRAINT_SUPPORT | {
+        ConstraintType.not_null: ConstraintSupport.ENFORCED,
+        ConstraintType.check: ConstraintSupport.ENFORCED,
+    }
 
     def __init__(self, config: Any, mp_context: SpawnContext) -> None:
         super().__init__(config, mp_context)
@@ -91,16 +98,22 @@ class SmartlakeAdapter(LoadingMixin, BuildingMixin):
             for field in fields
         ]
 
-    def _get_one_catalog(self, information_schema: Any, schemas: set[str], used_schemas: Any) -> agate.Table:
+    def get_catalog(self, relation_configs: Iterable[Any], used_schemas: Any) -> tuple[agate.Table, list[Exception]]:
+        """The columns of the project's relations, file sources included, for `dbt docs generate`."""
         from dbt_common.clients.agate_helper import table_from_rows
 
         rows = []
-        for relation in (each for schema in schemas for each in self.list_relations(None, schema)):
+        for node in relation_configs:
+            relation = self.get_relation("", node.schema, node.identifier)
+            if relation is None and getattr(node, "external", None):
+                relation = self.Relation.create(None, node.schema, node.identifier, RelationType("external"))
+            if relation is None:
+                continue
             try:
                 columns = self.get_columns_in_relation(relation)
             except DbtRuntimeError as error:
                 logger.warning("{} is left out of the docs: {}", relation, error.msg)
                 continue
-            table = (None, relation.schema, relation.identifier, str(relation.type), None, None)
+            table = (None, node.schema, node.identifier, str(relation.type), None, None)
             rows += [(*table, each.name, each.dtype, each.comment, index) for index, each in enumerate(columns)]
-        return table_from_rows(rows, [*_CATALOG_TEXT, "column_index"], text_only_columns=_CATALOG_TEXT)
+        return table_from_rows(rows, [*_CATALOG_TEXT, "column_index"], text_only_columns=_CATALOG_TEXT), []

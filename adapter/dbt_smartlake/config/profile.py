@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from dbt_smartlake.config.base import Config, Names, Settings
 
@@ -23,6 +24,52 @@ class Profile(Config):
     maven_packages: Names = []
     jars: Names = []
     repositories: Names = Field([], repr=False)
+
+    @field_validator("path")
+    @classmethod
+    def _is_a_folder(cls, path: str) -> str:
+        if not path.strip() or re.match(r"\w+:/", path):
+            raise ValueError("must be a local folder, such as lake. To store a table elsewhere, set its location.")
+        return path
+
+    @field_validator("memory", mode="before")
+    @classmethod
+    def _is_a_heap_size(cls, memory: object) -> str | None:
+        if memory is None:
+            return None
+        size = re.fullmatch(r"(\d+) ?([mgt])b?", str(memory).lower())
+        if not size or int(size[1]) < (512 if size[2] == "m" else 1):
+            raise ValueError("must be a whole number with a unit, such as 4g or 1500m, and at least 512m.")
+        return size[1] + size[2]
+
+    @field_validator("remote")
+    @classmethod
+    def _is_a_connect_url(cls, remote: str | None) -> str | None:
+        if remote and not re.fullmatch(r"sc://(\[[\w:.]+\]|[\w.-]+)(:\d+)?(/(;[^;=]+=[^;]*)*)?", remote):
+            raise ValueError("must be a Spark Connect URL, such as sc://host:15002 or sc://host:443/;token=abc.")
+        return remote or None
+
+    @field_validator("spark_conf")
+    @classmethod
+    def _keeps_the_engine_private(cls, settings: dict[str, str]) -> dict[str, str]:
+        for key in ("spark.connect.grpc.binding.address", "spark.connect.authenticate.token"):
+            if key in settings:
+                raise ValueError(f"{key} cannot be set. To share a server, start one yourself and name it in remote.")
+        return settings
+
+    @field_validator("maven_packages")
+    @classmethod
+    def _are_coordinates(cls, packages: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"[\w.-]+:[\w.-]+:[\w.+-]+", package) for package in packages):
+            raise ValueError("must be a list of group:artifact:version, such as [org.postgresql:postgresql:42.7.4].")
+        return packages
+
+    @field_validator("repositories")
+    @classmethod
+    def _are_urls(cls, repositories: list[str]) -> list[str]:
+        if not all(re.match(r"https?://.|file:/", url) for url in repositories):
+            raise ValueError("each must be a URL that starts with https://, http:// or file:/.")
+        return repositories
 
     def in_project(self, path: str) -> Path:
         return (self.project_root / os.path.expanduser(path)).resolve()

@@ -11,6 +11,8 @@ from pathlib import Path
 from dbt_smartlake.errors import EngineError
 
 OLDEST = 17
+#: Spark's Hadoop calls Subject.getSubject, which later versions refuse.
+NEWEST = 22
 REMEDY = (
     "Install Java 17 or 21 (such as `apt install openjdk-17-jre-headless` or `brew install openjdk@17`) "
     "and put it on PATH, or point JAVA_HOME at it."
@@ -38,6 +40,7 @@ def checked_version(java: Path) -> int:
     if answer.returncode or not found:
         raise EngineError(f"{java} does not run: {output[:300]}\n{REMEDY}")
     version = int(found[1])
-    if version < OLDEST:
-        raise EngineError(f"{java} is Java {version}, which is too old for Spark. {REMEDY}")
+    if not OLDEST <= version <= NEWEST:
+        age = "old" if version < OLDEST else "new"
+        raise EngineError(f"{java} is Java {version}, which is too {age} for Spark. {REMEDY}")
     return version

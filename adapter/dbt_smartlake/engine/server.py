@@ -103,6 +103,7 @@ class Server:
             "-Duser.timezone=UTC",
             "-Dfile.encoding=UTF-8",
             f"-Djava.io.tmpdir={self._scratch}",
+            f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}",
             "-Dderby.stream.error.file=engine/derby.log",
             # Growing from the JVM's small defaults costs a full collection at each step.
             "-XX:MetaspaceSize=384m",

@@ -63,7 +63,6 @@ def engine_settings(profile: Profile) -> dict[str, str]:
     extensions = [DELTA_EXTENSION, *(name.strip() for name in own.get("spark.sql.extensions", "").split(","))]
     return {
         "spark.app.name": "smartlake",
-        "spark.log.level": "WARN",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         # Spark keeps these for its UI even when there is none.
@@ -77,6 +76,7 @@ def engine_settings(profile: Profile) -> dict[str, str]:
         "spark.hadoop.javax.jdo.option.ConnectionURL": "jdbc:derby:catalog",
         "spark.connect.grpc.binding.port": "0",
         # Compiled code is cached per class loader, so isolated sessions would compile everything again on each run.
+        # A session that sends artifacts needs isolation: set this on it and clone it, as it is read only once.
         "spark.sql.artifact.isolation.enabled": "false",
         "spark.sql.codegen.cache.maxEntries": "2000",
         **(_single_machine_settings() if is_single_machine(profile) else {}),

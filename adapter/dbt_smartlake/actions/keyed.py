@@ -104,14 +104,14 @@ class Keyed:
     def _joined(self, stored: str, compared: Sequence[str], find_gone: bool) -> str:
         fields = [self._final[name] for name in compared if self._final[name] not in self.key]
         same = all_of(f"{self._comparable('new', field)} <=> {self._comparable('old', field)}" for field in fields)
+        old = f"SELECT {self._keyed('existing', self._load.schema.stored, fields)} {stored}"
         return f"""SELECT * FROM (
   SELECT CASE WHEN old.key IS NULL THEN '{NEW}' WHEN new.key IS NULL THEN '{GONE}'
               WHEN {same} THEN '{SAME}' ELSE '{CHANGED}' END AS state,
          coalesce(new.copies, 1) AS copies, coalesce(new.key, old.key) AS key,
          {", ".join(f"new.{name}" for name in self._position.values())}
   FROM ({self._incoming()}) new
-  {"FULL" if find_gone else "LEFT"} JOIN (SELECT {self._keyed("existing", self._load.schema.stored, fields)} {stored}) old
-  ON new.key = old.key
+  {"FULL" if find_gone else "LEFT"} JOIN ({old}) old ON new.key = old.key
 ) WHERE {f"state != '{SAME}' OR copies > 1" if find_gone else "TRUE"}"""
 
     def _totals(self, view: str, before: str) -> dict[str, int]:

@@ -42,8 +42,9 @@ def _translated(error: Any) -> SmartlakeError:
     message = re.sub(r"\n\s+at [\w$.<>/]+\(.*|\n\s+\.\.\. \d+ more|\n+Driver stacktrace:", "", message).strip()
     # A wrapper such as FAILED_READ_FILE says where; only its cause says what.
     causes = re.findall(r"^Caused by: [\w.$]+: (.+)", detail, flags=re.MULTILINE)
-    if causes and causes[-1] not in message:
-        message += f"\nCause: {causes[-1][:1000]}"
+    for cause in [cause for cause in causes if cause.startswith("[")] + causes[-1:]:
+        if cause[:1000] not in message:
+            message += f"\nCause: {cause[:1000]}"
     named = re.search(r"\[([A-Z][A-Z_0-9.]+)\]", message)
     return SparkError(message, error.getCondition() or (named[1] if named else None), detail)
 

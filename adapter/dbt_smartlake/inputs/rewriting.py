@@ -82,6 +82,33 @@ def replace_relations(sql: str, replacement: Callable[[TableName], str | None]) 
     return "".join(pieces) + sql[copied:]
 
 
+def alias_shrunk_inputs(sql: str) -> str:
+    """`--empty` and `--sample` wrap each input in a nameless subquery. Give it the table's name back."""
+    found = list(tokens(sql))
+    words = [token[0].lower() for token in found] + [""] * 8
+    aliases = {}
+    for at in range(len(found)):
+        table = at
+        while words[table : table + 4] == ["(", "select", "*", "from"]:
+            table += 4
+        if table > at and words[at - 1] in _BEFORE_A_TABLE and words[table + 1 : table + 4 : 2] == [".", "where"]:
+            last = _closing_bracket(words, at)
+            if last is not None and _is_quoted(words[table + 2]) and not _is_alias(words[last + 1]):
+                aliases[found[last].end()] = found[table + 2][0]
+    for end in sorted(aliases, reverse=True):
+        sql = f"{sql[:end]} AS {aliases[end]}{sql[end:]}"
+    return sql
+
+
+def _closing_bracket(words: list[str], opening: int) -> int | None:
+    depth = 0
+    for at in range(opening, len(words)):
+        depth += {"(": 1, ")": -1}.get(words[at], 0)
+        if depth == 0:
+            return at
+    return None
+
+
 def _is_quoted(word: str) -> bool:
     return len(word) > 1 and word[0] == "`"
 
@@ -99,14 +126,7 @@ def _is_table_reference(words: list[str], at: int) -> bool:
 def _end_of_table_reference(words: list[str], last: int) -> int:
     """A sampling clause stands between a table and its alias."""
     while words[last + 1] in ("tablesample", "repeatable") and words[last + 2] == "(":
-        depth = 0
-        for at in range(last + 2, len(words)):
-            depth += {"(": 1, ")": -1}.get(words[at], 0)
-            if depth == 0:
-                last = at
-                break
-        else:
-            break
+        last = _closing_bracket(words, last + 2) or last + 2
     return last
 
 

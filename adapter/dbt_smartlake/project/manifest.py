@@ -34,15 +34,16 @@ class Nodes:
     def has_external_sources(self) -> bool:
         return bool(self._external_sources)
 
+    def models(self) -> list[Any]:
+        return [node for unique_id, node in self.manifest.nodes.items() if unique_id.startswith("model.")]
+
     def built_by(self, relation: TableName) -> Any | None:
-        models = (node for node in self.manifest.nodes.values() if node.resource_type == "model")
-        return next((node for node in models if relation_of(node).key == relation.key), None)
+        return next((node for node in self.models() if relation_of(node).key == relation.key), None)
 
     def behind_fixture(self, cte: str) -> Any | None:
         """The model that a unit test's fixture stands in for."""
         name = cte.strip("`").removeprefix("__dbt__cte__")
-        models = (node for node in self.manifest.nodes.values() if node.resource_type == "model")
-        return next((node for node in models if name in (node.name, node.alias)), None)
+        return next((node for node in self.models() if name in (node.name, node.alias)), None)
 
     def check_name_is_free(self, node: Any) -> None:
         source = self._external_sources.get(relation_of(node).key)

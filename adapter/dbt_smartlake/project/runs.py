@@ -24,20 +24,20 @@ def retried_state() -> str | None:
     return str(context.params.get("state") or "")
 
 
-def current_run(config: Any, retried: str | None) -> Run:
+def rehearsal() -> str | None:
+    """The flag that shrinks this invocation's inputs, if any."""
     from dbt.flags import get_flags
 
-    flags = get_flags()
+    return next((f"--{flag}" for flag in ("empty", "sample") if getattr(get_flags(), flag.upper(), None)), None)
+
+
+def current_run(config: Any, retried: str | None) -> Run:
     target = Path(config.project_root, config.target_path)
     defaults = {
         "run_id": get_invocation_id(),
         "reference_timestamp": get_invocation_started_at(),
         "target": config.target_name,
-        "rehearsal": "--empty"
-        if getattr(flags, "EMPTY", None)
-        else "--sample"
-        if getattr(flags, "SAMPLE", None)
-        else None,
+        "rehearsal": rehearsal(),
     }
     given = dict(config.cli_vars)
     if retried is not None:

@@ -37,7 +37,7 @@ def _from_disk(log: Path) -> Iterator[Commit]:
             with (log / name).open(encoding="utf-8") as file:
                 time = datetime.fromtimestamp(os.fstat(file.fileno()).st_mtime, timezone.utc)
                 actions = (json.loads(line) for line in file if '"commitInfo"' in line)
-                info = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+                info: dict[str, Any] = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
         except FileNotFoundError:  # Log cleanup got here first.
             return
         yield _commit(int(name[:20]), time, info)

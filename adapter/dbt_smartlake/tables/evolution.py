@@ -36,10 +36,7 @@ class SchemaPlan:
 def plan_schema(stored: T.StructType | None, incoming: T.StructType, config: TableConfig) -> SchemaPlan:
     _check_names(incoming)
     wanted = storable_schema(incoming)
-    if stored is None:
-        plan = SchemaPlan(incoming, wanted, wanted, wanted)
-    else:
-        plan = _Planner(incoming, stored, config).plan()
+    plan = SchemaPlan(incoming, wanted, wanted, wanted) if stored is None else _Planner(incoming, stored, config).plan()
     for path, kind in walk(plan.written):
         if isinstance(kind, T.NullType):
             raise LoadRefused(

@@ -19,9 +19,9 @@ from dbt_common.events.types import Note
 
 from dbt_smartlake.errors import ConfigError, LoadRefused, SmartlakeError
 from dbt_smartlake.inputs.binder import Binder, inline_sources
-from dbt_smartlake.inputs.rewriting import tokens
+from dbt_smartlake.inputs.rewriting import alias_shrunk_inputs, tokens
 from dbt_smartlake.project.manifest import Nodes, relation_of
-from dbt_smartlake.project.runs import current_run, retried_state
+from dbt_smartlake.project.runs import current_run, rehearsal, retried_state
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables.lake import Lake
 
@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from dbt_smartlake.project.histories import History
 
 logger = AdapterLogger("Smartlake")
+
+
+def _named_inputs(sql: str) -> str:
+    return alias_shrunk_inputs(sql) if rehearsal() else sql
 
 
 # Whatever needs pyspark is imported where it is used, so that `dbt parse` and `dbt ls` stay quick.
@@ -50,14 +54,14 @@ class LoadingMixin(SparkAdapter):
         from dbt_smartlake.actions.pipeline import load_table
 
         lake = self._lake()
-        with lake.session.recording(lambda statement: logger.debug("{}", statement)) as statements:
-            with self.connections.exception_handler(code):
-                model = self._nodes().model(unique_id, code)
-                run = self._current_run().model_copy(update={"full_refresh": full_refresh})
-                try:
-                    outcome = load_table(lake, model, run)
-                except (ConfigError, LoadRefused) as error:
-                    raise SmartlakeError(f"{model.name}: {error}") from None
+        recording = lake.session.recording(lambda statement: logger.debug("{}", statement))
+        with recording as statements, self.connections.exception_handler(code):
+            model = self._nodes().model(unique_id, _named_inputs(code))
+            run = self._current_run().model_copy(update={"full_refresh": full_refresh})
+            try:
+                outcome = load_table(lake, model, run)
+            except (ConfigError, LoadRefused) as error:
+                raise SmartlakeError(f"{model.name}: {error}") from None
         response = SmartlakeResponse(
             _message=outcome.message,
             code=outcome.code,
@@ -84,14 +88,15 @@ class LoadingMixin(SparkAdapter):
     @available.parse(lambda *arguments: "")
     def smartlake_inline_sources(self, sql: str) -> str:
         with self.connections.exception_handler(sql):
-            return inline_sources(sql, self.connections.profile, self._nodes().external_source)
+            return inline_sources(_named_inputs(sql), self.connections.profile, self._nodes().external_source)
 
     def bind_sources(self, sql: str) -> str:
+        sql = _named_inputs(sql)
         if not hasattr(self.get_macro_resolver(), "sources") or not self._nodes().has_external_sources():
             return sql
         opening = " ".join(token[0].lower() for token, _ in zip(tokens(sql), range(4), strict=False))
         if re.match(r"(create (or replace )?|alter )view\b", opening):
-            return self.smartlake_inline_sources(sql)
+            return inline_sources(sql, self.connections.profile, self._nodes().external_source)
         return Binder(self.connections.session(), self.connections.profile, self._nodes().external_source).bind(sql)
 
     def pre_model_hook(self, config: Any) -> Any:
@@ -113,15 +118,15 @@ class LoadingMixin(SparkAdapter):
 
     def drop_relation(self, relation: BaseRelation) -> None:
         self._guard_relation(relation, "dropping it")
-        super().drop_relation(relation)
+        super().drop_relation(relation)  # type: ignore[no-untyped-call]
 
     def truncate_relation(self, relation: BaseRelation) -> None:
         self._guard_relation(relation, "truncating it")
-        super().truncate_relation(relation)
+        super().truncate_relation(relation)  # type: ignore[no-untyped-call]
 
     def rename_relation(self, from_relation: BaseRelation, to_relation: BaseRelation) -> None:
         self._guard_relation(from_relation, "renaming it")
-        super().rename_relation(from_relation, to_relation)
+        super().rename_relation(from_relation, to_relation)  # type: ignore[no-untyped-call]
 
     def _guard_relation(self, relation: BaseRelation, by: str) -> None:
         if relation.schema and relation.identifier:

@@ -1,0 +1,47 @@
+"""Seeded extracts: 12 mixed columns. Each changes 0.8% of the keys, deletes 0.1% and adds 0.1%, scattered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy
+import pyarrow
+import pyarrow.compute
+
+
+def extracts(keys: int, seed: int = 1) -> Iterator[pyarrow.Table]:
+    random = numpy.random.default_rng(seed)
+    ids, revision = numpy.arange(keys), numpy.zeros(keys, dtype=numpy.int64)
+    next_id = keys
+    while True:
+        yield _rows(ids, revision)
+        few = max(1, keys // 1000)
+        picked = random.choice(len(ids), 9 * few, replace=False)
+        revision[picked[few:]] += 1
+        ids = numpy.append(numpy.delete(ids, picked[:few]), numpy.arange(next_id, next_id + few))
+        revision = numpy.append(numpy.delete(revision, picked[:few]), numpy.zeros(few, dtype=numpy.int64))
+        next_id += few
+
+
+def _rows(ids: numpy.ndarray, revision: numpy.ndarray) -> pyarrow.Table:
+    mixed = (ids * 2654435761) % 2**32
+
+    def text(prefix: str, numbers: numpy.ndarray) -> pyarrow.Array:
+        return pyarrow.compute.binary_join_element_wise(prefix, pyarrow.array(numbers).cast(pyarrow.string()), "")
+
+    return pyarrow.table(
+        {
+            "id": ids,
+            "name": text("Customer ", mixed),
+            "email": text("mail-", mixed * 31 + revision),
+            "street": text("Street ", mixed % 50_000),
+            "city": text("City ", mixed % 900),
+            "segment": text("S", mixed % 7),
+            "visits": pyarrow.array((mixed % 1000 + revision).astype(numpy.int32), mask=mixed % 17 == 0),
+            "balance": pyarrow.array((mixed % 10**6).astype(numpy.int32)).cast(pyarrow.decimal128(14, 2)),
+            "score": mixed / 2**32,
+            "active": mixed % 3 == 0,
+            "born": pyarrow.array((mixed % 15_000).astype(numpy.int32)).cast(pyarrow.date32()),
+            "joined": pyarrow.array(mixed * 300_000).cast(pyarrow.timestamp("us", tz="UTC")),
+        }
+    )

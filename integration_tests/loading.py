@@ -1,0 +1,87 @@
+"""Loads through the pipeline without dbt around it, for stories that need many of them."""
+
+from __future__ import annotations
+
+import uuid
+from contextlib import contextmanager
+from datetime import datetime, timezone
+
+import pytest
+
+from dbt_smartlake.actions.model import Model
+from dbt_smartlake.actions.pipeline import load_table
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.sql import TableName, literal
+from dbt_smartlake.tables import catalog
+from dbt_smartlake.tables.commits import commits
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.table import describe, read_table
+
+JAN, FEB, MAR, APR, MAY, JUN = (datetime(2024, month, 1, tzinfo=timezone.utc) for month in range(1, 7))
+
+
+def values(rows, columns="id int, v string"):
+    """A query for `rows`. Types that hold a comma need a query of their own."""
+    pairs = [column.strip().rsplit(" ", 1) for column in columns.split(",")]
+    listed = ", ".join(f"({', '.join(map(literal, row))})" for row in rows or [[None] * len(pairs)])
+    typed = ", ".join(f"cast(col{at} as {kind}) as {name}" for at, (name, kind) in enumerate(pairs, 1))
+    return f"select {typed} from values {listed}" + ("" if rows else " where false")
+
+
+def counts(outcome):
+    """New, changed and deleted."""
+    return tuple(outcome.metrics[f"rows_{what}"] for what in ("inserted", "updated", "deleted"))
+
+
+class Loads:
+    """One model and its table."""
+
+    def __init__(self, lake, action, schema="loads", **config):
+        self.said = []
+        self.harness = lake
+        self.lake = Lake(lake.session, lake.profile, self.said.append)
+        self.name = TableName(schema, f"t_{uuid.uuid4().hex[:10]}")
+        self.folder = lake.path / schema / self.name.name
+        self.action = action
+        self.config = config
+        catalog.create_schema(lake.session, lake.profile, schema)
+
+    def load(self, time, rows, columns="id int, v string", *, run=None, inputs=(), **config):
+        code = rows if isinstance(rows, str) else values(rows, columns)
+        model = Model(self.name.name, self.name, self.action, code, {**self.config, **config}, tuple(inputs))
+        try:
+            return load_table(
+                self.lake, model, Run(**{"run_id": uuid.uuid4().hex, "reference_timestamp": time, **(run or {})})
+            )
+        finally:
+            self.lake.session.reset()
+
+    @contextmanager
+    def refused(self, message):
+        """The block fails with `message` and commits nothing."""
+        before = self.commit_files()
+        with pytest.raises(SmartlakeError, match=message) as caught:
+            yield caught
+        assert self.commit_files() == before
+
+    def commit_files(self):
+        return sorted(path.name for path in self.folder.glob("_delta_log/*.json"))
+
+    def data_files(self):
+        return {path for path in self.folder.rglob("*") if path.suffix in (".parquet", ".bin")}
+
+    def commits(self):
+        return list(commits(self.lake, self.table().location))
+
+    def table(self):
+        return read_table(self.lake, self.name, describe(self.lake, self.name))
+
+    def sql(self, statement):
+        return self.harness.rows(statement.replace("{this}", self.name.sql))
+
+    def rows(self, columns="*"):
+        return self.sql(f"select {columns} from {{this}} order by all")
+
+    def versions(self, key, columns="v"):
+        return self.sql(f"select {columns}, valid_from, valid_to from {{this}} where id = {key} order by valid_from")

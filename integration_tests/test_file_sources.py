@@ -1,0 +1,73 @@
+"""Sources with `external`, read straight from their files."""
+
+import pyarrow
+import pyarrow.parquet
+import yaml
+
+
+def sources(project, **tables):
+    listed = [{"name": name, **table} for name, table in tables.items()]
+    project.write("models/sources.yml", yaml.safe_dump({"sources": [{"name": "crm", "tables": listed}]}))
+
+
+def test_every_format_is_read_exactly_and_afresh(project):
+    project.write("in/c.csv", 'id,v\n007,"say ""hi"""\n2,"two\nlines"\n3,"C:\\"\n4,\n5,NA\n')
+    project.write("in/s.csv", "id;v\n1;a,b\n")
+    project.write("in/j.json", '{"id": 1, "v": {"x": "j"}}\n')
+    pyarrow.parquet.write_table(pyarrow.table({"id": [1], "v": ["p"]}), project.root / "in/p.parquet")
+    project.rows(f"create table delta.`{project.root}/in/d` using delta as select 1 id, 'd' v")
+    sources(
+        project,
+        c={
+            "external": {"location": "in/c.csv", "file_format": "csv"},
+            "columns": [{"name": "id", "data_tests": ["unique"]}],
+        },
+        s={"external": {"location": "in/s.csv", "file_format": "csv", "options": {"sep": ";"}}},
+        j={"external": {"location": "in/j.json", "file_format": "json"}},
+        p={"external": {"location": str(project.root / "in/p.parquet"), "file_format": "parquet"}},
+        d={"external": {"location": "in/d", "file_format": "delta"}},
+    )
+    joined = """
+        select s.v as s, j.v.x as j, other.v as p, {{ source('crm', 'd') }}.v as d, '{{ source('crm', 'd') }}' as text
+        from {{ source('crm', 's') }} join {{ source('crm', 'j') }} on true, {{ source('crm', 'p') }} other
+        cross join {{ source('crm', 'd') }} -- {{ source('crm', 'c') }}
+    """
+    project.model("inner_", "{{ config(materialized='ephemeral') }} select c.id, v from {{ source('crm', 'c') }}")
+    for kind in ("table", "view"):
+        project.model(f"cells_{kind}", f"{{{{ config(materialized='{kind}') }}}} select * from {{{{ ref('inner_') }}}}")
+        project.model(f"joined_{kind}", f"{{{{ config(materialized='{kind}') }}}} {joined}")
+    project.dbt("build")
+    for kind in ("table", "view"):
+        assert project.rows(f"select * from {{schema}}.cells_{kind} order by id") == [
+            ("007", 'say "hi"'),
+            ("2", "two\nlines"),
+            ("3", "C:\\"),
+            ("4", None),
+            ("5", "NA"),
+        ]
+        assert project.rows(f"select * from {{schema}}.joined_{kind}") == [("a,b", "j", "p", "d", "`crm`.`d`")]
+
+    project.write("in/c.csv", "id,v\n9,fresh\n")
+    project.dbt("run", "-s", "cells_table")
+    for kind in ("table", "view"):
+        assert project.rows(f"select * from {{schema}}.cells_{kind}") == [("9", "fresh")]
+
+
+def test_bad_files_are_errors(project):
+    project.write("ragged.csv", "id,v\n1,a,extra\n")
+    project.write("broken.json", '{"id": 1}\n{"id": \n')
+    sources(
+        project,
+        ragged={"external": {"location": "ragged.csv", "file_format": "csv"}},
+        broken={"external": {"location": "broken.json", "file_format": "json"}},
+        absent={"external": {"location": "absent.csv", "file_format": "csv"}},
+        unknown={"external": {"location": "a.xlsx", "file_format": "xlsx"}},
+    )
+    for name in ("ragged", "broken", "absent", "unknown"):
+        project.model(name, f"{{{{ config(materialized='table') }}}} select id from {{{{ source('crm', '{name}') }}}}")
+    results = project.dbt("run", ok=False).results
+    assert "ragged.csv" in results["ragged"].message and "1,a,extra" in results["ragged"].message
+    assert "Malformed records" in results["broken"].message
+    assert "Source crm.absent has no csv files at absent.csv" in results["absent"].message
+    assert "external of source crm.unknown: file_format" in results["unknown"].message
+    assert not any("\tat " in result.message for result in results.values())

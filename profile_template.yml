@@ -1,6 +1,7 @@
 # What `dbt init` asks, and the target that it writes.
 fixed:
   type: smartlake
+  read_only_sources: true
 prompts:
   schema:
     hint: the schema that dbt builds in

@@ -27,3 +27,7 @@ class LoadRefused(SmartlakeError):
 
     def __init__(self, problem: str, remedy: str) -> None:
         super().__init__(f"{problem} Nothing was written.\n{remedy}")
+
+
+class NoData(Exception):
+    """There is nothing to load. The run succeeds with the code NO_DATA, and the table stays as it is."""

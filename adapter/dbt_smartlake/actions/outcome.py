@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 
 from dbt_smartlake.actions.base import Counts
+from dbt_smartlake.actions.model import Model
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.errors import NoData
+from dbt_smartlake.tables.attempt import NO_DATA, Attempt
 from dbt_smartlake.tables.commits import Commit
-
-OK, NO_DATA = "OK", "NO_DATA"
+from dbt_smartlake.tables.lake import Lake
 
 
 @dataclass(frozen=True)
@@ -15,6 +20,30 @@ class Outcome:
     code: str
     message: str
     metrics: dict[str, float] = field(default_factory=dict)
+
+
+def no_data(reason: str) -> Outcome:
+    return Outcome(NO_DATA, f"{NO_DATA}: {reason}" if reason else NO_DATA)
+
+
+def attempted(lake: Lake, model: Model, run: Run, work: Callable[[Attempt], Outcome]) -> Outcome:
+    """Do an action's work, and tell the loads log how it ended. Raising `NoData` is one of the good ways."""
+    feed = model.config.get("feed")
+    inputs = [each.name for each in model.inputs]
+    attempt = Attempt(model.relation, model.name, model.action, run, None if feed is None else str(feed), inputs)
+    try:
+        try:
+            outcome = work(attempt)
+        except NoData as reason:
+            outcome = no_data(str(reason))
+        attempt.state, attempt.message, attempt.metrics = outcome.code, outcome.message, outcome.metrics
+        return outcome
+    except BaseException as error:
+        attempt.message = str(error) or type(error).__name__
+        raise
+    finally:
+        attempt.ended = datetime.now(timezone.utc)
+        lake.record(attempt)
 
 
 def metrics_before_commit(counts: Counts) -> dict[str, float]:

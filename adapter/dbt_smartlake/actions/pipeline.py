@@ -10,14 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
 from dbt_smartlake.actions.model import Model
-from dbt_smartlake.actions.outcome import NO_DATA, OK, Outcome, metrics_before_commit, metrics_of_commit
+from dbt_smartlake.actions.outcome import Outcome, attempted, metrics_before_commit, metrics_of_commit
 from dbt_smartlake.actions.registry import table_action
+from dbt_smartlake.actions.rows import model_rows
 from dbt_smartlake.actions.target import Target
+from dbt_smartlake.actions.upkeep import Upkeep
+from dbt_smartlake.checks.metrics import check_metrics
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.engine.session import spark_errors
-from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.errors import LoadRefused, NoData
 from dbt_smartlake.inputs.binder import Binder
-from dbt_smartlake.inputs.rewriting import without_terminator
+from dbt_smartlake.inputs.transformers import transform
+from dbt_smartlake.tables.attempt import OK, Attempt
 from dbt_smartlake.tables.commits import Commit
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.lock import table_lock
@@ -33,11 +37,16 @@ _WRITE_SETTINGS = {"spark.databricks.delta.merge.materializeSource": "none"}
 
 
 def load_table(lake: Lake, model: Model, run: Run) -> Outcome:
+    return attempted(lake, model, run, lambda attempt: _load(lake, model, run, attempt))
+
+
+def _load(lake: Lake, model: Model, run: Run, record: Attempt) -> Outcome:
     action = table_action(model.action, model.config)
+    record.fingerprint = model.fingerprint(action.config.model_dump(exclude_defaults=True))
     with table_lock(lake, model.relation):
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                return _Attempt(lake, model, action, run).load()
+                return _Attempt(lake, model, action, run, record).load()
             except LostRace as error:
                 conflict = error
                 lake.say(f"{model.name}: another writer committed first, so the load starts again.")
@@ -49,11 +58,13 @@ def load_table(lake: Lake, model: Model, run: Run) -> Outcome:
 
 
 class _Attempt:
-    def __init__(self, lake: Lake, model: Model, action: Action[Any], run: Run) -> None:
+    def __init__(self, lake: Lake, model: Model, action: Action[Any], run: Run, record: Attempt) -> None:
+        self._record = record
         self._started = time.monotonic()
         self._lake, self._model, self._action, self._run = lake, model, action, run
         self._target = Target(lake, model, action, run, lambda: self._rows().schema)
         self._writer = TableWriter(lake, model.relation, self._target.existing)
+        self._upkeep = Upkeep(lake, model, action.config, run, self._target)
 
     def load(self) -> Outcome:
         session, target = self._lake.session, self._target
@@ -61,11 +72,17 @@ class _Attempt:
         with spark_errors():
             plan = target.plan_schema(rows.schema)
         if target.spared:
-            return Outcome(NO_DATA, f"NO_DATA: {self._run.rehearsal} leaves the table as it is")
+            raise NoData(f"{self._run.rehearsal} leaves the table as it is")
+        self._upkeep.check(plan)
         load = Load(session, target.continued, session.view(rows, "model"), plan, self._run.reference_timestamp)
         changes = self._action.changes(load)
+        self._record.metrics = metrics_before_commit(changes.counts)
+        check_metrics(session, self._model.name, self._action.config.metrics_fail_condition, self._record.metrics)
         commit = self._commit(load, changes)
+        self._record.marker = self._writer.progress.marker if commit else None
+        self._record.location = self._writer.location
         self._writer.drop_columns(plan)
+        self._upkeep.tidy(self._writer)
         metrics = {
             **metrics_before_commit(changes.counts),
             **metrics_of_commit(commit),
@@ -75,7 +92,8 @@ class _Attempt:
 
     def _rows(self) -> DataFrame:
         binder = Binder(self._lake.session, self._lake.profile, self._model.input)
-        return self._lake.session.sql(binder.bind(without_terminator(self._model.code)))
+        config = self._action.config
+        return transform(self._lake, model_rows(self._lake, self._model, binder), config, self._run, config.feed)
 
     def _commit(self, load: Load, changes: Changes) -> Commit | None:
         if load.table is None:
@@ -87,7 +105,9 @@ class _Attempt:
             if changes.sql is None and self._action.is_repeat(load):
                 return None
             statement = changes.sql or self._writer.marker_only(load.schema.written.names[0])
-        return self._writer.commit(self._marker(load, changes.counts), statement, _WRITE_SETTINGS)
+        return self._writer.commit(
+            self._marker(load, changes.counts), statement, {**self._upkeep.write_settings(), **_WRITE_SETTINGS}
+        )
 
     def _marker(self, load: Load, counts: Counts) -> Marker:
         previous = load.table.marker if load.table else None
@@ -99,7 +119,8 @@ class _Attempt:
             attempt=self._run.attempt,
             reference_timestamp=load.time,
             loaded_until=max(load.time, (previous and previous.loaded_until) or load.time),
-            fingerprint=self._model.fingerprint(self._action.config.model_dump(exclude_defaults=True)),
+            fingerprint=self._record.fingerprint,
+            feed=self._record.feed,
             counts=asdict(counts),
             rehearsal=bool(self._run.rehearsal),
         )

@@ -14,6 +14,7 @@ from dbt_smartlake.checks.protection import HOW_TO_REBUILD, refuse_replacement
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.storage import locations
 from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.tables.lake import Lake
@@ -24,13 +25,21 @@ from dbt_smartlake.tables.types import find, resolve
 from dbt_smartlake.tables.writer import create_statement
 
 
+def _location(lake: Lake, model: Model, config: TableConfig) -> str | None:
+    """None leaves it to the catalog."""
+    if config.location is None and lake.profile.connection(config.connection).path_prefix is None:
+        return None
+    location = config.location or model.relation.key.replace(".", "/", 1)
+    return locations.resolve(lake.profile, location, config.connection, lake.profile.lake)
+
+
 class Target:
     def __init__(
         self, lake: Lake, model: Model, action: Action[Any], run: Run, model_schema: Callable[[], T.StructType]
     ) -> None:
         self._lake, self._model, self._action, self._run = lake, model, action, run
         self._config: TableConfig = action.config
-        self._location = None
+        self._location = _location(lake, model, action.config)
         must_confirm = action.protected and model.name not in run.confirm_repair
         found = Opener(lake, model.relation, self._location, must_confirm, model.name, model_schema).open()
         self._replaces_view = isinstance(found, Vacancy) and found.view

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import pkgutil
 from typing import Any
 
 import click
 
+from dbt_smartlake.cli import commands
 from dbt_smartlake.errors import SmartlakeError
 
-#: Each module holds a click command of the same name as its key.
-COMMANDS = {
-    "demo": "dbt_smartlake.cli.demo",
-    "engine": "dbt_smartlake.cli.engine",
-}
+#: Each module of this package holds a click command of its own name.
+COMMANDS = {module.name: f"{commands.__name__}.{module.name}" for module in pkgutil.iter_modules(commands.__path__)}
 
 
 class _Commands(click.Group):
@@ -23,7 +22,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(COMMANDS[cmd_name]), cmd_name.replace("-", "_"))
+        command: click.Command = getattr(importlib.import_module(COMMANDS[cmd_name]), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -6,16 +6,27 @@ import difflib
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from dbt_smartlake.config.base import Config, Names, Settings, parse
+from dbt_smartlake.config.transformers import TransformersConfig
+from dbt_smartlake.config.upkeep import UpkeepConfig
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sql import setting_text
 
 
-class TableConfig(Config):
+class ActionConfig(Config):
+    feed: Annotated[str, BeforeValidator(str)] | None = None
+    metrics_fail_condition: str | None = Field(None, min_length=1)
+
+
+class TableConfig(ActionConfig, UpkeepConfig, TransformersConfig):
     unique_key: Names = []
     partition_by: Names = []
+    location: str | None = Field(None, min_length=1)
+    connection: str | None = None
+    schema_min: dict[str, str] = {}
+    expected_partitions_condition: str | None = Field(None, min_length=1)
     tblproperties: Settings = {}
     allow_schema_evolution: Annotated[Literal["false", "additions", "true"], BeforeValidator(setting_text)] = "false"
     ignore_old_deleted_columns: bool = False

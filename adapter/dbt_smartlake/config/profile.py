@@ -8,7 +8,9 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from dbt_smartlake.config.base import Config, Names, Settings
+from dbt_smartlake.config.base import Config, Names, Settings, did_you_mean
+from dbt_smartlake.config.connection import Connection
+from dbt_smartlake.errors import ConfigError
 
 
 class Profile(Config):
@@ -24,6 +26,9 @@ class Profile(Config):
     maven_packages: Names = []
     jars: Names = []
     repositories: Names = Field([], repr=False)
+    python_paths: Names = ["python"]
+    read_only_sources: bool = False
+    connections: dict[str, Connection] = Field({}, repr=False)
 
     @field_validator("path")
     @classmethod
@@ -70,6 +75,17 @@ class Profile(Config):
         if not all(re.match(r"https?://.|file:/", url) for url in repositories):
             raise ValueError("each must be a URL that starts with https://, http:// or file:/.")
         return repositories
+
+    def connection(self, name: str | None) -> Connection:
+        """An empty one where none is named."""
+        if name is None:
+            return Connection()
+        if name not in self.connections:
+            raise ConfigError(
+                f"This target has no connection named {name}.{did_you_mean(name, self.connections)} "
+                "Add it under connections in profiles.yml."
+            )
+        return self.connections[name]
 
     def in_project(self, path: str) -> Path:
         return (self.project_root / os.path.expanduser(path)).resolve()

@@ -12,6 +12,7 @@ from dateutil.parser import isoparse
 from pydantic import BeforeValidator, Field
 
 from dbt_smartlake.config.base import Config, Names, parse
+from dbt_smartlake.config.partitions import Partitions
 from dbt_smartlake.errors import ConfigError
 
 
@@ -36,16 +37,19 @@ class Run(Config):
     run_id: Annotated[str, BeforeValidator(str)] = Field(min_length=1, max_length=200)
     attempt: int = Field(1, ge=1)
     reference_timestamp: Instant
+    partition_values: Partitions = []
     #: Models whose damaged table the user has agreed to have repaired.
     confirm_repair: Names = []
     target: str = ""
+    #: The schemas that this target builds in, in lower case. `read_only_sources` spares what lies outside them.
+    own_schemas: frozenset[str] = frozenset()
     full_refresh: bool = False
     #: The flag that shrinks the inputs, `--empty` or `--sample`. Such a run only rehearses a load.
     rehearsal: str | None = None
 
 
-_USER_VALUES = ("run_id", "attempt", "reference_timestamp", "confirm_repair")
-_STRUCTURED = ("confirm_repair",)
+_USER_VALUES = ("run_id", "attempt", "reference_timestamp", "partition_values", "confirm_repair")
+_STRUCTURED = ("partition_values", "confirm_repair")
 
 
 def describe_run(defaults: Mapping[str, Any], variables: Mapping[str, Any], project: Mapping[str, Any]) -> Run:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from dbt_smartlake.actions.model import Model
+from dbt_smartlake.actions.model import Contract, Model
 from dbt_smartlake.config.base import parse
 from dbt_smartlake.config.source import External
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.inputs.input import Input
-from dbt_smartlake.sql import TableName
+from dbt_smartlake.sql import TableName, quote
 
 if TYPE_CHECKING:
     from dbt.contracts.graph.manifest import Manifest
@@ -24,8 +25,22 @@ class Nodes:
         node: Any = self.manifest.nodes[unique_id]
         inputs = {found.relation.key: found for found in self._inputs(node)}
         return Model(
-            node.name, relation_of(node), node.config.materialized, code, config_of(node), tuple(inputs.values())
+            node.name,
+            relation_of(node),
+            node.config.materialized,
+            code,
+            config_of(node),
+            tuple(inputs.values()),
+            str(node.language),
+            node.original_file_path,
+            node.description,
+            {name: column.description for name, column in node.columns.items() if column.description},
+            _contract(node),
         )
+
+    @cached_property
+    def own_schemas(self) -> frozenset[str]:
+        return frozenset(node.schema.lower() for node in self.manifest.nodes.values() if node.is_refable)
 
     def external_source(self, relation: TableName) -> Input | None:
         source = self._external_sources.get(relation.key)
@@ -86,6 +101,31 @@ def relation_of(node: Any) -> TableName:
 
 def config_of(node: Any) -> dict[str, Any]:
     return dict(node.config.to_dict(omit_none=True))
+
+
+def constraints_of(model: Mapping[str, Any]) -> dict[str, str]:
+    """An enforced contract's `not_null` and `check` constraints, as conditions by name."""
+    if not (model["config"].get("contract") or {}).get("enforced"):
+        return {}
+    declared = [("", each) for each in model.get("constraints", [])]
+    declared += [(name, each) for name, column in model["columns"].items() for each in column.get("constraints", [])]
+    conditions = {}
+    for own_column, constraint in declared:
+        if constraint["type"] == "not_null":
+            for column in constraint.get("columns") or filter(None, [own_column]):
+                conditions[f"not_null ({column})"] = f"{quote(column)} IS NOT NULL"
+        elif constraint["type"] == "check" and (expression := constraint.get("expression")):
+            conditions[f"{constraint.get('name') or 'check'} ({expression})"] = expression
+    return conditions
+
+
+def _contract(node: Any) -> Contract | None:
+    if not node.config.contract.enforced:
+        return None
+    if untyped := [name for name, column in node.columns.items() if not column.data_type]:
+        raise ConfigError(f"{node.name}: the enforced contract gives no data_type for {', '.join(untyped)}. Add it.")
+    types = {name: column.data_type for name, column in node.columns.items()}
+    return Contract(types, constraints_of(node.to_dict(omit_none=True)))
 
 
 def _external(source: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from dbt_common.invocation import get_invocation_id, get_invocation_started_at
 from dbt_smartlake.config.run import Run, describe_run
 
 _FILE = "smartlake_run.json"
-_INHERITED = {"run_id", "attempt", "reference_timestamp"}
+_INHERITED = {"run_id", "attempt", "reference_timestamp", "partition_values"}
 
 
 def retried_state() -> str | None:
@@ -31,12 +31,13 @@ def rehearsal() -> str | None:
     return next((f"--{flag}" for flag in ("empty", "sample") if getattr(get_flags(), flag.upper(), None)), None)
 
 
-def current_run(config: Any, retried: str | None) -> Run:
+def current_run(config: Any, retried: str | None, own_schemas: frozenset[str]) -> Run:
     target = Path(config.project_root, config.target_path)
     defaults = {
         "run_id": get_invocation_id(),
         "reference_timestamp": get_invocation_started_at(),
         "target": config.target_name,
+        "own_schemas": own_schemas,
         "rehearsal": rehearsal(),
     }
     given = dict(config.cli_vars)

@@ -6,6 +6,8 @@ import os
 import re
 from pathlib import Path
 
+from dbt_smartlake.config.profile import Profile
+
 
 def stands_alone(location: str) -> bool:
     """Whether it is a URI or an absolute path."""
@@ -27,3 +29,9 @@ def local_path(location: str) -> Path | None:
 def no_glob(location: str) -> str:
     """Spark's readers take every path as a pattern. This one matches itself alone."""
     return re.sub(r"([\\*?\[\]{}])", r"\\\1", location)
+
+
+def resolve(profile: Profile, location: str, connection: str | None, base: Path) -> str:
+    """A URI or absolute path stands alone. Any other is under the connection's `path_prefix`, else under `base`."""
+    prefix = profile.connection(connection).path_prefix
+    return join(join(str(profile.project_root), prefix) if prefix else str(base), location)

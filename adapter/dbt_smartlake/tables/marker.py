@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.config.run import Instant, instant
 from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.tables.commits import Commit
@@ -30,7 +31,11 @@ class Marker(BaseModel):
     #: The latest reference timestamp of any load so far.
     loaded_until: Instant | None = None
     fingerprint: str = ""
+    feed: str | None = None
+    #: How far the inputs have been read.
     inputs: dict[str, Any] = {}
+    #: The first of the partitions that the load was confined to.
+    partitions: list[Partition] = []
     counts: dict[str, int] = {}
     #: The table was made by `--empty` or `--sample`, and the next load replaces it.
     rehearsal: bool = False

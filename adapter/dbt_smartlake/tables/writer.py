@@ -37,7 +37,7 @@ class TableWriter:
     def __init__(self, lake: Lake, name: TableName, table: Table | None) -> None:
         self._lake = lake
         self._name = name
-        self._location = table.location if table else None
+        self.location = table.location if table else None
         self._properties = dict(table.properties) if table else {}
         self.progress = table.progress if table else Progress()
 
@@ -55,10 +55,10 @@ class TableWriter:
             conflict = str(error)
         # Delta skips a late loser without a word, and a CREATE can commit and still fail to register.
         try:
-            self._location = self._location or describe(self._lake, self._name)["location"]
+            self.location = self.location or describe(self._lake, self._name)["location"]
         except SparkError:
             raise LostRace(conflict) from None
-        history = commits(self._lake, self._location)
+        history = commits(self._lake, self.location)
         for commit in itertools.takewhile(lambda commit: commit.version > self.progress.version, history):
             found = Marker.of(commit)
             if found and found.load_id == marker.load_id and not found.restated:

@@ -15,7 +15,8 @@ from dbt.adapters.spark.impl import SparkAdapter
 from dbt_smartlake.config.base import parse
 from dbt_smartlake.config.plain import PlainTableConfig
 from dbt_smartlake.inputs.seeds import read_seed
-from dbt_smartlake.sql import TableName, quote
+from dbt_smartlake.project.manifest import constraints_of
+from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import catalog, plain
 
 #: How many of a seed's rows `dbt seed --show` picks from.
@@ -32,7 +33,7 @@ class BuildingMixin(SparkAdapter):
             config = parse(PlainTableConfig, {k: v for k, v in given.items() if v is not None}, "config")
             fields = catalog.query_fields(self.connections.session(), self.connections.bind(sql))
             profile = self.connections.profile
-            query = plain.constrained(sql, _constraints(model))
+            query = plain.constrained(sql, constraints_of(model))
             return plain.table_statement(_name(relation), query, fields, config, profile, _description(model))
 
     @available.parse(lambda *args, **kwargs: "")
@@ -87,22 +88,6 @@ class BuildingMixin(SparkAdapter):
 
 def _name(relation: BaseRelation) -> TableName:
     return TableName(relation.schema or "", relation.identifier or "")
-
-
-def _constraints(model: Mapping[str, Any]) -> dict[str, str]:
-    """An enforced contract's `not_null` and `check` constraints, as conditions by name."""
-    if not (model["config"].get("contract") or {}).get("enforced"):
-        return {}
-    declared = [("", each) for each in model.get("constraints", [])]
-    declared += [(name, each) for name, column in model["columns"].items() for each in column.get("constraints", [])]
-    conditions = {}
-    for own_column, constraint in declared:
-        if constraint["type"] == "not_null":
-            for column in constraint.get("columns") or filter(None, [own_column]):
-                conditions[f"not_null ({column})"] = f"{quote(column)} IS NOT NULL"
-        elif constraint["type"] == "check" and (expression := constraint.get("expression")):
-            conditions[f"{constraint.get('name') or 'check'} ({expression})"] = expression
-    return conditions
 
 
 def _persists(model: Mapping[str, Any], what: str) -> bool:

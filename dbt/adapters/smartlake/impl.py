@@ -13,8 +13,10 @@ from dbt.adapters.contracts.relation import RelationType
 from dbt.adapters.events.logging import AdapterLogger
 from dbt.adapters.smartlake.building import BuildingMixin
 from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
-from dbt.adapters.smartlake.loading import LoadingMixin
+from dbt.adapters.smartlake.journal import JournalMixin
+from dbt.adapters.smartlake.python_models import PythonModelsMixin
 from dbt.adapters.smartlake.relation import SmartlakeColumn, SmartlakeRelation
+from dbt.adapters.smartlake.truncating import TruncatingMixin
 from dbt_common.contracts.constraints import ConstraintType
 from dbt_common.exceptions import DbtRuntimeError
 
@@ -33,7 +35,7 @@ _CATALOG_TEXT = (
 )
 
 
-class SmartlakeAdapter(LoadingMixin, BuildingMixin):
+class SmartlakeAdapter(TruncatingMixin, PythonModelsMixin, JournalMixin, BuildingMixin):
     Relation = SmartlakeRelation
     Column = SmartlakeColumn
     ConnectionManager = SmartlakeConnectionManager  # type: ignore[assignment]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import threading
+from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.context import SpawnContext
 from typing import TYPE_CHECKING, Any
 
@@ -26,10 +28,17 @@ from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables.lake import Lake
 
 if TYPE_CHECKING:
+    from dbt_smartlake.actions.model import Model
+    from dbt_smartlake.actions.outcome import Outcome
     from dbt_smartlake.config.run import Run
     from dbt_smartlake.project.histories import History
+    from dbt_smartlake.tables.attempt import Attempt
 
 logger = AdapterLogger("Smartlake")
+
+
+def _say(line: str) -> None:
+    fire_event(Note(msg=line), level=EventLevel.INFO)
 
 
 def _named_inputs(sql: str) -> str:
@@ -53,13 +62,21 @@ class LoadingMixin(SparkAdapter):
     def smartlake_run_action(self, unique_id: str, code: str, full_refresh: bool) -> dict[str, Any]:
         from dbt_smartlake.actions.pipeline import load_table
 
+        return self._act(load_table, unique_id, code, full_refresh)
+
+    def _act(
+        self, action: Callable[[Lake, Model, Run], Outcome], unique_id: str, code: str, full_refresh: bool
+    ) -> dict[str, Any]:
+        """Run an action on a node. Gives its `response`, and the `statements` that it ran."""
         lake = self._lake()
         recording = lake.session.recording(lambda statement: logger.debug("{}", statement))
         with recording as statements, self.connections.exception_handler(code):
-            model = self._nodes().model(unique_id, _named_inputs(code))
+            model = self._nodes().model(unique_id, code)
+            if model.language == "sql":
+                model = replace(model, code=_named_inputs(code))
             run = self._current_run().model_copy(update={"full_refresh": full_refresh})
             try:
-                outcome = load_table(lake, model, run)
+                outcome = action(lake, model, run)
             except (ConfigError, LoadRefused) as error:
                 raise SmartlakeError(f"{model.name}: {error}") from None
         response = SmartlakeResponse(
@@ -142,7 +159,10 @@ class LoadingMixin(SparkAdapter):
     def _lake(self) -> Lake:
         with self.connections.exception_handler("connect"):
             session = self.connections.session()
-        return Lake(session, self.connections.profile, lambda line: fire_event(Note(msg=line), level=EventLevel.INFO))
+        return Lake(session, self.connections.profile, _say, self._record)
+
+    def _record(self, attempt: Attempt) -> None:
+        """`JournalMixin` keeps it."""
 
     def _nodes(self) -> Nodes:
         manifest: Any = self.get_macro_resolver()
@@ -152,7 +172,7 @@ class LoadingMixin(SparkAdapter):
 
     def _current_run(self) -> Run:
         with self._run_lock:
-            self._run = self._run or current_run(self.config, self._retried)
+            self._run = self._run or current_run(self.config, self._retried, self._nodes().own_schemas)
             return self._run
 
     def _history(self, relation: Any) -> History:

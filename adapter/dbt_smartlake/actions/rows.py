@@ -1,0 +1,17 @@
+"""The pipeline's "model" step: running its SQL or its Python on the bound inputs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from dbt_smartlake.actions.model import Model
+from dbt_smartlake.inputs.binder import Binder
+from dbt_smartlake.inputs.rewriting import without_terminator
+from dbt_smartlake.tables.lake import Lake
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def model_rows(lake: Lake, model: Model, binder: Binder) -> DataFrame:
+    return lake.session.sql(binder.bind(without_terminator(model.code)))

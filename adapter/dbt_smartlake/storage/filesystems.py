@@ -1,0 +1,39 @@
+"""The client's own access to files, for what Spark does not do: deleting, moving and setting permissions."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.storage.locations import local_path
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+#: Hadoop's schemes that fsspec knows under another name.
+_PROTOCOLS = {"s3a": "s3", "s3n": "s3", "abfss": "abfs"}
+
+
+def reach(profile: Profile, location: str, connection: str | None, purpose: str) -> tuple[AbstractFileSystem, str]:
+    """The file system of a location that Spark reads or writes, and the path on it. `purpose` is for errors."""
+    import fsspec
+
+    path = local_path(location)
+    if path is not None:
+        if profile.remote:
+            raise ConfigError(
+                f"{purpose} needs the files at {location}, which are on the Spark server's disk. Nothing was written.\n"
+                "Keep them on storage that this machine reaches too, such as S3, or run without remote."
+            )
+        return fsspec.filesystem("file"), str(path)
+    scheme = location.split(":")[0]
+    options = profile.connection(connection).storage_options
+    try:
+        found: tuple[AbstractFileSystem, str] = fsspec.url_to_fs(
+            re.sub("^[^:]+", _PROTOCOLS.get(scheme, scheme), location), **options
+        )
+    except (ImportError, ValueError) as error:
+        raise ConfigError(f"{purpose} needs fsspec's driver for {scheme}: {error}") from None
+    return found

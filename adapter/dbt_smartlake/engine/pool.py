@@ -18,7 +18,6 @@ class SessionPool:
         self._lock = threading.Lock()
         self._idle: list[Session] = []
         self._lent: dict[int, Session] = {}
-        self._altered: set[int] = set()
         self._cancelled = False
 
     def session(self) -> Session:
@@ -40,17 +39,15 @@ class SessionPool:
 
     def mark_altered(self) -> None:
         """The thread's session holds state that `reset` knows nothing of, so it must not be lent again."""
-        self._altered.add(threading.get_ident())
+        self.session().altered = True
 
     def release(self) -> None:
         thread = threading.get_ident()
         with self._lock:
             session = self._lent.pop(thread, None)
-            reusable = thread not in self._altered and not self._cancelled
-            self._altered.discard(thread)
         if session is None:
             return
-        if reusable:
+        if not session.altered and not self._cancelled:
             with suppress(SmartlakeError):
                 session.reset()
                 self._idle.append(session)

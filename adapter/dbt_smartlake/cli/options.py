@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dbt_smartlake.project.profiles import ProjectOptions
+
+if TYPE_CHECKING:
+    from dbt_smartlake.project.workspace import Workspace
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -29,3 +32,13 @@ def project_options(command: Callable[..., None]) -> Callable[..., None]:
         command(options, **values)
 
     return with_options
+
+
+def workspace(options: ProjectOptions) -> Workspace:
+    """Its notes go to stderr, which leaves stdout to the command's result."""
+    from dbt_smartlake.project.workspace import Workspace
+
+    return Workspace(options, lambda line: click.echo(line, err=True))
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

@@ -15,6 +15,13 @@ def invoke(
     project_dir: Path, arguments: Sequence[str], say: Callable[[str], None], env: Mapping[str, str] | None = None
 ) -> list[Any]:
     """Run a dbt command quietly and return its nodes' results. `say` gets what the adapter tells the user."""
+    return list(getattr(dbt_result(project_dir, arguments, say, env), "results", []))
+
+
+def dbt_result(
+    project_dir: Path, arguments: Sequence[str], say: Callable[[str], None], env: Mapping[str, str] | None = None
+) -> Any:
+    """As `invoke`, but gives whatever the command returns, such as the manifest of `parse`."""
     from dbt.cli.main import dbtRunner
 
     def listen(event: Any) -> None:
@@ -27,12 +34,12 @@ def invoke(
         )
     if isinstance(outcome.exception, KeyboardInterrupt):
         raise outcome.exception
-    results = list(getattr(outcome.result, "results", []))
     if not outcome.success:
+        results = getattr(outcome.result, "results", [])
         failed = [f"{each.node.name}: {each.message}" for each in results if each.status in ("error", "fail")]
         problem = "\n".join(failed) or outcome.exception
         raise SmartlakeError(f"dbt {arguments[0]} failed.\n{problem}\nIts log is in {project_dir / 'logs'}.")
-    return results
+    return outcome.result
 
 
 @contextmanager

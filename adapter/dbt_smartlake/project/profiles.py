@@ -24,6 +24,11 @@ class ProjectOptions:
 
 
 def load_profile(options: ProjectOptions) -> Profile:
+    return load_target(options)[1]
+
+
+def load_target(options: ProjectOptions) -> tuple[str, Profile]:
+    """The target's name and its keys."""
     from dbt_common.exceptions import DbtBaseException
 
     root = _project_root(options)
@@ -34,7 +39,14 @@ def load_profile(options: ProjectOptions) -> Profile:
     if target.get("type") != "smartlake":
         raise ConfigError(f"The target {name} has type {target.get('type')}. Pick a smartlake one with --target.")
     keys = {key: value for key, value in target.items() if key not in ("type", "threads") and value is not None}
-    return parse(Profile, {**keys, "project_root": root}, f"target {name} in profiles.yml")
+    return name, parse(Profile, {**keys, "project_root": root}, f"target {name} in profiles.yml")
+
+
+def dbt_flags(options: ProjectOptions) -> list[str]:
+    """The flags, other than --project-dir, that make dbt pick the target that `load_target` does."""
+    folder = _profiles_dir(_project_root(options), options).resolve()
+    values = {"profiles-dir": folder, "profile": options.profile, "target": options.target, "vars": options.vars}
+    return [f"--{flag}={value}" for flag, value in values.items() if value]
 
 
 def _project_root(options: ProjectOptions) -> Path:

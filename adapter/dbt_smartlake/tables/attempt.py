@@ -34,3 +34,5 @@ class Attempt:
     location: str | None = None
     #: Set once the load has committed, also where a later step then fails.
     marker: Marker | None = None
+    #: The table's version that the load committed. Left out, it is looked up in the table's history.
+    version: int | None = None

@@ -1,0 +1,77 @@
+"""`smartlake loads`: a model's attempts, from the loads log."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dbt_smartlake.cli.grid import grid
+from dbt_smartlake.cli.options import json_option, project_options, workspace
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.project.profiles import ProjectOptions
+
+if TYPE_CHECKING:
+    from dbt_smartlake.tables.log_entry import Entry
+
+_METRICS = {"read": "rows_read", "inserted": "rows_inserted", "updated": "rows_updated", "deleted": "rows_deleted"}
+_HEADER = ("ended (UTC)", "as of", "state", *_METRICS, "seconds", "version", "run", "attempt", "note")
+
+
+@click.command()
+@click.argument("selectors", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--limit", "-n", type=click.IntRange(min=0), default=20, help="Attempts per model (20). 0 prints all.")
+@json_option
+@project_options
+def loads(options: ProjectOptions, selectors: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Print a model's loads, newest first. MODEL is a name or a dbt selector."""
+    from dbt_smartlake.project.data_tests import UNLOGGED, no_loads
+    from dbt_smartlake.project.manifest import relation_of
+
+    project = workspace(options)
+    picked = project.models(selectors)
+    with project.lake() as lake:
+        found = [(node, project.journal.attempts(lake, relation_of(node), node.name, limit or None)) for node in picked]
+    found = [(node, entries) for node, entries in found if entries or node.config.materialized not in UNLOGGED]
+    if not found:
+        raise ConfigError(no_loads(picked[0]))
+    if as_json:
+        click.echo(json.dumps([_as_json(entry) for _, entries in found for entry in entries], indent=2))
+    else:
+        click.echo("\n\n".join(_table(str(relation_of(node)), entries) for node, entries in found))
+
+
+def _as_json(entry: Entry) -> dict[str, Any]:
+    return {**entry.model_dump(mode="json"), "marker": json.loads(entry.marker or "null")}
+
+
+def _table(relation: str, entries: list[Entry]) -> str:
+    if not entries:
+        return f"{relation} has no loads yet."
+    return f"{click.style(relation, bold=True)}\n{grid([_HEADER, *map(_line, entries)])}"
+
+
+def _line(entry: Entry) -> list[str]:
+    counts = (f"{entry.metrics[key]:.0f}" if key in entry.metrics else "" for key in _METRICS.values())
+    seconds = f"{(entry.ended_at - entry.started_at).total_seconds():.1f}" if entry.started_at else ""
+    note = entry.message.removeprefix(f"{entry.state}: ") if entry.state != "OK" or entry.recovered else ""
+    # A message may quote the data, whose control characters must not reach the terminal.
+    note = "".join(char if char.isprintable() else " " for char in note)
+    return [
+        _time(entry.ended_at),
+        _time(entry.reference_timestamp).removesuffix(" 00:00:00"),
+        entry.state,
+        *counts,
+        seconds,
+        "" if entry.table_version is None else str(entry.table_version),
+        entry.run_id,
+        str(entry.attempt),
+        textwrap.shorten(note, 100, placeholder=" ..."),
+    ]
+
+
+def _time(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}" if moment else ""

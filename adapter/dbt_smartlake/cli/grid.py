@@ -1,0 +1,10 @@
+"""Rows as aligned text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def grid(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

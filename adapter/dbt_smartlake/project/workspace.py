@@ -1,0 +1,97 @@
+"""A dbt project and its lake, for commands that work on models without running dbt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+from dbt_smartlake.actions.journal import Journal
+from dbt_smartlake.config.base import did_you_mean
+from dbt_smartlake.engine.client import Client
+from dbt_smartlake.engine.session import spark_errors
+from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.project.invoke import dbt_result
+from dbt_smartlake.project.manifest import Nodes
+from dbt_smartlake.project.profiles import ProjectOptions, dbt_flags, load_target
+from dbt_smartlake.tables.lake import Lake
+
+
+class Workspace:
+    """The project is parsed, and Spark is reached, only when something asks for it."""
+
+    def __init__(self, options: ProjectOptions, say: Callable[[str], None]) -> None:
+        self._options, self._say = options, say
+        self.target, self.profile = load_target(options)
+        self.journal = Journal()
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        # The last run's manifest.json and run_results.json stay as they are, for `dbt retry` and `--state`.
+        arguments = ["parse", "--no-write-json", *dbt_flags(self._options)]
+        return Nodes(dbt_result(self.profile.project_root, arguments, self._say))
+
+    def models(self, selectors: Sequence[str]) -> list[Any]:
+        """The models that names or dbt's selectors pick, parents first. Each of them must pick some."""
+        picked = {unique_id for selector in selectors for unique_id in self._picked(selector)}
+        order = sorted(picked, key=lambda unique_id: (len(self._graph.select_parents({unique_id})), unique_id))
+        return [self.nodes.manifest.nodes[unique_id] for unique_id in order]
+
+    def model(self, selector: str) -> Any:
+        found = self.models([selector])
+        if len(found) > 1:
+            names = ", ".join(node.search_name for node in found)
+            raise ConfigError(f"{selector} picks {len(found)} models ({names}). Name one of them.")
+        return found[0]
+
+    @contextmanager
+    def lake(self) -> Iterator[Lake]:
+        """Attempts that are recorded in the block reach the loads log when it ends, however it ends."""
+        with closing(Client(self.profile, self._say)) as client:
+            lake = Lake(client.session(), self.profile, self._say, self.journal.record)
+            try:
+                yield lake
+            except KeyboardInterrupt:
+                with suppress(SmartlakeError), spark_errors():
+                    lake.session.spark.interruptAll()
+                raise
+            finally:
+                for warning in self.journal.flush(lake):
+                    self._say(warning)
+                with suppress(SmartlakeError), spark_errors():
+                    lake.session.close()
+
+    @cached_property
+    def _graph(self) -> Any:
+        from dbt.compilation import Linker
+        from dbt.graph.graph import Graph
+
+        linker = Linker()
+        linker.link_graph(self.nodes.manifest)
+        return Graph(linker.graph)
+
+    def _picked(self, selector: str) -> set[str]:
+        models = self.nodes.models()
+        # To dbt, a name also picks the folder of that name.
+        picked = {node.unique_id for node in models if node.name == selector}
+        picked = picked or self._selected(selector) & {node.unique_id for node in models}
+        if not picked:
+            hint = did_you_mean(selector, [node.name for node in models])
+            raise ConfigError(f"No enabled model of this project matches {selector!r}.{hint} `dbt ls` lists them.")
+        return picked
+
+    def _selected(self, selector: str) -> set[str]:
+        from dbt.graph.cli import parse_difference
+        from dbt.graph.selector import NodeSelector
+        from dbt_common.events.contextvars import task_contextvars
+        from dbt_common.exceptions import DbtBaseException
+
+        if not selector.strip():
+            return set()
+        try:
+            with task_contextvars(project_root=str(self.profile.project_root)):
+                spec = parse_difference([selector], None)
+                return set(NodeSelector(self._graph, self.nodes.manifest).get_selected(spec, warn_on_no_nodes=False))
+        except DbtBaseException as error:
+            raise ConfigError(f"{selector!r} is not a valid selector: {getattr(error, 'msg', error)}") from None

@@ -1,0 +1,26 @@
+{# A subquery with one row for each attempt to load `relation`. #}
+{% macro smartlake_loads(relation) -%}
+  {{ return(adapter.smartlake_loads(relation)) }}
+{%- endmacro %}
+
+{# The tests' arguments are checked in Python, which names an unknown or missing one. #}
+
+{# Fails on each metric of the model's last load that meets `fail_condition`. #}
+{% test smartlake_metrics(model) %}
+  {{ adapter.smartlake_failures('metrics', model, kwargs) }}
+{% endtest %}
+
+{# Fails on each of `columns` that is missing or has another type. #}
+{% test smartlake_schema_min(model) %}
+  {{ adapter.smartlake_failures('schema_min', model, kwargs) }}
+{% endtest %}
+
+{# Fails on each expected partition that has no rows. #}
+{% test smartlake_expected_partitions(model) %}
+  {{ adapter.smartlake_failures('expected_partitions', model, kwargs) }}
+{% endtest %}
+
+{# Fails where the last load read far more or fewer rows than the loads before it. #}
+{% test smartlake_row_count_change(model) %}
+  {{ adapter.smartlake_failures('row_count_change', model, kwargs) }}
+{% endtest %}

@@ -1,9 +1,11 @@
-{% materialization table, adapter='smartlake' %}
+{% materialization table, adapter='smartlake', supported_languages=['sql', 'python'] %}
   {% set relation = this.incorporate(type='table') %}
   {% set existing = load_cached_relation(this) %}
   {% do smartlake__before_build() %}
 
-  {% set statement = get_create_table_as_sql(false, relation, sql) %}
+  {% set query = _smartlake_model_query(compiled_code) %}
+  {% if query is none %}{{ return(_smartlake_after_no_data()) }}{% endif %}
+  {% set statement = get_create_table_as_sql(false, relation, query) %}
   {% do write(statement) %}
   {% do store_result('main', adapter.smartlake_replace_table(relation, statement)) %}
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.inputs.binder import Binder
+from dbt_smartlake.inputs.python_model import PythonModel
 from dbt_smartlake.inputs.rewriting import without_terminator
 from dbt_smartlake.tables.lake import Lake
 
@@ -14,4 +15,7 @@ if TYPE_CHECKING:
 
 
 def model_rows(lake: Lake, model: Model, binder: Binder) -> DataFrame:
+    if model.language == "python":
+        python = PythonModel(lake, model.name, model.path, model.code, model.config)
+        return python.frame(python.call(binder))
     return lake.session.sql(binder.bind(without_terminator(model.code)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import traceback
@@ -20,6 +21,8 @@ def user_code(lake: Lake, label: str, sources: Mapping[str, str] | None = None) 
     """`sources` holds the text of code that was compiled from no file, by the name it was given."""
     lake.session.altered = True
     lake.session.activate()
+    # Without it, pyspark.sql.functions and Window look for a JVM in this process.
+    os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
     try:
         with _STDOUT.sent_to(lambda line: lake.say(f"{label}: {line}")):
             yield

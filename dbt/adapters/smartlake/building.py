@@ -1,23 +1,28 @@
-"""What the `table`, `view` and `seed` materializations ask of the adapter."""
+"""What the `table`, `incremental`, `view` and `seed` materializations ask of the adapter."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from dbt.adapters.base.meta import available
 from dbt.adapters.base.relation import BaseRelation
-from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
+from dbt.adapters.smartlake.connections import SmartlakeConnectionManager, logger
 from dbt.adapters.smartlake.response import SmartlakeResponse
 from dbt.adapters.spark.impl import SparkAdapter
+from dbt_common.exceptions import CompilationError
 
 from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.incremental import IncrementalConfig, Strategy
 from dbt_smartlake.config.plain import PlainTableConfig
+from dbt_smartlake.errors import ConfigError, LoadRefused
+from dbt_smartlake.inputs.rewriting import without_terminator
 from dbt_smartlake.inputs.seeds import read_seed
 from dbt_smartlake.project.manifest import constraints_of
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import catalog, plain
+from dbt_smartlake.tables.lake import Lake
 
 #: How many of a seed's rows `dbt seed --show` picks from.
 _SEED_SAMPLE = 100
@@ -32,6 +37,8 @@ class BuildingMixin(SparkAdapter):
         with self.connections.exception_handler(sql):
             config = parse(PlainTableConfig, {k: v for k, v in given.items() if v is not None}, "config")
             fields = catalog.query_fields(self.connections.session(), self.connections.bind(sql))
+            if model["config"]["materialized"] == "incremental":
+                _refuse_untyped(fields)
             profile = self.connections.profile
             query = plain.constrained(sql, constraints_of(model))
             return plain.table_statement(_name(relation), query, fields, config, profile, _description(model))
@@ -55,6 +62,36 @@ class BuildingMixin(SparkAdapter):
                 response = self.connections.execute(statement)[0]
         self.cache_dropped(old)
         return response
+
+    def valid_incremental_strategies(self) -> list[str]:
+        return list(get_args(Strategy))
+
+    @available.parse_none
+    def smartlake_check_incremental(self, model: Mapping[str, Any]) -> None:
+        with self.connections.exception_handler(model["name"]):
+            config = _incremental_config(model)
+        if config.unique_key and "incremental_strategy" not in config.model_fields_set:
+            logger.warning(
+                "{}: unique_key has no effect, since the default strategy is append. Set incremental_strategy='merge'.",
+                model["name"],
+            )
+
+    @available.parse_none
+    def smartlake_increment(self, relation: BaseRelation, sql: str, model: Mapping[str, Any]) -> dict[str, Any]:
+        """Add the query's rows to the table. Gives the `response`, and the `statement` that did it."""
+        from dbt_smartlake.tables.incremental import Increment
+
+        with self.connections.exception_handler(sql):
+            lake = Lake(self.connections.session(), self.connections.profile, lambda line: logger.info("{}", line))
+            query = plain.constrained(self.connections.bind(without_terminator(sql)), constraints_of(model))
+            try:
+                increment = Increment(lake, _name(relation), query, _incremental_config(model))
+            except (ConfigError, LoadRefused) as error:
+                # As dbt's own on_schema_change does.
+                raise CompilationError(str(error)) from None
+            with increment.prepared():
+                response = self.connections.execute(increment.statement)[0]
+        return {"response": response, "statement": increment.statement}
 
     @available.parse_none
     def smartlake_comment_columns(self, relation: BaseRelation, columns: Mapping[str, Any]) -> None:
@@ -88,6 +125,20 @@ class BuildingMixin(SparkAdapter):
 
 def _name(relation: BaseRelation) -> TableName:
     return TableName(relation.schema or "", relation.identifier or "")
+
+
+def _incremental_config(model: Mapping[str, Any]) -> IncrementalConfig:
+    given = {key: model["config"].get(key) for key in IncrementalConfig.model_fields}
+    return parse(IncrementalConfig, {key: value for key, value in given.items() if value is not None}, "config")
+
+
+def _refuse_untyped(fields: list[Any]) -> None:
+    """Delta would leave such a column out, and with it every later value."""
+    for field in fields:
+        if field.dataType.typeName() == "void":
+            raise LoadRefused(
+                f"Column {field.name} is only NULL and has no type.", "Give it one, as in cast(null as string)."
+            )
 
 
 def _persists(model: Mapping[str, Any], what: str) -> bool:

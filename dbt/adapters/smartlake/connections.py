@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 logger = AdapterLogger("Smartlake")
 
-__all__ = ["SmartlakeConnectionManager", "SmartlakeResponse"]
+__all__ = ["SmartlakeConnectionManager", "SmartlakeResponse", "logger"]
 
 
 class SmartlakeConnectionManager(BaseConnectionManager):

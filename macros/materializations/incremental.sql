@@ -1,0 +1,23 @@
+{% materialization incremental, adapter='smartlake', supported_languages=['sql', 'python'] %}
+  {% set relation = this.incorporate(type='table') %}
+  {% set existing = load_cached_relation(this) %}
+  {% do adapter.smartlake_check_incremental(model) %}
+  {% do smartlake__before_build() %}
+
+  {% set query = _smartlake_model_query(compiled_code) %}
+  {% if query is none %}{{ return(_smartlake_after_no_data()) }}{% endif %}
+  {% if existing is none or existing.is_view or should_full_refresh() %}
+    {% set statement = get_create_table_as_sql(false, relation, query) %}
+    {% do write(statement) %}
+    {% do store_result('main', adapter.smartlake_replace_table(relation, statement)) %}
+  {% else %}
+    {% if config.get('contract') and config.get('contract').enforced %}
+      {% do get_assert_columns_equivalent(query) %}
+    {% endif %}
+    {% set result = adapter.smartlake_increment(relation, query, model) %}
+    {% do write(result.statement) %}
+    {% do store_result('main', result.response) %}
+  {% endif %}
+
+  {{ return(smartlake__after_build(relation, existing)) }}
+{% endmaterialization %}

@@ -28,14 +28,22 @@ def test_the_demo_loads_a_history_and_a_second_one_keeps_the_users_edits(project
         ["Osaka", "free", "2024-01-01", "2024-02-01"],
         ["Kyoto", "pro", "2024-03-01", "NULL"],
     ]
+    assert project.rows("select days from {schema}.days_per_plan where id = 1 and plan = 'free'") == [(31,)]
 
-    edited = "id,name,city,plan\n1,Ada Byron,Turin,pro\n"
+    cut_off = "id,name,city,plan\n1,Ada Byron,Turin,pro\n"
+    (folder / "landing/customers.csv").write_text(cut_off)
+    stopped = demo(folder)
+
+    assert stopped.returncode == 1 and "pct_deleted" in stopped.stdout + stopped.stderr
+    assert project.rows("select count(*) from {schema}.customers") == [(4,)]
+
+    edited = cut_off + "2,Sean O'Hara,Dublin,pro\n"
     (folder / "landing/customers.csv").write_text(edited)
     second = demo(folder)
 
     assert second.returncode == 0, second.stdout + second.stderr
     assert (folder / "landing/customers.csv").read_text() == edited
-    assert project.rows("select id, city from {schema}.customers") == [(1, "Turin")]
+    assert project.rows("select id, city from {schema}.customers order by id") == [(1, "Turin"), (2, "Dublin")]
 
 
 def test_the_demo_leaves_another_folder_alone(tmp_path):

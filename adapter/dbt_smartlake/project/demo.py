@@ -20,7 +20,7 @@ def write_project(folder: Path) -> None:
             "Name a new or empty folder: smartlake demo DIR"
         )
     try:
-        for source in sorted(path for path in _FILES.rglob("*") if path.is_file()):
+        for source in sorted(path for path in _FILES.rglob("*") if path.is_file() and path.suffix != ".pyc"):
             target = folder / source.relative_to(_FILES)
             if not target.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)

@@ -156,7 +156,11 @@ def test_a_workspace_picks_models_as_dbt_does(project):
     assert workspace.model("a").name == "a"
     assert workspace.model("path:models/z").name == "first"
     assert [node.name for node in workspace.models(["+tag:nightly"])] == ["first", "a"]
-    for selector, problem in [("first+", "picks 2 models"), ("", "No enabled model"), ("nope:x", "not a valid selector")]:
+    for selector, problem in [
+        ("first+", "picks 2 models"),
+        ("", "No enabled model"),
+        ("nope:x", "not a valid selector"),
+    ]:
         with pytest.raises(ConfigError, match=problem):
             workspace.model(selector)
     assert not {"manifest.json", "run_results.json"} & {path.name for path in project.root.glob("target/*")}

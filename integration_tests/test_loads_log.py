@@ -153,6 +153,8 @@ def test_small_files_are_compacted_and_text_stays_text(history, monkeypatch):
         history.journal.record(replace(history.failure(message), partitions=[{"day": None, "a'b": "c"}]))
         history.flush()
 
+    operations = [row["operation"] for row in history.lake.session.rows(f"describe history {history.log}")]
+    assert {"OPTIMIZE", "VACUUM END"} <= set(operations)
     assert history.lake.session.rows(f"describe detail {history.log}")[0]["numFiles"] == 1
     assert [each.message for each in history.attempts()] == messages
     assert history.attempts()[0].partitions == [{"day": None, "a'b": "c"}]

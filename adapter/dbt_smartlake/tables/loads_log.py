@@ -27,7 +27,11 @@ FORMAT = 1
 COMPACT_EVERY, VACUUM_EVERY = 50, 500
 _LOOK_BACK = 128
 _USER_METADATA = "spark.databricks.delta.commitInfo.userMetadata"
-_COMPACTION = {"spark.databricks.delta.optimize.minFileSize": str(4 << 20)}
+_COMPACTION = {
+    "spark.databricks.delta.optimize.minFileSize": str(4 << 20),
+    # VACUUM would list the one folder in 10,000 tasks.
+    "spark.sql.sources.parallelPartitionDiscovery.parallelism": "1",
+}
 
 
 class Mark(NamedTuple):

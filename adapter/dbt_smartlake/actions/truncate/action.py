@@ -1,0 +1,157 @@
+"""The steps of a truncation: open, check, make the node's view, count, delete."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dbt_smartlake.actions.base import Counts
+from dbt_smartlake.actions.model import Model
+from dbt_smartlake.actions.outcome import Outcome, attempted, metrics_before_commit, no_data
+from dbt_smartlake.actions.truncate.body import check_no_body, named_input
+from dbt_smartlake.actions.truncate.delta import DeltaTable, by_path, loaded_as
+from dbt_smartlake.actions.truncate.folder import Declared, Folder
+from dbt_smartlake.actions.truncate.subject import Doomed, Subject
+from dbt_smartlake.actions.truncate.view import make_view
+from dbt_smartlake.checks.metrics import check_metrics
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.config.source import External
+from dbt_smartlake.config.truncate import InlineRelation, TruncateConfig, truncate_config
+from dbt_smartlake.errors import ConfigError, LoadRefused, NoData
+from dbt_smartlake.inputs.avro import avro_columns
+from dbt_smartlake.sql import TableName
+from dbt_smartlake.storage.locations import resolve
+from dbt_smartlake.tables.attempt import OK, Attempt
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.lock import table_lock
+from dbt_smartlake.tables.selection import selected
+from dbt_smartlake.tables.types import find
+from dbt_smartlake.tables.writer import LostRace
+
+NAME = "truncate"
+_ATTEMPTS = 10
+
+
+def truncate(lake: Lake, model: Model, run: Run) -> Outcome:
+    return attempted(lake, model, run, lambda record: _truncate(lake, model, run, record))
+
+
+def dry_run(lake: Lake, model: Model, run: Run) -> Outcome:
+    """Every check and the count. Nothing changes: not the view, and not the loads log."""
+    config = truncate_config(model.config)
+    named = _named(lake, model, config, run)
+    subject = named.open()
+    try:
+        doomed = _select(lake, model, config, run, named, subject, _condition(config, subject))
+    except NoData as reason:
+        return no_data(str(reason))
+    check_metrics(lake.session, model.name, config.metrics_fail_condition, _metrics(doomed))
+    return Outcome(OK, f"would delete {doomed} from {subject.label}", _metrics(doomed))
+
+
+@dataclass(frozen=True)
+class _Named:
+    """The relation that a model names."""
+
+    open: Callable[[], Subject]
+    #: The model's relation that loads it, if one does.
+    loaded_as: Callable[[], TableName | None]
+    #: Whether it is a table in one of this target's schemas.
+    own: bool = False
+
+
+def _truncate(lake: Lake, model: Model, run: Run, record: Attempt) -> Outcome:
+    started = time.monotonic()
+    config = truncate_config(model.config)
+    record.fingerprint = model.fingerprint(config.model_dump(exclude_defaults=True))
+    named = _named(lake, model, config, run)
+    with table_lock(lake, named.loaded_as() or model.relation):
+        for _ in range(_ATTEMPTS):
+            subject = named.open()
+            condition = _condition(config, subject)
+            # First, while the files still tell their columns, and so that a view that fails has cost no rows.
+            make_view(lake, model, subject)
+            doomed = _select(lake, model, config, run, named, subject, condition)
+            record.metrics = _metrics(doomed)
+            check_metrics(lake.session, model.name, config.metrics_fail_condition, record.metrics)
+            try:
+                subject.delete(condition, doomed, record)
+            except LostRace:
+                lake.say(f"{model.name}: another writer committed first, so the truncation starts again.")
+                continue
+            duration = round(time.monotonic() - started, 3)
+            metrics = {**record.metrics, "bytes_written": 0, "files_written": 0, "duration": duration}
+            return Outcome(OK, f"deleted {doomed} from {subject.label}", metrics)
+    raise LoadRefused(
+        f"Other writers got to {subject.label} first, {_ATTEMPTS} times in a row.", "Run again when they have finished."
+    )
+
+
+def _named(lake: Lake, model: Model, config: TruncateConfig, run: Run) -> _Named:
+    if model.contract:
+        raise ConfigError("A truncate model has no columns of its own. Enforce the contract where they are written.")
+    if config.relation:
+        check_no_body(model)
+        return _files(lake, model, _inline(lake, config.relation), config.relation.location)
+    source = named_input(model, shrunk=bool(run.rehearsal))
+    if source.external:
+        return _files(lake, model, _source(lake, source.external), source.name)
+    name = source.relation
+    own = name.schema.lower() in run.own_schemas
+    return _Named(lambda: DeltaTable(lake, name, str(name)), lambda: loaded_as(lake, name), own)
+
+
+def _source(lake: Lake, external: External) -> Declared:
+    given = external.model_dump()
+    connection = given.get("connection")
+    location = resolve(lake.profile, external.location, connection, lake.profile.project_root)
+    partitions = {each["name"]: each["data_type"] for each in given.get("partitions", [])}
+    return Declared(external, location, connection, partitions)
+
+
+def _inline(lake: Lake, relation: InlineRelation) -> Declared:
+    external = External(location=relation.location, file_format=relation.format, options=relation.options)
+    location = resolve(lake.profile, relation.location, relation.connection, lake.profile.project_root)
+    partitions = {each.name: each.type for each in relation.partitions}
+    columns = avro_columns(lake.profile.in_project(relation.avro.file)) if relation.avro else None
+    return Declared(external, location, relation.connection, partitions, columns)
+
+
+def _files(lake: Lake, model: Model, declared: Declared, label: str) -> _Named:
+    if declared.external.file_format != "delta":
+        return _Named(lambda: Folder(lake, model.relation, declared, label), lambda: None)
+    name = by_path(declared.location)
+    return _Named(lambda: DeltaTable(lake, name, label), lambda: loaded_as(lake, name))
+
+
+def _condition(config: TruncateConfig, subject: Subject) -> str:
+    if subject.protected and not config.force:
+        raise ConfigError(
+            f"{subject.label} is protected: its rows cannot be rebuilt. Nothing was deleted.\n"
+            "To delete them all the same, set force: true."
+        )
+    subject.check(config.truncate_partitions)
+    known = all(find(subject.partition_columns, name) for name in config.truncate_partitions)
+    return selected(config, subject.partition_columns) if known or subject.shows_partitions else "FALSE"
+
+
+def _select(
+    lake: Lake, model: Model, config: TruncateConfig, run: Run, named: _Named, subject: Subject, condition: str
+) -> Doomed:
+    if run.rehearsal:
+        raise NoData(f"{run.rehearsal} deletes nothing")
+    doomed = subject.select(condition, count_all=config.metrics_fail_condition is not None)
+    if doomed is None:
+        raise NoData(f"nothing to delete in {subject.label}")
+    if lake.profile.read_only_sources and not named.own:
+        lake.say(f"{model.name}: read_only_sources spared {doomed} of {subject.label}, at {subject.location}.")
+        raise NoData(f"read_only_sources spares {subject.label}")
+    return doomed
+
+
+def _metrics(doomed: Doomed) -> dict[str, float]:
+    before = doomed.out_of or 0
+    counts = Counts(rows_deleted=doomed.rows, rows_unchanged=before - doomed.rows, rows_before=before)
+    unknown = ("rows_unchanged", "pct_deleted") if doomed.out_of is None else ()
+    return {name: value for name, value in metrics_before_commit(counts).items() if name not in unknown}

@@ -1,0 +1,117 @@
+"""A folder of data files in Hive's layout (`year=2024/country=CH/…`), listed as Spark reads it."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from dbt_smartlake.config.partitions import Partition
+from dbt_smartlake.errors import ConfigError, SmartlakeError
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+#: Folders that hold a table's own list of its files. Deleting files behind its back breaks the table.
+_LOGS = {"_delta_log": "a Delta table", "_spark_metadata": "a stream's output", ".hoodie": "a Hudi table"}
+_RECEIPTS = ("_SUCCESS", "._SUCCESS.crc")
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A folder that holds data files."""
+
+    path: str
+    partition: Partition
+    files: list[str]
+    #: Their checksums, and a partition's _SUCCESS.
+    sidecars: list[str]
+
+
+class HiveFolder:
+    def __init__(self, system: AbstractFileSystem, root: str) -> None:
+        self._system, self._root = system, root.rstrip("/")
+        self.leaves: list[Leaf] = []
+        #: Subfolders that are no partitions. Spark does not read them, so they are not the relation's.
+        self.strangers: list[str] = []
+        try:
+            if system.isfile(self._root):
+                raise ConfigError(f"{root} is a file, and truncate empties folders. Name the file's folder.")
+            self._check_not_inside_a_table()
+            self._walk(self._root, {})
+        except OSError as error:
+            raise SmartlakeError(f"Cannot list {root}: {error}. Nothing was deleted.") from None
+
+    def delete(self, leaves: Iterable[Leaf]) -> None:
+        """Only the files that were listed go, so one that has arrived since stays, and its folder with it."""
+        for leaf in leaves:
+            try:
+                for name in (*leaf.files, *leaf.sidecars):
+                    with suppress(FileNotFoundError):
+                        self._system.rm_file(f"{leaf.path}/{name}")
+            except OSError as error:
+                raise SmartlakeError(
+                    f"Cannot delete in {leaf.path}: {error}. Other files may be gone already.\n"
+                    "Put that right and run again."
+                ) from None
+            folder = leaf.path
+            # Some drivers' rmdir takes a folder's contents along, so look first.
+            with suppress(OSError):
+                while folder.startswith(f"{self._root}/") and not self._system.ls(folder):
+                    self._system.rmdir(folder)
+                    folder = posixpath.dirname(folder)
+
+    def _check_not_inside_a_table(self) -> None:
+        folder = self._root
+        while "=" in posixpath.basename(folder):
+            folder = posixpath.dirname(folder)
+            _refuse_tables(folder, [log for log in _LOGS if self._system.exists(f"{folder}/{log}")])
+
+    def _walk(self, folder: str, partition: Partition) -> None:
+        try:
+            listed = self._system.ls(folder, detail=True)
+        except FileNotFoundError:
+            return
+        # An object store may list the folder's own placeholder.
+        paths = {each["name"].rstrip("/"): each for each in listed}
+        entries = {posixpath.basename(path): each for path, each in sorted(paths.items()) if path != folder}
+        _refuse_tables(folder, entries)
+        files = []
+        for name, entry in entries.items():
+            if _is_hidden(name):
+                continue
+            path, (column, _, value) = f"{folder}/{name}", name.partition("=")
+            is_link = bool(entry.get("islink")) and self._system.isdir(path)
+            if entry["type"] != "directory" and not is_link:
+                files.append(name)
+            elif not (partition or (column and value)):
+                self.strangers.append(name)
+            elif is_link:
+                raise ConfigError(
+                    f"{path} is a link to another folder, whose files truncate does not delete. Nothing was deleted.\n"
+                    "Remove the link, or put the folder in its place."
+                )
+            else:
+                own = {_unescaped(column): None if value == _NULL else _unescaped(value)} if column and value else {}
+                self._walk(path, {**partition, **own})
+        if files:
+            sidecars = [f".{name}.crc" for name in files] + list(_RECEIPTS if partition else ())
+            self.leaves.append(Leaf(folder, partition, files, [name for name in sidecars if name in entries]))
+
+
+def _refuse_tables(folder: str, names: Iterable[str]) -> None:
+    for log in _LOGS.keys() & set(names):
+        remedy = "Name that folder, with the format delta." if log == "_delta_log" else "Use the tool that writes it."
+        raise ConfigError(f"{folder} is {_LOGS[log]}, which deleting files would break. Nothing was deleted.\n{remedy}")
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("._COPYING_")
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"%([0-9A-Fa-f]{2})", lambda code: chr(int(code[1], 16)), text)

@@ -1,0 +1,54 @@
+"""Truncations without dbt around them, and folders for them to empty."""
+
+from __future__ import annotations
+
+import uuid
+
+import pyarrow
+import pyarrow.parquet
+
+from dbt_smartlake.actions.model import Model
+from dbt_smartlake.actions.truncate.action import truncate
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.inputs.input import Input
+from dbt_smartlake.sql import TableName
+from dbt_smartlake.tables import catalog
+from dbt_smartlake.tables.lake import Lake
+from loading import JUN
+
+
+def put_parquet(folder, **columns):
+    folder.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(pyarrow.table(columns), folder / "data.parquet")
+
+
+def put_text(path, text="v\nx\n"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+class Truncations:
+    """One model, of a table or of an inline relation."""
+
+    def __init__(self, lake, table=None, **config):
+        self.said = []
+        self.harness, self.table, self.config = lake, table, config
+        self.lake = Lake(lake.session, lake.profile, self.said.append)
+        self.name = TableName("truncations", f"t_{uuid.uuid4().hex[:10]}")
+        catalog.create_schema(lake.session, lake.profile, self.name.schema)
+
+    def run(self, partitions=None, **config):
+        config = {**self.config, **config, **({} if partitions is None else {"truncate_partitions": partitions})}
+        code, inputs = (f"select * from {self.table.sql}", (Input("it", self.table),)) if self.table else ("", ())
+        try:
+            model = Model(self.name.name, self.name, "truncate", code, config, inputs)
+            return truncate(self.lake, model, Run(run_id="clearing", reference_timestamp=JUN))
+        finally:
+            self.lake.session.reset()
+
+    def rows(self, columns="*"):
+        return self.harness.rows(f"select {columns} from {self.name.sql} order by all")

@@ -11,7 +11,9 @@ import pytest
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.config.run import Run
+from dbt_smartlake.config.source import External
 from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.inputs.input import Input
 from dbt_smartlake.sql import TableName, literal
 from dbt_smartlake.tables import catalog
 from dbt_smartlake.tables.commits import commits
@@ -34,6 +36,26 @@ def counts(outcome):
     return tuple(outcome.metrics[f"rows_{what}"] for what in ("inserted", "updated", "deleted"))
 
 
+def file_source(folder, file_format="csv", **external):
+    """A source over a folder of files."""
+    found = External(location=str(folder), file_format=file_format, **external)
+    return Input(f"crm.{folder.name}", TableName("crm", folder.name), found)
+
+
+def table_source(lake, definition, schema="loads"):
+    """A source over a new table. `definition` is what follows its name in CREATE TABLE."""
+    name = TableName(schema, f"s_{uuid.uuid4().hex[:10]}")
+    catalog.create_schema(lake.session, lake.profile, schema)
+    lake.session.sql(f"create table {name.sql} {definition}")
+    return Input(name.name, name)
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
 class Loads:
     """One model and its table."""
 
@@ -48,7 +70,10 @@ class Loads:
         catalog.create_schema(lake.session, lake.profile, schema)
 
     def load(self, time, rows, columns="id int, v string", *, run=None, inputs=(), **config):
+        """`rows` may be a query, in which {0}, {1}, … stand for the `inputs`."""
         code = rows if isinstance(rows, str) else values(rows, columns)
+        for at, source in enumerate(inputs):
+            code = code.replace(f"{{{at}}}", source.relation.sql)
         model = Model(self.name.name, self.name, self.action, code, {**self.config, **config}, tuple(inputs))
         try:
             return load_table(

@@ -46,6 +46,18 @@ def key_values(pairs: Mapping[str, object]) -> str:
     return ", ".join(f"{literal(key)} = {literal(setting_text(value))}" for key, value in pairs.items())
 
 
+def select_list(values: Mapping[str, str]) -> str:
+    return ", ".join(f"{value} AS {quote(name)}" for name, value in values.items())
+
+
+def assignments(values: Mapping[str, str]) -> str:
+    return ", ".join(f"{quote(name)} = {value}" for name, value in values.items())
+
+
+def insert_clause(values: Mapping[str, str]) -> str:
+    return f"INSERT ({quote_all(values)}) VALUES ({', '.join(values.values())})"
+
+
 def setting_text(value: object) -> str:
     """A YAML value as Spark spells it in a setting or an option."""
     return str(value).lower() if isinstance(value, bool) else str(value)

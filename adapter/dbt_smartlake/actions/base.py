@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import abc
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar, Generic, TypeVar
 
 from pyspark.sql import types as T
 
 from dbt_smartlake.config.model import TableConfig
+from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.engine.session import Session
+from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.inputs import partitions as parts
+from dbt_smartlake.inputs.batch import Effect, Scope
 from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.types import find
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,22 @@ class Load:
     rows: str
     schema: SchemaPlan
     time: datetime
+    scope: Scope
+
+    def partitions(self) -> list[Partition] | None:
+        """Those that the load is confined to, in the table's own spelling."""
+        if self.scope.partitions is None:
+            return None
+        for name in self.scope.partitions[0]:
+            if not find(self.schema.incoming, name):
+                raise LoadRefused(
+                    f"This load reads only some values of {name}, but the model does not return that column, so it "
+                    "is not known which of the table's rows it stands for.",
+                    f"Select {name} in the model, or list the input in inputs_to_ignore_filter.",
+                )
+        fields = parts.fields_of(self.scope.partitions, self.schema.written.fields)
+        named = parts.restricted(self.scope.partitions, (field.name for field in fields))
+        return parts.canonical(self.session, named, fields)
 
 
 @dataclass(frozen=True)
@@ -46,6 +68,7 @@ class Changes:
     #: For a load that makes the table, a query for its rows. For any other, the one statement that changes them,
     #: or None where nothing changes. Either reads frozen rows only.
     sql: str | None
+    settings: Mapping[str, str] = field(default_factory=dict)
 
 
 C = TypeVar("C", bound=TableConfig)
@@ -64,8 +87,20 @@ class Action(abc.ABC, Generic[C]):
         return True
 
     @property
+    def effect(self) -> Effect:
+        return Effect.MERGES
+
+    @property
     def merges(self) -> bool:
-        return True
+        return self.effect is Effect.MERGES
+
+    @property
+    def deletes_input(self) -> bool:
+        return False
+
+    def unstored_columns(self, incoming: T.StructType, stored: T.StructType | None) -> list[str]:
+        """Those of the model's columns that steer the load and stay out of the table."""
+        return []
 
     def technical_columns(self) -> dict[str, T.StructField]:
         """The columns that the action adds after the model's, by the config key that names each."""
@@ -84,6 +119,14 @@ class Action(abc.ABC, Generic[C]):
     @abc.abstractmethod
     def changes(self, load: Load) -> Changes:
         """Work out what the load does, and refuse it if it is wrong. Nothing is written here."""
+
+    def check_not_emptied(self, counts: Counts, consequence: str) -> None:
+        emptied = counts.rows_deleted and counts.rows_deleted == counts.rows_before and not counts.rows_read
+        if emptied and not self.config.allow_empty_input:
+            raise LoadRefused(
+                f"The input is empty, which would {consequence.format(counts.rows_deleted)}.",
+                "Check the extract. If it is meant to be empty, set allow_empty_input: true.",
+            )
 
     def summary(self, counts: Counts) -> str:
         return f"{counts.rows_inserted} new, {counts.rows_updated} changed, {counts.rows_deleted} deleted"

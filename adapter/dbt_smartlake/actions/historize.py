@@ -9,13 +9,14 @@ from pydantic import Field, model_validator
 from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
-from dbt_smartlake.actions.keyed import CHANGED, GONE, NEW, SAME, Comparison, Keyed
+from dbt_smartlake.actions.keyed import CHANGED, GONE, NEW, SAME, STATE, UNMATCHED, Comparison, Keyed
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
 from dbt_smartlake.config.base import Names
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
-from dbt_smartlake.sql import all_of, enclosed, literal, quote, quote_all
+from dbt_smartlake.inputs import partitions as parts
+from dbt_smartlake.sql import all_of, enclosed, insert_clause, literal, quote, quote_all, select_list
 from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.history import HistoryShape
 from dbt_smartlake.tables.table import Table
@@ -77,14 +78,17 @@ class Historize(Action[HistorizeConfig]):
     def changes(self, load: Load) -> Changes:
         config = self.config
         keyed = Keyed(load, config.unique_key, config.sequence_by)
-        found = keyed.compare(self._open_versions(), self._compared(load), find_gone=config.hard_deletes != "ignore")
+        same = keyed.same(name for name in self._compared(load) if name.lower() not in load.scope.dating)
+        decision = f"CASE WHEN {UNMATCHED} THEN '{NEW}' WHEN {same} THEN '{SAME}' ELSE '{CHANGED}' END"
+        found = keyed.compare(decision, where=self._open_versions(), gone=self._gone(load))
         new, changed, gone = (found.count[state] for state in (NEW, CHANGED, GONE))
         counts = Counts(
             found.rows_read, new, changed, gone, found.count[SAME], new + 2 * changed + gone, found.rows_before
         )
         if load.table is None:
-            technical = (f"{value} AS {quote(name)}" for name, value in self._opening(load).items())
-            return Changes(counts, f"SELECT {keyed.select_list('new')}, {', '.join(technical)} FROM {found.view} new")
+            return Changes(
+                counts, f"SELECT {select_list(keyed.values('new') | self._opening(load))} FROM {found.view} new"
+            )
         self._check(load, counts)
         return Changes(counts, self._merge(load, load.table, keyed, found) if counts.records_written else None)
 
@@ -97,6 +101,13 @@ class Historize(Action[HistorizeConfig]):
         ignored = resolve(schema, config.historize_blacklist or [], "historize_blacklist")
         return [name for name in schema.names if name not in ignored]
 
+    def _gone(self, load: Load) -> str | None:
+        """Which open versions the load closes if it lacks their key."""
+        if self.config.hard_deletes == "ignore" or load.scope.additions:
+            return None
+        partitions = load.partitions()
+        return parts.within(partitions, load.schema.final.fields, "existing") if partitions else "TRUE"
+
     def _open_versions(self) -> str:
         predicate = self.config.merge_predicate
         return all_of([self.config.shape.is_open("existing"), *([enclosed(predicate)] if predicate else [])])
@@ -108,11 +119,7 @@ class Historize(Action[HistorizeConfig]):
         }
 
     def _check(self, load: Load, counts: Counts) -> None:
-        if counts.rows_deleted and not counts.rows_read and not self.config.allow_empty_input:
-            raise LoadRefused(
-                f"The input is empty, which would close all {counts.rows_deleted} open keys.",
-                "Check the extract. If it is meant to be empty, set allow_empty_input: true.",
-            )
+        self.check_not_emptied(counts, "close all {} open keys")
         if counts.records_written or load.schema.added or load.schema.widened:
             newest = self._newest_load(load)
             if newest is not None and load.time <= newest:
@@ -136,12 +143,14 @@ class Historize(Action[HistorizeConfig]):
 
     def _merge(self, load: Load, table: Table, keyed: Keyed, found: Comparison) -> str:
         """A changed key goes in twice: once to close its version, and once, matching nothing, to open the next."""
-        steps = f"CASE state WHEN '{NEW}' THEN array(false) WHEN '{GONE}' THEN array(true) ELSE array(true, false) END"
+        steps = (
+            f"CASE {STATE} WHEN '{NEW}' THEN array(false) WHEN '{GONE}' THEN array(true) ELSE array(true, false) END"
+        )
         # Packed into one struct, the comparison's columns cannot clash with those that merge_predicate names.
-        source = f"SELECT struct(*) AS _row, explode({steps}) AS _closes FROM {found.view} WHERE state != '{SAME}'"
+        source = f"SELECT struct(*) AS _row, explode({steps}) AS _closes FROM {found.view} WHERE {STATE} != '{SAME}'"
         values = {**keyed.values("new._row"), **self._opening(load)}
         return f"""MERGE INTO {table.name.sql} existing
 USING ({source}) new
 ON new._closes AND {keyed.matches("existing", "new._row")} AND {self._open_versions()}
 WHEN MATCHED THEN UPDATE SET {quote(self.config.valid_to_column)} = {literal(load.time)}
-WHEN NOT MATCHED AND NOT new._closes THEN INSERT ({quote_all(values)}) VALUES ({", ".join(values.values())})"""
+WHEN NOT MATCHED AND NOT new._closes THEN {insert_clause(values)}"""

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Load
+from dbt_smartlake.actions.repeats import COPIES, KEY, without_repeats
+from dbt_smartlake.checks.protection import HOW_TO_REBUILD
+from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
-from dbt_smartlake.sql import all_of, quote
-from dbt_smartlake.tables.types import column, comparable, convert, find, resolve, row_of, storable_schema
+from dbt_smartlake.sql import all_of, enclosed, quote
+from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.types import column, columns, comparable, find, resolve, row_of, storable_schema
 
-NEW, CHANGED, SAME, GONE = "new", "changed", "same", "gone"
-_STATES = (NEW, CHANGED, SAME, GONE)
+#: SAME rows have the table's values. IGNORED ones may differ, and leave the table as it is.
+NEW, CHANGED, SAME, IGNORED, GONE = _STATES = ("new", "changed", "same", "ignored", "gone")
+STATE = "_smartlake_state"
+#: In a decision: the table does not have the row's key.
+UNMATCHED = f"existing.{KEY} IS NULL"
+_BROADCAST_KEYS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Frozen rows, one per key, in the columns `state`, `key` and `c0`, `c1`, ….
-
-    The data columns go by position, so that no name of the user's can clash with these.
-    """
+    """Frozen rows, one per key: the model's columns, KEY and STATE."""
 
     view: str
     #: Keys in each state.
@@ -31,128 +36,111 @@ class Comparison:
 
 
 class Keyed:
-    """The SQL that relates a load's rows to the table's through `unique_key`."""
+    """The SQL that relates a load's rows, as `new`, to the table's, as `existing`, through `unique_key`."""
 
     def __init__(self, load: Load, unique_key: Sequence[str], sequence_by: Sequence[str]) -> None:
         self._load = load
-        self._final = load.schema.final
+        unstored = (field for field in storable_schema(load.schema.incoming) if not find(load.schema.final, field.name))
+        self._schema = T.StructType([*load.schema.final, *unstored])
         self.key = self._fields(unique_key, "unique_key")
-        self._sequence = self._fields(sequence_by, "sequence_by")
-        self._position = {field.name: f"c{at}" for at, field in enumerate(self._final)}
+        self.sequence = self._fields(sequence_by, "sequence_by")
 
-    def compare(self, existing: str | None, compared: Sequence[str], *, find_gone: bool) -> Comparison:
-        """`existing` is the condition on the table's rows that take part; it sees them as `existing`."""
+    def same(self, names: Iterable[str]) -> str:
+        fields = (self._schema[name] for name in names if self._schema[name] not in self.key)
+        return all_of(f"{_comparable('new', field)} <=> {_comparable('existing', field)}" for field in fields)
+
+    def compare(
+        self, decision: str, *, where: str = "TRUE", on: str = "TRUE", gone: str | None = None, count_all: bool = False
+    ) -> Comparison:
+        """`decision` gives each of the model's rows its state.
+
+        Only the table's rows that meet `where` take part, and match only under `on`. Those that the model lacks are
+        GONE where they meet `gone`. `count_all` is for a decision that may give IGNORED or GONE.
+        """
         session, table = self._load.session, self._load.table
-        before = "SELECT 0 AS rows_before"
-        if table is None:
-            query = f"SELECT '{NEW}' AS state, * FROM ({self._incoming()})"
-        else:
-            stored = f"FROM {table.name.sql} existing WHERE {existing or 'TRUE'}"
-            before = f"SELECT count(*) AS rows_before {stored}"
-            query = self._joined(stored, compared, find_gone)
+        stored = f"FROM {table.name.sql} existing WHERE {where}" if table else "FROM range(0)"
+        # Where every stored key is changed, gone or the same, the unchanged ones need not be kept to be counted.
+        counted = not count_all and gone == "TRUE" and self._load.scope.touched is None
+        missing = f"CASE WHEN {gone or 'FALSE'} THEN '{GONE}' END"
+        new, existing = self._sides(stored)
+        query = f"""SELECT * FROM (
+  SELECT IF(new.{KEY} IS NULL, {missing}, {decision}) AS {STATE}, coalesce(new.{COPIES}, 1) AS {COPIES},
+         coalesce(new.{KEY}, existing.{KEY}) AS {KEY}, new.{KEY} IS NOT NULL AS _smartlake_read,
+         {", ".join(f"new.{quote(name)}" for name in self._schema.names)}
+  FROM (SELECT count(*) OVER (PARTITION BY {KEY}) AS {COPIES}, * FROM ({new})) new
+  {"FULL" if gone else "LEFT"} JOIN ({existing}) existing ON new.{KEY} = existing.{KEY} AND {enclosed(on)}
+) WHERE {f"{STATE} != '{SAME}' OR {COPIES} > 1" if counted else f"{STATE} IS NOT NULL"}"""
         view = session.freeze(session.sql(query), "compared")
-        totals = self._totals(view, before)
-        repeats = totals["repeats"]
-        if repeats:
-            view = self._without_repeats(view)
+        totals = self._totals(view, f"SELECT count(*) AS rows_before {stored}")
+        rows_read = totals["rows_read"]
+        if totals["repeats"]:
+            view = without_repeats(session, view, self._schema, self.key, self.sequence)
             totals = self._totals(view, f"SELECT {totals['rows_before']} AS rows_before")
-            repeats -= totals["repeats"]
         count = {state: totals[state] for state in _STATES}
-        if find_gone and table is not None:
-            # Unchanged rows were not kept: every stored key is changed, gone or the same.
-            count[SAME] = totals["rows_before"] - count[CHANGED] - count[GONE]
-        return Comparison(view, count, count[NEW] + count[CHANGED] + count[SAME] + repeats, totals["rows_before"])
+        if counted:
+            left_out = totals["rows_before"] - count[CHANGED] - count[GONE] - count[SAME]
+            count[SAME], rows_read = count[SAME] + left_out, rows_read + left_out
+        return Comparison(view, count, rows_read, totals["rows_before"])
 
     def values(self, row: str) -> dict[str, str]:
         """Each data column of the table, from a row of the comparison."""
-        values = {}
-        for field in self._load.schema.written:
-            kept = find(self._final, field.name)
-            value, kind = (f"{row}.{self._position[kept.name]}", kept.dataType) if kept else ("NULL", T.NullType())
-            values[field.name] = convert(value, kind, field.dataType)
-        return values
-
-    def select_list(self, row: str) -> str:
-        return ", ".join(f"{value} AS {quote(name)}" for name, value in self.values(row).items())
+        return {field.name: column(row, self._load.schema.final, field) for field in self._load.schema.written}
 
     def matches(self, existing: str, row: str) -> str:
         """A MERGE's condition: the table's row has the key of the comparison's row."""
         written = self._load.schema.written
         return all_of(
-            f"{comparable(column(existing, written, field), field.dataType)} <=> {row}.key.f{at}"
+            f"{comparable(column(existing, written, field), field.dataType)} <=> {row}.{KEY}.f{at}"
             for at, field in enumerate(self.key)
         )
 
     def _fields(self, names: Sequence[str], key: str) -> list[T.StructField]:
         # They must be in the input: one that only the table still has would be NULL throughout.
         present = resolve(storable_schema(self._load.schema.incoming), names, key)
-        return [self._final[name] for name in resolve(self._final, present, key)]
+        return [self._schema[name] for name in resolve(self._schema, present, key)]
 
-    def _keyed(self, row: str, have: T.StructType, fields: Sequence[T.StructField]) -> str:
+    def _key_of(self, row: str, have: T.StructType) -> str:
         # One struct as the key makes NULLs equal, and lets the count of repeats share the join's shuffle and sort.
-        key = row_of([comparable(column(row, have, field), field.dataType) for field in self.key])
-        data = (f"{column(row, have, field)} AS {self._position[field.name]}" for field in fields)
-        return ", ".join([f"{key} AS key", *data])
+        return row_of([comparable(column(row, have, field), field.dataType) for field in self.key]) + f" AS {KEY}"
 
-    def _incoming(self) -> str:
-        rows = f"SELECT {self._keyed('new', self._load.schema.incoming, self._final.fields)} FROM {self._load.rows} new"
-        return f"SELECT count(*) OVER (PARTITION BY key) AS copies, * FROM ({rows})"
-
-    def _comparable(self, row: str, field: T.StructField) -> str:
-        return comparable(f"{row}.{self._position[field.name]}", field.dataType)
-
-    def _joined(self, stored: str, compared: Sequence[str], find_gone: bool) -> str:
-        fields = [self._final[name] for name in compared if self._final[name] not in self.key]
-        same = all_of(f"{self._comparable('new', field)} <=> {self._comparable('old', field)}" for field in fields)
-        old = f"SELECT {self._keyed('existing', self._load.schema.stored, fields)} {stored}"
-        return f"""SELECT * FROM (
-  SELECT CASE WHEN old.key IS NULL THEN '{NEW}' WHEN new.key IS NULL THEN '{GONE}'
-              WHEN {same} THEN '{SAME}' ELSE '{CHANGED}' END AS state,
-         coalesce(new.copies, 1) AS copies, coalesce(new.key, old.key) AS key,
-         {", ".join(f"new.{name}" for name in self._position.values())}
-  FROM ({self._incoming()}) new
-  {"FULL" if find_gone else "LEFT"} JOIN ({old}) old ON new.key = old.key
-) WHERE {f"state != '{SAME}' OR copies > 1" if find_gone else "TRUE"}"""
+    def _sides(self, stored: str) -> tuple[str, str]:
+        load, incoming = self._load, self._load.schema.incoming
+        have = load.table.schema if load.table else T.StructType()
+        new = f"SELECT {self._key_of('new', incoming)}, {columns('new', incoming, self._schema)} FROM {load.rows} new"
+        # Conditions may name the table's technical columns too.
+        wanted = T.StructType(
+            [*load.schema.final, *(field for field in have if not find(load.schema.final, field.name))]
+        )
+        existing = f"SELECT {self._key_of('existing', have)}, {columns('existing', have, wanted)} {stored}"
+        if load.scope.touched is None:
+            return new, existing
+        session = load.session
+        keys = f"SELECT DISTINCT {self._key_of('new', incoming)} FROM {load.scope.touched} new"
+        keys = session.freeze(session.sql(keys), "touched")
+        few = session.rows(f"SELECT count(*) AS n FROM {keys}")[0]["n"] <= _BROADCAST_KEYS
+        before = f"SELECT {'/*+ BROADCAST(touched) */' * few} * FROM ("
+        after = f") LEFT SEMI JOIN {keys} touched USING ({KEY})"
+        return before + new + after, before + existing + after
 
     def _totals(self, view: str, before: str) -> dict[str, int]:
-        counts = ", ".join(f"count_if(state = '{state}') AS {quote(state)}" for state in _STATES)
-        totals = f"SELECT {counts}, count_if(copies > 1) AS repeats FROM {view}"
-        return self._load.session.rows(f"SELECT * FROM ({totals}) CROSS JOIN ({before})")[0]
+        counts = ", ".join(f"count_if({STATE} = '{state}') AS {quote(state)}" for state in _STATES)
+        totals = f"SELECT {counts}, count_if({COPIES} > 1) AS repeats, count_if(_smartlake_read) AS rows_read"
+        return self._load.session.rows(f"SELECT * FROM ({totals} FROM {view}) CROSS JOIN ({before})")[0]
 
-    def _without_repeats(self, view: str) -> str:
-        """Identical rows count as one, and `sequence_by` picks among the others. Only repeated keys are looked at."""
-        session = self._load.session
-        order = ", ".join(f"{self._comparable('r', field)} DESC NULLS LAST" for field in self._sequence) or "copies"
-        window = f"OVER (PARTITION BY key ORDER BY {order})"
-        ranked = f"SELECT *, rank() {window} AS place, row_number() {window} AS pick FROM {view} r WHERE copies > 1"
-        whole_row = row_of([self._comparable("r", field) for field in self._final])
-        shown = ", ".join(f"CAST(key.f{at} AS STRING)" for at in range(len(self.key)))
-        undecided = session.rows(
-            f"SELECT array({shown}) AS shown, copies, count(*) OVER () AS keys FROM ("
-            f"SELECT key, max(copies) AS copies FROM ({ranked}) r WHERE place = 1 "
-            f"GROUP BY key HAVING count(DISTINCT {whole_row}) > 1) ORDER BY key LIMIT 3"
-        )
-        if undecided:
-            raise self._repeats_error(undecided[0]["keys"], [(row["shown"], row["copies"]) for row in undecided])
-        single = f"SELECT * FROM {view} WHERE copies = 1"
-        picked = f"SELECT * EXCEPT (place, pick) FROM ({ranked}) WHERE pick = 1"
-        return session.freeze(session.sql(f"{single} UNION ALL {picked}"), "compared")
 
-    def _repeats_error(self, keys: int, examples: Sequence[tuple[Sequence[str | None], int]]) -> LoadRefused:
-        names = [field.name for field in self.key]
-        shown = "; ".join(
-            ", ".join(
-                f"{name}={'NULL' if value is None else value[:80]}" for name, value in zip(names, key, strict=True)
-            )
-            + f" ({copies} rows)"
-            for key, copies in examples
+def check_keys_are_unique(session: Session, table: Table, unique_key: Sequence[str]) -> None:
+    """For a table that was not loaded by key until now."""
+    fields = [table.schema[name] for name in resolve(table.schema, unique_key, "unique_key")]
+    key = row_of([_comparable("existing", field) for field in fields])
+    repeated = session.rows(
+        f"SELECT CAST({key} AS STRING) AS key FROM {table.name.sql} existing GROUP BY {key} HAVING count(*) > 1 LIMIT 1"
+    )
+    if repeated:
+        raise LoadRefused(
+            f"{table.name} has several rows for one unique_key, such as {repeated[0]['key'][:200]}.",
+            f"Remove the repeats from it first. {HOW_TO_REBUILD}",
         )
-        problem = (
-            f"unique_key ({', '.join(names)}) repeats in the input for {keys} key{'s' * (keys > 1)}, such as {shown}."
-        )
-        if self._sequence:
-            return LoadRefused(
-                f"{problem} Their latest rows differ, and tie on sequence_by.",
-                "Remove the repeats, or add a column to sequence_by that breaks the tie.",
-            )
-        return LoadRefused(problem, "Remove the repeats, or set sequence_by to say which row is the latest.")
+
+
+def _comparable(row: str, field: T.StructField) -> str:
+    return comparable(f"{row}.{quote(field.name)}", field.dataType)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from dbt_smartlake.config.base import Config
+from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.inputs.input import Input
 from dbt_smartlake.sql import TableName
 
@@ -40,6 +41,12 @@ class Model:
     def input(self, relation: TableName) -> Input | None:
         return next((found for found in self.inputs if found.relation.key == relation.key), None)
 
-    def fingerprint(self, config: Mapping[str, Any]) -> str:
-        text = json.dumps([self.action, self.code, config], sort_keys=True, default=str)
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+    def fingerprint(self, config: Config, profile: Profile) -> str:
+        """Of the code and config, and of the project's modules where they may take part."""
+        from dbt_smartlake.inputs.opened import digest
+        from dbt_smartlake.inputs.python_paths import code_digest
+
+        values = config.model_dump(mode="json", exclude_defaults=True)
+        calls_python = self.language == "python" or '"function":' in json.dumps(values)
+        contract = self.contract and [self.contract.types, self.contract.constraints]
+        return digest([self.action, self.code, values, contract, calls_python and code_digest(profile)])

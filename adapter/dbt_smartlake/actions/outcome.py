@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, field
 from datetime import datetime, timezone
 
 from dbt_smartlake.actions.base import Counts
@@ -20,6 +20,20 @@ class Outcome:
     code: str
     message: str
     metrics: dict[str, float] = field(default_factory=dict)
+    counts: Counts = field(default_factory=Counts)
+    #: Whether the run goes on to another load of this model.
+    more: bool = False
+
+
+def combined(outcomes: Sequence[Outcome], summary: Callable[[Counts], str] | None) -> Outcome:
+    """Several loads of one model, reported as one."""
+    loads = [each for each in outcomes if each.code != NO_DATA]
+    if len(loads) < 2 or summary is None:
+        return (loads or outcomes)[0]
+    counts = Counts(*map(sum, zip(*(astuple(each.counts) for each in loads), strict=True)))
+    metrics = {key: sum(each.metrics[key] for each in loads) for key in loads[0].metrics}
+    metrics["pct_deleted"] = max(each.metrics["pct_deleted"] for each in loads)
+    return Outcome(loads[0].code, f"{len(loads)} extracts: {summary(counts)}", metrics, counts)
 
 
 def no_data(reason: str) -> Outcome:

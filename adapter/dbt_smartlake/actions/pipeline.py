@@ -2,55 +2,104 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import time
 import uuid
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from pyspark.sql import types as T
+
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
+from dbt_smartlake.actions.feeding import follow_changes
 from dbt_smartlake.actions.model import Model
-from dbt_smartlake.actions.outcome import Outcome, attempted, metrics_before_commit, metrics_of_commit
+from dbt_smartlake.actions.outcome import Outcome, attempted, combined, metrics_before_commit, metrics_of_commit
 from dbt_smartlake.actions.registry import table_action
 from dbt_smartlake.actions.rows import model_rows
 from dbt_smartlake.actions.target import Target
 from dbt_smartlake.actions.upkeep import Upkeep
+from dbt_smartlake.checks.contract import check_contract
 from dbt_smartlake.checks.metrics import check_metrics
+from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.engine.session import spark_errors
-from dbt_smartlake.errors import LoadRefused, NoData
+from dbt_smartlake.errors import LoadRefused, NoData, SmartlakeError
+from dbt_smartlake.inputs.batch import Effect, Scope
 from dbt_smartlake.inputs.binder import Binder
+from dbt_smartlake.inputs.files import NoFiles
+from dbt_smartlake.inputs.reading import Reader, Reading
 from dbt_smartlake.inputs.transformers import transform
 from dbt_smartlake.tables.attempt import OK, Attempt
-from dbt_smartlake.tables.commits import Commit
+from dbt_smartlake.tables.commits import Commit, commits
+from dbt_smartlake.tables.declared import check_schema_min
+from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.lock import table_lock
-from dbt_smartlake.tables.marker import Marker
+from dbt_smartlake.tables.marker import MAX_PARTITIONS, Marker
+from dbt_smartlake.tables.plain import constrained
 from dbt_smartlake.tables.writer import LostRace, TableWriter
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+Producer = Callable[[Binder], "DataFrame"]
 
 _ATTEMPTS = 10
 # The source of a MERGE is frozen already, and Delta would copy it once more.
 _WRITE_SETTINGS = {"spark.databricks.delta.merge.materializeSource": "none"}
 
 
-def load_table(lake: Lake, model: Model, run: Run) -> Outcome:
-    return attempted(lake, model, run, lambda attempt: _load(lake, model, run, attempt))
+@dataclass(frozen=True)
+class _Request:
+    lake: Lake
+    model: Model
+    run: Run
+    producer: Producer | None
+    once: str | None
+    scope: Scope | None
 
 
-def _load(lake: Lake, model: Model, run: Run, record: Attempt) -> Outcome:
-    action = table_action(model.action, model.config)
-    record.fingerprint = model.fingerprint(action.config.model_dump(exclude_defaults=True))
+def load_table(
+    lake: Lake,
+    model: Model,
+    run: Run,
+    producer: Producer | None = None,
+    *,
+    once: str | None = None,
+    scope: Scope | None = None,
+) -> Outcome:
+    """Make the model's load, or with `dated_extracts` one load per extract.
+
+    A `producer` gives the rows in place of the model's code. Where it made them from another load's inputs, `scope`
+    must be that load's `Binder.scope`. The load is skipped if the table's last one had the same `once`.
+    """
+    request, outcomes = _Request(lake, model, run, producer, once, scope), []
     with table_lock(lake, model.relation):
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                return _Attempt(lake, model, action, run, record).load()
-            except LostRace as error:
-                conflict = error
-                lake.say(f"{model.name}: another writer committed first, so the load starts again.")
-                time.sleep(random.uniform(0, 0.2 * attempt))
+        while True:
+            outcomes.append(attempted(lake, model, run, lambda record: _load(request, record)))  # noqa: B023
+            if not outcomes[-1].more:
+                return combined(outcomes, table_action(model.action, model.config).summary if outcomes[1:] else None)
+            lake.session.reset()
+            request = replace(request, run=run.model_copy(update={"full_refresh": False, "confirm_repair": []}))
+
+
+def _load(request: _Request, record: Attempt) -> Outcome:
+    lake, model = request.lake, request.model
+    action = table_action(model.action, model.config)
+    record.fingerprint = model.fingerprint(action.config, lake.profile)
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            return _Attempt(request, action, record).load()
+        except LostRace as error:
+            if record.marker:
+                raise SmartlakeError(
+                    f"The load is committed, but a step after it lost to another writer: {error}"
+                ) from None
+            conflict = error
+            lake.say(f"{model.name}: another writer committed first, so the load starts again.")
+            time.sleep(random.uniform(0, 0.2 * attempt))
     raise LoadRefused(
         f"Other writers got to {model.relation} first, {_ATTEMPTS} times in a row ({conflict}).",
         "Run again when they have finished.",
@@ -58,58 +107,167 @@ def _load(lake: Lake, model: Model, run: Run, record: Attempt) -> Outcome:
 
 
 class _Attempt:
-    def __init__(self, lake: Lake, model: Model, action: Action[Any], run: Run, record: Attempt) -> None:
-        self._record = record
+    def __init__(self, request: _Request, action: Action[Any], record: Attempt) -> None:
         self._started = time.monotonic()
-        self._lake, self._model, self._action, self._run = lake, model, action, run
-        self._target = Target(lake, model, action, run, lambda: self._rows().schema)
+        self._request, self._action, self._record = request, action, record
+        self._lake, self._model, self._run = lake, model, run = request.lake, request.model, request.run
+        self._config: TableConfig = action.config
+        self._target = Target(lake, model, action, run, self._model_schema)
         self._writer = TableWriter(lake, model.relation, self._target.existing)
-        self._upkeep = Upkeep(lake, model, action.config, run, self._target)
+        self._upkeep = Upkeep(lake, model, self._config, run, self._target)
+        self._record.location = self._writer.location
+        reader = Reader(
+            model.name,
+            model.relation,
+            model.inputs,
+            self._config,
+            record.fingerprint,
+            action.effect,
+            self._config.partition_by,
+            action.deletes_input,
+            self._config.expected_partitions_condition,
+        )
+        self._reading = Reading(lake, run, reader, self._target.continued)
 
     def load(self) -> Outcome:
-        session, target = self._lake.session, self._target
-        rows = self._rows()
-        with spark_errors():
-            plan = target.plan_schema(rows.schema)
-        if target.spared:
+        if self._target.spared:
+            if self._model.language == "sql" and self._request.producer is None and not self._config.execution_mode:
+                self._check_that_it_compiles()
             raise NoData(f"{self._run.rehearsal} leaves the table as it is")
-        self._upkeep.check(plan)
-        load = Load(session, target.continued, session.view(rows, "model"), plan, self._run.reference_timestamp)
+        try:
+            load = self._prepare()
+        except NoData:
+            self._without_a_load()
+            raise
         changes = self._action.changes(load)
         self._record.metrics = metrics_before_commit(changes.counts)
-        check_metrics(session, self._model.name, self._action.config.metrics_fail_condition, self._record.metrics)
-        commit = self._commit(load, changes)
-        self._record.marker = self._writer.progress.marker if commit else None
-        self._record.location = self._writer.location
-        self._writer.drop_columns(plan)
-        self._upkeep.tidy(self._writer)
-        metrics = {
-            **metrics_before_commit(changes.counts),
-            **metrics_of_commit(commit),
-            "duration": round(time.monotonic() - self._started, 3),
-        }
-        return Outcome(OK, self._action.summary(changes.counts), metrics)
+        if not self._run.rehearsal:
+            check_metrics(
+                self._lake.session, self._model.name, self._config.metrics_fail_condition, self._record.metrics
+            )
+        commit = self._commit(load, changes, self._reading.progress(), rehearsal=bool(self._run.rehearsal))
+        self._record.metrics |= metrics_of_commit(commit)
+        self._writer.drop_columns(load.schema)
+        self._reading.finish(committed=True)
+        batch, message = self._reading.batch, self._action.summary(changes.counts)
+        if batch and batch.time:
+            self._lake.say(f"{self._model.name}: extract of {batch.time.isoformat()}: {message}")
+        if not (batch and batch.more):
+            self._upkeep.tidy(self._writer)
+        metrics = {**self._record.metrics, "duration": round(time.monotonic() - self._started, 3)}
+        return Outcome(OK, message, metrics, changes.counts, more=bool(batch and batch.more))
 
-    def _rows(self) -> DataFrame:
-        binder = Binder(self._lake.session, self._lake.profile, self._model.input)
-        config = self._action.config
-        return transform(self._lake, model_rows(self._lake, self._model, binder), config, self._run, config.feed)
+    def _prepare(self) -> Load:
+        session, table = self._lake.session, self._target.continued
+        if self._request.once and table and table.marker and table.marker.once == self._request.once:
+            raise NoData("this load has committed already")
+        binder = self._reading.bind()
+        batch = self._reading.batch
+        scope = self._request.scope or binder.scope
+        self._record.partitions = scope.partitions or []
+        if self._action.effect is Effect.APPENDS and not self._reading.keeps_progress and self._was_appended():
+            raise NoData(f"run {self._run.run_id} has appended already")
+        if scope.additions and self._action.effect is Effect.OVERWRITES:
+            raise LoadRefused(
+                "The input holds only what is new, and overwriting would lose the rest.",
+                "Set save_mode to append or merge.",
+            )
+        rows, scope = follow_changes(
+            self._lake, self._model, self._config, batch, binder, scope, self._rows, self._request.producer is not None
+        )
+        plan = self._plan(rows)
+        view = session.view(rows, "model")
+        if self._model.contract and self._model.contract.constraints:
+            view = session.view(
+                session.sql(constrained(f"SELECT * FROM {view}", self._model.contract.constraints)), "model"
+            )
+        return Load(session, table, view, plan, (batch and batch.time) or self._run.reference_timestamp, scope)
 
-    def _commit(self, load: Load, changes: Changes) -> Commit | None:
+    def _rows(self, binder: Binder) -> DataFrame:
+        producer = self._request.producer
+        rows = producer(binder) if producer else model_rows(self._lake, self._model, binder)
+        return transform(self._lake, rows, self._config, self._run, self._config.feed)
+
+    def _model_schema(self) -> T.StructType:
+        if self._request.producer:
+            return T.StructType()
+        with spark_errors():
+            return self._rows(Binder(self._lake.session, self._lake.profile, self._model.input)).schema
+
+    def _plan(self, rows: DataFrame) -> SchemaPlan:
+        session, table = self._lake.session, self._target.continued
+        with spark_errors():
+            incoming = rows.schema
+        unstored = self._action.unstored_columns(incoming, table.schema if table else None)
+        stored = T.StructType([field for field in incoming if field.name not in unstored])
+        technical = T.StructType(list(self._action.technical_columns().values()))
+        plan = self._target.plan_schema(stored)
+        plan.incoming = incoming
+        if self._config.schema_min:
+            check_schema_min(session, T.StructType([*stored, *technical]), self._config.schema_min, "The model")
+        if self._model.contract:
+            check_contract(session, stored, self._model.contract.types, technical)
+        self._upkeep.check(plan)
+        return plan
+
+    def _check_that_it_compiles(self) -> None:
+        try:
+            self._plan(self._rows(self._reading.whole))
+        except NoFiles:
+            if not self._action.deletes_input:
+                raise
+
+    def _without_a_load(self) -> None:
+        if self._target.continued:
+            self._reading.finish(committed=False)
+            self._upkeep.tidy(self._writer)
+        elif self._target.existing is None and self._model.language == "sql" and self._request.producer is None:
+            # Children still run, so they get an empty table, which the first load replaces.
+            try:
+                rows = self._rows(self._reading.whole).limit(0)
+            except NoFiles:
+                return
+            session = self._lake.session
+            load = Load(
+                session, None, session.view(rows, "model"), self._plan(rows), self._run.reference_timestamp, Scope()
+            )
+            self._commit(load, self._action.changes(load), {}, rehearsal=True)
+            self._record.marker = None
+
+    def _was_appended(self) -> bool:
+        """By an earlier attempt of this run, which then failed in a hook or was killed."""
+        table, run = self._target.continued, self._run
+        if table is None:
+            return False
+        markers = [table.marker]
+        if run.attempt > 1:
+            history = itertools.takewhile(lambda each: each.operation != "RESTORE", commits(self._lake, table.location))
+            markers += map(Marker.of, history)
+        return any(
+            (marker.run_id, marker.partitions) == (run.run_id, self._record.partitions[:MAX_PARTITIONS])
+            and (marker.attempt < run.attempt or marker.reference_timestamp == run.reference_timestamp)
+            for marker in markers
+            if marker and not marker.rehearsal and not marker.once
+        )
+
+    def _commit(self, load: Load, changes: Changes, progress: dict[str, Any], rehearsal: bool) -> Commit | None:
         if load.table is None:
             assert changes.sql is not None
             statement = self._target.create_statement(changes.sql, load.schema)
         else:
             self._writer.set_properties(self._target.properties(load.schema))
             self._writer.widen_schema(load.schema)
-            if changes.sql is None and self._action.is_repeat(load):
+            stands = load.table.marker.inputs if load.table.marker else {}
+            if changes.sql is None and progress == stands and self._action.is_repeat(load):
                 return None
             statement = changes.sql or self._writer.marker_only(load.schema.written.names[0])
-        return self._writer.commit(
-            self._marker(load, changes.counts), statement, {**self._upkeep.write_settings(), **_WRITE_SETTINGS}
-        )
+        marker = self._marker(load, changes.counts, progress, rehearsal)
+        settings = {**self._upkeep.write_settings(), **_WRITE_SETTINGS, **changes.settings}
+        commit = self._writer.commit(marker, statement, settings)
+        self._record.marker, self._record.location = marker, self._writer.location
+        return commit
 
-    def _marker(self, load: Load, counts: Counts) -> Marker:
+    def _marker(self, load: Load, counts: Counts, progress: dict[str, Any], rehearsal: bool) -> Marker:
         previous = load.table.marker if load.table else None
         return Marker(
             **((previous and previous.model_extra) or {}),
@@ -121,6 +279,10 @@ class _Attempt:
             loaded_until=max(load.time, (previous and previous.loaded_until) or load.time),
             fingerprint=self._record.fingerprint,
             feed=self._record.feed,
+            inputs=progress,
+            partitions=self._record.partitions[:MAX_PARTITIONS],
+            once=self._request.once,
+            save_mode=getattr(self._config, "save_mode", None),
             counts=asdict(counts),
-            rehearsal=bool(self._run.rehearsal),
+            rehearsal=rehearsal,
         )

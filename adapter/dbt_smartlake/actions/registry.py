@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from dbt_smartlake.actions.base import Action
+from dbt_smartlake.actions.copy import Copy
+from dbt_smartlake.actions.deduplicate import Deduplicate
 from dbt_smartlake.actions.historize import Historize
 from dbt_smartlake.config.model import pick_config
 from dbt_smartlake.errors import ConfigError
 
-_TABLE_ACTIONS: dict[str, type[Action[Any]]] = {action.name: action for action in (Historize,)}
+_TABLE_ACTIONS: dict[str, type[Action[Any]]] = {action.name: action for action in (Copy, Deduplicate, Historize)}
 ACTIONS = frozenset(_TABLE_ACTIONS)
 
 # Keys of dbt and dbt-spark that look like a misspelling of ours.

@@ -11,7 +11,7 @@ from dbt_smartlake.config.base import Config
 
 
 class Connection(Config):
-    path_prefix: str | None = Field(None, min_length=1)
+    path_prefix: str | None = Field(default=None, min_length=1)
     acl: Acl | None = None
     #: For fsspec, by which the client lists, moves and deletes files.
-    storage_options: dict[str, Any] = Field({}, repr=False)
+    storage_options: dict[str, Any] = Field(default={}, repr=False)

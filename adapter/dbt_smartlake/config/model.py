@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, field_validator
 
 from dbt_smartlake.config.base import Config, Names, Settings, parse
+from dbt_smartlake.config.modes import ExecutionMode
+from dbt_smartlake.config.source import Expectations
 from dbt_smartlake.config.transformers import TransformersConfig
 from dbt_smartlake.config.upkeep import UpkeepConfig
 from dbt_smartlake.errors import ConfigError
@@ -17,16 +19,19 @@ from dbt_smartlake.sql import setting_text
 
 class ActionConfig(Config):
     feed: Annotated[str, BeforeValidator(str)] | None = None
-    metrics_fail_condition: str | None = Field(None, min_length=1)
+    execution_mode: ExecutionMode | None = None
+    execution_condition: Annotated[str, BeforeValidator(setting_text)] | None = Field(default=None, min_length=1)
+    main_input: str | None = None
+    inputs_to_ignore_filter: Names = []
+    skip_unchanged: bool = False
+    metrics_fail_condition: str | None = Field(default=None, min_length=1)
 
 
-class TableConfig(ActionConfig, UpkeepConfig, TransformersConfig):
+class TableConfig(ActionConfig, Expectations, UpkeepConfig, TransformersConfig):
     unique_key: Names = []
     partition_by: Names = []
-    location: str | None = Field(None, min_length=1)
+    location: str | None = Field(default=None, min_length=1)
     connection: str | None = None
-    schema_min: dict[str, str] = {}
-    expected_partitions_condition: str | None = Field(None, min_length=1)
     tblproperties: Settings = {}
     allow_schema_evolution: Annotated[Literal["false", "additions", "true"], BeforeValidator(setting_text)] = "false"
     ignore_old_deleted_columns: bool = False

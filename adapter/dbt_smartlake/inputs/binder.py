@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterable
 
 from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine.session import Session
-from dbt_smartlake.errors import ConfigError, SparkError
+from dbt_smartlake.engine.session import Session, spark_errors
 from dbt_smartlake.inputs import files
+from dbt_smartlake.inputs.batch import Scope
 from dbt_smartlake.inputs.input import Input
+from dbt_smartlake.inputs.opened import Opened
 from dbt_smartlake.inputs.rewriting import replace_relations
+from dbt_smartlake.inputs.tables import CatalogInput, open_table
 from dbt_smartlake.sql import TableName
+from dbt_smartlake.tables.declared import check_schema_min
+from dbt_smartlake.tables.lake import Lake
 
 #: Finds the input behind a relation's name, if there is one.
 Inputs = Callable[[TableName], "Input | None"]
@@ -18,33 +23,53 @@ Inputs = Callable[[TableName], "Input | None"]
 
 class Binder:
     def __init__(self, session: Session, profile: Profile, inputs: Inputs) -> None:
-        self._session = session
-        self._profile = profile
+        self._lake = Lake(session, profile, lambda line: None)
         self._inputs = inputs
+        self._opened: dict[str, Opened] = {}
+        self._narrowed: dict[str, Opened] = {}
         self._views: dict[str, str | None] = {}
+        self._identify: Callable[[], str | None] = lambda: None
+        #: What rows made from these inputs stand for. A load of them must be given it.
+        self.scope = Scope()
+
+    @property
+    def batch_id(self) -> str | None:
+        """The same for as long as the model, its progress and its inputs' data are. None if that cannot be known."""
+        return self._identify()
+
+    def open(self, source: Input) -> Opened:
+        """The whole input, as it was when it was first asked for."""
+        if source.relation.key not in self._opened:
+            self._opened[source.relation.key] = (
+                files.open_files(self._lake, source, source.external)
+                if source.external
+                else open_table(self._lake, source, self.open)
+            )
+        return self._opened[source.relation.key]
+
+    def narrowed(self, inputs: Iterable[Opened], scope: Scope, identify: Callable[[], str | None]) -> Binder:
+        binder = copy.copy(self)
+        binder._narrowed = {each.source.relation.key: each for each in inputs}
+        binder._views, binder.scope, binder._identify = {}, scope, identify
+        return binder
 
     def bind(self, sql: str) -> str:
         """The statement, with a temporary view in place of each input that is more than a table's name."""
-        return replace_relations(sql, self._view)
+        return replace_relations(sql, self.view)
 
-    def _view(self, name: TableName) -> str | None:
+    def view(self, name: TableName) -> str | None:
         if name.key not in self._views:
             source = self._inputs(name)
-            self._views[name.key] = self._open(source) if source else None
+            self._views[name.key] = self._bind(self._narrowed.get(name.key) or self.open(source)) if source else None
         return self._views[name.key]
 
-    def _open(self, source: Input) -> str | None:
-        if source.external is None:
-            return None
-        try:
-            return self._session.view(files.read(self._session, self._profile, source.external), source.relation.name)
-        except SparkError as error:
-            if error.condition in ("PATH_NOT_FOUND", "DELTA_PATH_DOES_NOT_EXIST", "UNABLE_TO_INFER_SCHEMA"):
-                raise ConfigError(
-                    f"Source {source.name} has no {source.external.file_format} files at {source.external.location}. "
-                    f"Put them there, or correct its external.location.\n{error}"
-                ) from None
-            raise
+    def _bind(self, opened: Opened) -> str | None:
+        session, source = self._lake.session, opened.source
+        frame = opened.frame()
+        if source.expected.schema_min:
+            with spark_errors():
+                check_schema_min(session, frame.schema, source.expected.schema_min, f"The input {source.name}")
+        return None if isinstance(opened, CatalogInput) else session.view(frame, source.relation.name)
 
 
 def inline_sources(sql: str, profile: Profile, inputs: Inputs) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from dbt_smartlake.config.source import External
+from dbt_smartlake.config.source import Expectations, External
+from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sql import TableName
 
 
@@ -14,3 +16,19 @@ class Input:
     name: str
     relation: TableName
     external: External | None = None
+    expected: Expectations = field(default_factory=Expectations)
+    #: What it reads in turn, where it is a view of this project.
+    parents: tuple[Input, ...] = ()
+
+
+def pick_inputs(inputs: Sequence[Input], names: Sequence[str], key: str) -> list[Input]:
+    """The inputs that config `key` names. A source's table may go by its own name alone."""
+    picked = []
+    for name in names:
+        found = [each for each in inputs if each.name.lower() == name.lower()]
+        found = found or [each for each in inputs if each.name.lower().endswith(f".{name.lower()}")]
+        if len(found) != 1:
+            known = ", ".join(each.name for each in inputs) or "none"
+            raise ConfigError(f"{key} names {name}, which is not one of this model's inputs. They are: {known}.")
+        picked += found
+    return picked

@@ -17,6 +17,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _BEFORE_A_TABLE = {"from", "join", "using", ","}
+_TIME_TRAVEL = re.compile(r"(for )?(version|timestamp|system_version|system_time) as of\b")
 _NOT_AN_ALIAS = re.compile(
     "anti|cluster|cross|distribute|except|full|group|having|inner|insert|intersect|join|lateral|left|limit|minus|"
     "natural|offset|on|order|pivot|right|select|semi|sort|union|unpivot|using|where|window"
@@ -64,6 +65,8 @@ def replace_relations(sql: str, replacement: Callable[[TableName], str | None]) 
     pieces, copied = [], 0
     for at in range(len(found) - 2):
         if not (_is_quoted(words[at]) and words[at + 1] == "." and _is_quoted(words[at + 2])) or words[at - 1] == ".":
+            continue
+        if _TIME_TRAVEL.match(" ".join(words[at + 3 : at + 7])):
             continue
         name = TableName(_unquoted(found[at][0]), _unquoted(found[at + 2][0]))
         text = replacement(name)

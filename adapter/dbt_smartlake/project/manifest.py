@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.actions.model import Contract, Model
 from dbt_smartlake.config.base import parse
-from dbt_smartlake.config.source import External
+from dbt_smartlake.config.source import Expectations, External
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.inputs.input import Input
 from dbt_smartlake.sql import TableName, quote
@@ -23,14 +23,13 @@ class Nodes:
 
     def model(self, unique_id: str, code: str) -> Model:
         node: Any = self.manifest.nodes[unique_id]
-        inputs = {found.relation.key: found for found in self._inputs(node)}
         return Model(
             node.name,
             relation_of(node),
             node.config.materialized,
             code,
             config_of(node),
-            tuple(inputs.values()),
+            tuple(self.inputs(node)),
             str(node.language),
             node.original_file_path,
             node.description,
@@ -81,6 +80,9 @@ class Nodes:
                     )
         return found
 
+    def inputs(self, node: Any) -> list[Input]:
+        return list({found.relation.key: found for found in self._inputs(node)}.values())
+
     def _inputs(self, node: Any) -> list[Input]:
         """The leaves that a node reaches through ephemeral models."""
         found = []
@@ -91,7 +93,10 @@ class Nodes:
             elif parent is not None and parent.is_ephemeral_model:
                 found += self._inputs(parent)
             elif parent is not None:
-                found.append(Input(parent.name, relation_of(parent)))
+                is_view = parent.config.materialized == "view"
+                expected = _expectations(config_of(parent), f"config of {parent.name}")
+                parents = tuple(self._inputs(parent)) if is_view else ()
+                found.append(Input(parent.name, relation_of(parent), None, expected, parents))
         return found
 
 
@@ -131,10 +136,16 @@ def _contract(node: Any) -> Contract | None:
 def _external(source: Any) -> dict[str, Any]:
     values = {} if source.external is None else source.external.to_dict(omit_none=True)
     # With `using`, the block is for the dbt_external_tables package, which makes a catalog table of it.
-    return {} if "using" in values else values
+    return {} if "using" in values else {key: values[key] for key in values if key not in Expectations.model_fields}
+
+
+def _expectations(values: Mapping[str, Any], where: str) -> Expectations:
+    return parse(Expectations, {key: values[key] for key in Expectations.model_fields if key in values}, where)
 
 
 def _source_input(source: Any) -> Input:
     name = f"{source.source_name}.{source.name}"
     values = _external(source)
-    return Input(name, relation_of(source), parse(External, values, f"external of source {name}") if values else None)
+    where, given = f"external of source {name}", source.external.to_dict(omit_none=True) if source.external else {}
+    external = parse(External, values, where) if values else None
+    return Input(name, relation_of(source), external, _expectations(given, where))

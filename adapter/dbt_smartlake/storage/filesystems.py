@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from typing import TYPE_CHECKING
 
 from dbt_smartlake.config.profile import Profile
@@ -37,3 +38,13 @@ def reach(profile: Profile, location: str, connection: str | None, purpose: str)
     except (ImportError, ValueError) as error:
         raise ConfigError(f"{purpose} needs fsspec's driver for {scheme}: {error}") from None
     return found
+
+
+def move(system: AbstractFileSystem, path: str, target_system: AbstractFileSystem, target: str) -> None:
+    """fsspec's own `mv` takes names as patterns."""
+    if "file" in system.protocol and "file" in target_system.protocol:
+        shutil.move(path, target)
+        return
+    with system.open(path, "rb") as source, target_system.open(target, "wb") as copy:
+        shutil.copyfileobj(source, copy, 1 << 20)
+    system.rm_file(path)

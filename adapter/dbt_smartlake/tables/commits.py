@@ -14,6 +14,17 @@ from typing import Any
 from dbt_smartlake.sql import quote
 from dbt_smartlake.tables.lake import Lake
 
+USER_METADATA = "spark.databricks.delta.commitInfo.userMetadata"
+_NO_CHANGE = (
+    "OPTIMIZE",
+    "REORG",
+    "VACUUM",
+    "SET TBLPROPERTIES",
+    "UNSET TBLPROPERTIES",
+    "UPGRADE PROTOCOL",
+    "COMPUTE STATS",
+)
+
 
 @dataclass(frozen=True)
 class Commit:
@@ -23,6 +34,17 @@ class Commit:
     parameters: Mapping[str, Any]
     metrics: Mapping[str, str]
     user_metadata: str | None
+
+    @property
+    def files_added(self) -> int:
+        return sum(int(self.metrics.get(name, 0)) for name in ("numFiles", "numAddedFiles", "numTargetFilesAdded"))
+
+    @property
+    def changes_data(self) -> bool:
+        """False only where readers are sure to see the same rows and columns as before."""
+        if self.operation == "MERGE":
+            return any(self.metrics.get(f"numTargetRows{what}") != "0" for what in ("Inserted", "Updated", "Deleted"))
+        return not self.operation.startswith(_NO_CHANGE)
 
 
 def commits(lake: Lake, location: str) -> Iterator[Commit]:

@@ -15,6 +15,7 @@ from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.tables.commits import Commit
 
 FORMAT = 1
+MAX_PARTITIONS = 100
 
 
 class Marker(BaseModel):
@@ -36,6 +37,9 @@ class Marker(BaseModel):
     inputs: dict[str, Any] = {}
     #: The first of the partitions that the load was confined to.
     partitions: list[Partition] = []
+    #: Names a load that must not be made twice.
+    once: str | None = None
+    save_mode: str | None = None
     counts: dict[str, int] = {}
     #: The table was made by `--empty` or `--sample`, and the next load replaces it.
     rehearsal: bool = False

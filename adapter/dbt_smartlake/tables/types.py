@@ -113,6 +113,13 @@ def comparable(value: str, kind: T.DataType, depth: int = 0) -> str:
     return row_of([f"to_json({value})", f"schema_of_variant({value})"])
 
 
+def ordered(value: str, kind: T.DataType) -> str:
+    """A stand-in that sorts as users expect. A CSV's numbers are text, and 10 must still come after 9."""
+    if isinstance(kind, T.StringType):
+        return row_of([f"try_cast({value} AS DECIMAL(38, 9))", value])
+    return comparable(value, kind)
+
+
 def row_of(values: Sequence[str]) -> str:
     """The values as one struct with fields f0, f1, …. Two of them are equal also where they hold NULLs."""
     return "named_struct(" + ", ".join(f"'f{at}', {value}" for at, value in enumerate(values)) + ")"

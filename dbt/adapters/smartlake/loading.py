@@ -20,7 +20,6 @@ from dbt_common.events.functions import fire_event
 from dbt_common.events.types import Note
 
 from dbt_smartlake.errors import ConfigError, LoadRefused, SmartlakeError
-from dbt_smartlake.inputs.binder import Binder, inline_sources
 from dbt_smartlake.inputs.rewriting import alias_shrunk_inputs, tokens
 from dbt_smartlake.project.manifest import Nodes, relation_of
 from dbt_smartlake.project.runs import current_run, rehearsal, retried_state
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
     from dbt_smartlake.actions.model import Model
     from dbt_smartlake.actions.outcome import Outcome
     from dbt_smartlake.config.run import Run
+    from dbt_smartlake.inputs.binder import Binder, Inputs
     from dbt_smartlake.project.histories import History
     from dbt_smartlake.tables.attempt import Attempt
 
@@ -105,7 +105,7 @@ class LoadingMixin(SparkAdapter):
     @available.parse(lambda *arguments: "")
     def smartlake_inline_sources(self, sql: str) -> str:
         with self.connections.exception_handler(sql):
-            return inline_sources(_named_inputs(sql), self.connections.profile, self._nodes().external_source)
+            return self._inlined(_named_inputs(sql))
 
     def bind_sources(self, sql: str) -> str:
         sql = _named_inputs(sql)
@@ -113,8 +113,8 @@ class LoadingMixin(SparkAdapter):
             return sql
         opening = " ".join(token[0].lower() for token, _ in zip(tokens(sql), range(4), strict=False))
         if re.match(r"(create (or replace )?|alter )view\b", opening):
-            return inline_sources(sql, self.connections.profile, self._nodes().external_source)
-        return Binder(self.connections.session(), self.connections.profile, self._nodes().external_source).bind(sql)
+            return self._inlined(sql)
+        return self._binder(self._nodes().external_source).bind(sql)
 
     def pre_model_hook(self, config: Any) -> Any:
         """Runs before every model, seed and snapshot, whoever wrote its materialization."""
@@ -131,6 +131,7 @@ class LoadingMixin(SparkAdapter):
                 if node.config.get("allow_full_refresh") is True and getattr(get_flags(), "FULL_REFRESH", False):
                     self._given_up.add(relation_of(node).key)
                 self._guard(relation_of(node), f"this {kind}", look_in_folder=kind != "view")
+                self._check_inputs(node)
         return super().pre_model_hook(config)
 
     def drop_relation(self, relation: BaseRelation) -> None:
@@ -144,6 +145,22 @@ class LoadingMixin(SparkAdapter):
     def rename_relation(self, from_relation: BaseRelation, to_relation: BaseRelation) -> None:
         self._guard_relation(from_relation, "renaming it")
         super().rename_relation(from_relation, to_relation)  # type: ignore[no-untyped-call]
+
+    def _check_inputs(self, node: Any) -> None:
+        """Binding an input checks its `schema_min`."""
+        demanding = {each.relation: each for each in self._nodes().inputs(node) if each.expected.schema_min}
+        for relation in demanding:
+            self._binder(demanding.get).view(relation)
+
+    def _binder(self, inputs: Inputs) -> Binder:
+        from dbt_smartlake.inputs.binder import Binder
+
+        return Binder(self.connections.session(), self.connections.profile, inputs)
+
+    def _inlined(self, sql: str) -> str:
+        from dbt_smartlake.inputs.binder import inline_sources
+
+        return inline_sources(sql, self.connections.profile, self._nodes().external_source)
 
     def _guard_relation(self, relation: BaseRelation, by: str) -> None:
         if relation.schema and relation.identifier:

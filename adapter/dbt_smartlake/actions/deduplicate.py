@@ -1,0 +1,71 @@
+"""`deduplicate`: the last record of every key that was ever seen."""
+
+from __future__ import annotations
+
+from pydantic import Field
+from pyspark.sql import types as T
+
+from dbt_smartlake.actions.base import Action, Changes, Counts, Load
+from dbt_smartlake.actions.keyed import CHANGED, IGNORED, NEW, SAME, STATE, UNMATCHED, Keyed, check_keys_are_unique
+from dbt_smartlake.actions.repeats import in_sequence
+from dbt_smartlake.config.base import Names
+from dbt_smartlake.config.model import TableConfig
+from dbt_smartlake.engine.session import Session
+from dbt_smartlake.sql import assignments, enclosed, insert_clause, literal, quote, select_list
+from dbt_smartlake.tables.table import Table
+
+
+class DeduplicateConfig(TableConfig):
+    unique_key: Names = Field(min_length=1)
+    sequence_by: Names = []
+    update_captured_column_only_when_changed: bool = False
+    merge_predicate: str | None = Field(None, min_length=1)
+    captured_column: str = Field("captured_at", min_length=1)
+
+
+class Deduplicate(Action[DeduplicateConfig]):
+    name = "deduplicate"
+    config_class = DeduplicateConfig
+
+    def technical_columns(self) -> dict[str, T.StructField]:
+        return {"captured_column": T.StructField(self.config.captured_column, T.TimestampType())}
+
+    def check_table(self, session: Session, table: Table) -> None:
+        if table.action != self.name:
+            check_keys_are_unique(session, table, self.config.unique_key)
+
+    def changes(self, load: Load) -> Changes:
+        config = self.config
+        keyed = Keyed(load, config.unique_key, config.sequence_by)
+        older = f"{in_sequence('new', keyed.sequence)} < {in_sequence('existing', keyed.sequence)}"
+        same = keyed.same(name for name in load.schema.final.names if name.lower() not in load.scope.dating)
+        predicate = enclosed(config.merge_predicate or "TRUE")
+        found = keyed.compare(
+            f"CASE WHEN {UNMATCHED} THEN '{NEW}' WHEN {older if keyed.sequence else 'FALSE'} THEN '{IGNORED}' "
+            f"WHEN {same} THEN '{SAME}' ELSE '{CHANGED}' END",
+            where=predicate,
+        )
+        written = (NEW, CHANGED) if config.update_captured_column_only_when_changed else (NEW, CHANGED, SAME)
+        count = found.count
+        records = sum(count[state] for state in written)
+        unchanged = count[SAME] + count[IGNORED]
+        counts = Counts(found.rows_read, count[NEW], count[CHANGED], 0, unchanged, records, found.rows_before)
+        values = {**keyed.values("new"), config.captured_column: literal(load.time)}
+        if load.table is None:
+            return Changes(counts, f"SELECT {select_list(values)} FROM {found.view} new")
+        if not records:
+            return Changes(counts, None)
+        seen = f"greatest(existing.{quote(config.captured_column)}, {literal(load.time)})"
+        source = f"SELECT * FROM {found.view} WHERE {STATE} IN ({', '.join(map(literal, written))})"
+        # Packed into one struct, the comparison's columns cannot clash with those that merge_predicate names.
+        values |= keyed.values("new._row")
+        updated = {**values, config.captured_column: f"IF(new._row.{STATE} = '{SAME}', {seen}, {literal(load.time)})"}
+        statement = f"""MERGE INTO {load.table.name.sql} existing
+USING (SELECT struct(*) AS _row FROM ({source})) new
+ON {keyed.matches("existing", "new._row")} AND {predicate}
+WHEN MATCHED THEN UPDATE SET {assignments(updated)}
+WHEN NOT MATCHED THEN {insert_clause(values)}"""
+        return Changes(counts, statement)
+
+    def summary(self, counts: Counts) -> str:
+        return f"{counts.rows_inserted} new, {counts.rows_updated} changed, {counts.rows_unchanged} unchanged"

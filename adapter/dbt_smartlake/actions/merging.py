@@ -1,0 +1,95 @@
+"""`copy` with `save_mode: merge`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pydantic import Field
+from pyspark.sql import types as T
+
+from dbt_smartlake.actions.base import Changes, Counts, Load
+from dbt_smartlake.actions.keyed import CHANGED, GONE, IGNORED, NEW, SAME, STATE, UNMATCHED, Keyed
+from dbt_smartlake.actions.repeats import in_sequence
+from dbt_smartlake.config.base import Config, Names
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.inputs.rewriting import tokens
+from dbt_smartlake.sql import assignments, enclosed, insert_clause, select_list
+from dbt_smartlake.tables.types import ddl, find, resolve
+
+
+class MergeOptions(Config):
+    delete_condition: str | None = Field(default=None, min_length=1)
+    update_condition: str | None = Field(default=None, min_length=1)
+    update_columns: Names | None = None
+    insert_condition: str | None = Field(default=None, min_length=1)
+    insert_columns_to_ignore: Names = []
+    additional_merge_predicate: str | None = Field(default=None, min_length=1)
+
+    def unstored(self, incoming: T.StructType, stored: T.StructType | None) -> list[str]:
+        """Columns that only steer the merge, such as the kind of a change."""
+        updated = resolve(incoming, self.update_columns or [], "update_columns")
+        ignored = resolve(incoming, self.insert_columns_to_ignore, "insert_columns_to_ignore")
+        return [name for name in ignored if name not in updated and not (stored and find(stored, name))]
+
+
+def merge_changes(load: Load, options: MergeOptions, unique_key: Sequence[str], sequence_by: Sequence[str]) -> Changes:
+    keyed, schema = Keyed(load, unique_key, sequence_by), load.schema
+    keys = [field.name for field in keyed.key]
+    ignored = {name.lower() for name in resolve(schema.incoming, options.insert_columns_to_ignore, "")}
+    if ignored & {name.lower() for name in keys}:
+        raise ConfigError("insert_columns_to_ignore names a column of unique_key. Remove it there.")
+    # A column that the model no longer has keeps its values.
+    given = (
+        resolve(schema.incoming, options.update_columns, "update_columns")
+        if options.update_columns is not None
+        else schema.incoming.names
+    )
+    updated = [field.name for field in (find(schema.final, name) for name in given) if field and field.name not in keys]
+    predicate = enclosed(options.additional_merge_predicate or "TRUE")
+    # Under a change feed, a key that the source has lost is deleted.
+    gone = "TRUE" if load.scope.mirrors else None
+    if gone and options.additional_merge_predicate:
+        raise ConfigError("change_feed picks the rows to merge itself. Remove additional_merge_predicate.")
+    found = keyed.compare(_decision(load, keyed, options, updated), on=predicate, gone=gone, count_all=True)
+    new, changed, deleted = (found.count[state] for state in (NEW, CHANGED, GONE))
+    unchanged = found.count[SAME] + found.count[IGNORED]
+    counts = Counts(found.rows_read, new, changed, deleted, unchanged, new + changed, found.rows_before)
+    values = keyed.values("new")
+    inserted = {
+        name: f"CAST(NULL AS {ddl(schema.written[name].dataType)})" if name.lower() in ignored else value
+        for name, value in values.items()
+    }
+    if load.table is None:
+        return Changes(counts, f"SELECT {select_list(inserted)} FROM {found.view} new WHERE {STATE} = '{NEW}'")
+    clauses = [f"WHEN MATCHED AND new.{STATE} = '{GONE}' THEN DELETE"] * bool(deleted)
+    if changed:
+        clauses.append(f"WHEN MATCHED THEN UPDATE SET {assignments({name: values[name] for name in updated})}")
+    if new:
+        clauses.append(f"WHEN NOT MATCHED AND new.{STATE} = '{NEW}' THEN {insert_clause(inserted)}")
+    source = f"SELECT * FROM {found.view} WHERE {STATE} IN ('{NEW}', '{CHANGED}', '{GONE}')"
+    on = f"{keyed.matches('existing', 'new')} AND {predicate}"
+    statement = "\n".join([f"MERGE INTO {load.table.name.sql} existing", f"USING ({source}) new", f"ON {on}", *clauses])
+    return Changes(counts, statement if clauses else None)
+
+
+def _decision(load: Load, keyed: Keyed, options: MergeOptions, updated: Sequence[str]) -> str:
+    delete, update, insert = (
+        f"{enclosed(condition or default)} IS TRUE"
+        for condition, default in (
+            (options.delete_condition, "FALSE"),
+            (options.update_condition, "TRUE"),
+            (options.insert_condition, "TRUE"),
+        )
+    )
+    # A delete that finds no row must not become one.
+    if not any(token[0].strip("`").lower() == "existing" for token in tokens(options.delete_condition or "")):
+        insert += f" AND NOT ({delete})"
+    comparable = keyed.sequence and all(find(load.schema.final, field.name) for field in keyed.sequence)
+    older = (
+        f"{in_sequence('new', keyed.sequence)} < {in_sequence('existing', keyed.sequence)}" if comparable else "FALSE"
+    )
+    return (
+        f"CASE WHEN {UNMATCHED} THEN IF({insert}, '{NEW}', '{IGNORED}') WHEN {older} THEN '{IGNORED}' "
+        f"WHEN {delete} THEN '{GONE}' WHEN {keyed.same(updated)} THEN '{SAME}' "
+        f"WHEN {update} THEN '{CHANGED}' ELSE '{IGNORED}' END"
+    )

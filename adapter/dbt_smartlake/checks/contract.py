@@ -1,0 +1,24 @@
+"""dbt's model contracts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.engine.session import Session
+from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.tables.declared import declared_schema, shortfalls
+
+
+def check_contract(session: Session, have: T.StructType, types: Mapping[str, str], technical: T.StructType) -> None:
+    """The contract may list the action's technical columns, and need not."""
+    want = declared_schema(session, types, "The contract")
+    problems = list(shortfalls(T.StructType([*have, *technical]), want))
+    if not problems:
+        extra = (each.replace("is missing", "is not in the contract") for each in shortfalls(want, have))
+        problems = list(extra)
+    if problems:
+        raise LoadRefused(
+            f"The model breaks its enforced contract: {'; '.join(problems)}.", "Correct the model or the contract."
+        )

@@ -1,0 +1,174 @@
+"""Deleting or archiving input once it is loaded.
+
+The marker lists the loaded files that may still be there. They are hidden from the next load, and removed after each
+run, so a crash between the commit and the removal neither loses nor doubles a row.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.errors import ConfigError, LoadRefused, NoData, SmartlakeError
+from dbt_smartlake.inputs import partitions as parts
+from dbt_smartlake.inputs.files import FileInput
+from dbt_smartlake.inputs.identity import identity, is_same
+from dbt_smartlake.inputs.listing import base_of
+from dbt_smartlake.inputs.opened import File, Opened
+from dbt_smartlake.inputs.tables import DeltaInput, among
+from dbt_smartlake.sql import TableName, all_of, quote, quote_all
+from dbt_smartlake.storage import locations
+from dbt_smartlake.storage.filesystems import move, reach
+from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.commits import USER_METADATA, Commit
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.ledger import Ledger
+
+_REWRITES = ("OPTIMIZE", "UPDATE", "MERGE", "DELETE", "REORG")
+
+
+class Consumption:
+    def __init__(
+        self, lake: Lake, run: Run, owner: TableName, main: Opened, stored: Mapping[str, Any], archive: str | None
+    ) -> None:
+        self._lake, self._owner, self._main, self._stored = lake, owner, main, stored
+        source = main.source
+        self._connection = source.external.connection if source.external else None
+        self._archive = archive and locations.resolve(
+            lake.profile, archive, self._connection, lake.profile.project_root
+        )
+        outside = source.external is not None or source.relation.schema.lower() not in run.own_schemas
+        self._spared = lake.profile.read_only_sources and outside
+        self._ledger = Ledger(lake, owner, stored.get("files"))
+        self._present = main.files()
+        known = self._ledger.entries
+        #: Files whose rows are in the table, or will be once the load in hand commits.
+        self._loaded = [file for file in self._present if file.name in known and is_same(lake, file, known[file.name])]
+        self._reading: list[File] = []
+        self._check()
+
+    def unread(self, part: Opened, confirmed: bool, how_to_confirm: str) -> Opened:
+        """What is left to load of `part`, which is the input or some of its partitions."""
+        if isinstance(self._main, DeltaInput) and not confirmed and (commit := self._rewrite(self._main)):
+            raise LoadRefused(
+                f"{self._main.source.name} was rewritten by {commit.operation} (version {commit.version}) while it "
+                "still held loaded rows, so these cannot be told from new ones.",
+                f"Delete the loaded rows from it. Then, to load all that it holds, {how_to_confirm}.",
+            )
+        loaded = {file.name for file in self._loaded}
+        unread = [file for file in (self._present if part is self._main else part.files()) if file.name not in loaded]
+        if not unread:
+            raise NoData(f"{self._main.source.name} has nothing new")
+        return part.only(unread)
+
+    def save(self, read: Opened) -> dict[str, Any]:
+        """What the marker holds."""
+        self._reading, known = read.files(), self._ledger.entries
+        self._ledger.replace(
+            {file.name: [file.size, file.modified, *known[file.name][2:]] for file in self._loaded}
+            | {file.name: identity(self._lake, file, by_content=self._spared) for file in self._reading}
+        )
+        position = {"id": self._main.id, "version": self._main.version} if isinstance(self._main, DeltaInput) else {}
+        return {"files": self._ledger.save(), **position}
+
+    def remove(self, committed: bool) -> None:
+        files, name = self._loaded + (self._reading if committed else []), self._main.source.name
+        if not files:
+            return
+        if self._spared:
+            self._lake.say(f"read_only_sources: {len(files)} loaded files of {name} stay where they are.")
+        elif isinstance(self._main, DeltaInput):
+            self._delete_rows(self._main, files)
+        elif isinstance(self._main, FileInput):
+            self._remove_files(self._main, files)
+
+    def _check(self) -> None:
+        main = self._main
+        if isinstance(main, DeltaInput):
+            action = main.properties.get(properties.ACTION)
+            if action in ("historize", "deduplicate") or main.travels:
+                kind = "an earlier version of a table" if main.travels else f"a {action} table"
+                raise ConfigError(
+                    f"{main.source.name} is {kind}, which is never deleted from. Read it without deleting."
+                )
+        elif self._present and not self._spared:
+            reach(self._lake.profile, self._present[0].location, self._connection, "Removing loaded files")
+            if self._archive:
+                _, archive = reach(self._lake.profile, self._archive, self._connection, "archive")
+                if any(f"{posixpath.normpath(archive)}/" in file.location for file in self._present):
+                    raise ConfigError(
+                        f"{main.source.name} reads the files in its own archive. Put the archive elsewhere."
+                    )
+
+    def _rewrite(self, main: DeltaInput) -> Commit | None:
+        if self._stored.get("id") != main.id:
+            return None
+        since = itertools.takewhile(lambda commit: commit.version > self._stored["version"], main.commits())
+        for commit in reversed(list(since)):
+            if commit.user_metadata == self._note(complete=True):
+                return None
+            if commit.operation == "RESTORE" or (commit.operation in _REWRITES and commit.files_added):
+                return commit
+        return None
+
+    def _note(self, complete: bool) -> str:
+        return json.dumps({"smartlake_consumed_by": self._owner.key, "complete": complete})
+
+    def _delete_rows(self, main: DeltaInput, files: Sequence[File]) -> None:
+        """Delta cannot delete by file. So a partition goes once one statement sees all its files loaded."""
+        session, columns = self._lake.session, main.partition_columns()
+        names = [each.name for each in columns]
+        partitions = parts.restricted((file.partition for file in files), names)
+        read = f"FROM {main.table} WHERE {parts.within(partitions, columns) if names else 'TRUE'}"
+        complete = not session.rows(f"SELECT 1 {read} AND NOT {among(files)} LIMIT 1")
+        grouped = f"GROUP BY {quote_all(names)}" if names else ""
+        finished = f"SELECT {quote_all(names) or 1} {read} {grouped} HAVING bool_and({among(files)})"
+        same = [f"input.{quote(name)} <=> finished.{quote(name)}" for name in names]
+        on = all_of([*same, parts.within(partitions, columns, "input") if names else "TRUE"])
+        with session.settings({USER_METADATA: self._note(complete)}):
+            session.sql(f"MERGE INTO {main.table} input USING ({finished}) finished ON {on} WHEN MATCHED THEN DELETE")
+        left = "" if complete else " Where more have arrived, they go with the next load."
+        self._lake.say(f"Deleted the loaded rows from {main.source.name}.{left}")
+
+    def _remove_files(self, main: FileInput, files: Sequence[File]) -> None:
+        unchanged = {(file.name, file.size, file.modified) for file in main.list_again()}
+        files = [file for file in files if (file.name, file.size, file.modified) in unchanged]
+        for file in files:
+            try:
+                self._remove_file(file)
+            except OSError as error:
+                raise SmartlakeError(
+                    f"The load is committed, but {file.location} could not be removed: {error.strerror or error}.\n"
+                    "Put that right and run again. The file will not be loaded twice."
+                ) from None
+        done = f"Moved to {self._archive}" if self._archive else "Deleted"
+        self._lake.say(f"{done}: {len(files)} loaded files of {main.source.name}.")
+
+    def _remove_file(self, file: File) -> None:
+        profile = self._lake.profile
+        system, path = reach(profile, file.location, self._connection, "Removing loaded files")
+        local = self._lake.on_this_disk(file.location)
+        if local and local.stat().st_mtime_ns // 10**6 != file.modified:
+            return
+        if self._archive:
+            archive_system, folder = reach(profile, self._archive, self._connection, "archive")
+            target = posixpath.join(folder, file.name)
+            if archive_system.exists(target):
+                stem, dot, suffix = posixpath.basename(target).partition(".")
+                target = posixpath.join(posixpath.dirname(target), f"{stem}-{file.modified}{dot}{suffix}")
+            archive_system.makedirs(posixpath.dirname(target), exist_ok=True)
+            move(system, path, archive_system, target)
+        else:
+            system.rm_file(path)
+        if local:
+            local.with_name(f".{local.name}.crc").unlink(missing_ok=True)
+            with suppress(OSError):  # A folder that still holds something stays.
+                for above in itertools.takewhile(lambda each: f"file:{each}" != base_of(file), local.parents):
+                    if "=" in above.name:
+                        os.rmdir(above)

@@ -1,0 +1,73 @@
+"""Which files a file source has. Spark does the listing, so it works where the client sees no files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
+
+from dbt_smartlake.config.partitions import Partition
+from dbt_smartlake.engine.session import spark_errors
+from dbt_smartlake.inputs.opened import File
+from dbt_smartlake.tables.lake import Lake
+
+_FILTERS = ("pathglobfilter", "modifiedbefore", "modifiedafter")
+_WILDCARD = re.compile(r"(?<!\\)(?:\\\\)*[*?\[{]")
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def list_files(lake: Lake, pattern: str, options: Mapping[str, str]) -> list[File]:
+    """The files that the pattern names, and those in the folders that it names or in their key=value folders."""
+    steps = _steps(pattern)
+    fixed = next((at for at, step in enumerate(steps) if _WILDCARD.search(step)), len(steps))
+    recursive = options.get("recursivefilelookup", "").lower() == "true"
+    files = []
+    for location, size, modified in _found(lake, pattern, options):
+        own = _steps(location)
+        if recursive or all("=" in folder for folder in own[len(steps) : -1]):
+            below = own[min(fixed, len(own) - 1) :]
+            files.append(File("/".join(below), location, size, modified, {} if recursive else _partition(below[:-1])))
+    return sorted(files, key=lambda file: file.name)
+
+
+def base_of(file: File) -> str:
+    return file.location.removesuffix(f"/{file.name}")
+
+
+def _found(lake: Lake, pattern: str, options: Mapping[str, str]) -> Iterator[tuple[str, int, int]]:
+    filters = {key: options[key] for key in _FILTERS if key in options}
+    with spark_errors():
+        frame = lake.session.spark.read.format("binaryFile").options(recursiveFileLookup=True, **filters).load(pattern)
+        if not lake.on_this_disk(pattern):
+            yield from map(tuple, frame.selectExpr("path", "length", "unix_millis(modificationTime)").collect())
+            return
+        locations = [unquote(uri) for uri in frame.inputFiles()]
+    for location in locations:
+        path = lake.on_this_disk(location)
+        assert path
+        try:
+            status = path.stat()
+        except FileNotFoundError:
+            continue
+        if status.st_size:
+            yield f"file:{path}", status.st_size, status.st_mtime_ns // 10**6
+
+
+def _steps(location: str) -> list[str]:
+    steps: list[str] = []
+    # A slash inside {a,b/c} is not counted: such a pattern is judged by its shortest reading.
+    for step in re.findall(r"(?:\{[^}]*\}|[^/])+", re.sub(r"^[A-Za-z][\w+.-]*:(//[^/]*)?", "", location)):
+        if step == "..":
+            del steps[-1:]
+        elif step != ".":
+            steps.append(step)
+    return steps
+
+
+def _partition(folders: list[str]) -> Partition:
+    pairs: list[tuple[str, str | None]] = []
+    for folder in reversed(folders):
+        name, is_partition, value = folder.partition("=")
+        if is_partition:
+            pairs.append((unquote(name), None if value == _NULL else unquote(value)))
+    return dict(reversed(pairs))

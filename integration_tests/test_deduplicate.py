@@ -1,0 +1,32 @@
+"""`deduplicate`."""
+
+from loading import APR, FEB, JAN, MAR, Loads, counts
+
+
+def test_the_last_record_of_every_key_stays(lake):
+    latest = Loads(lake, "deduplicate", unique_key="id")
+    latest.load(JAN, [(1, "a"), (2, "b"), (3, "c"), (3, "c")])
+    assert counts(latest.load(MAR, [(1, "a"), (2, "B"), (None, "n")])) == (1, 1, 0)
+    latest.load(FEB, [(1, "a")])
+    assert latest.rows() == [(None, "n", MAR), (1, "a", MAR), (2, "B", MAR), (3, "c", JAN)]
+    with latest.refused(r"such as id=1 \(2 rows\)"):
+        latest.load(APR, [(1, "x"), (1, "y")])
+
+
+def test_captured_only_when_changed(lake):
+    config = {"update_captured_column_only_when_changed": True, "allow_schema_evolution": True}
+    latest = Loads(lake, "deduplicate", unique_key="id", captured_column="seen at", **config)
+    latest.load(JAN, [(1, "a"), (2, None), (3, "p")])
+    latest.load(FEB, [(1, "a", 7), (2, "x", None), (3, "p", None)], "id int, v string, w int")
+    assert latest.rows() == [(1, "a", 7, FEB), (2, "x", None, FEB), (3, "p", None, JAN)]
+    assert latest.table().schema.names[-1] == "seen at"
+
+
+def test_sequence_by_keeps_an_older_record_out(lake):
+    typed = "id int, v string, at string"
+    latest = Loads(lake, "deduplicate", unique_key="id", sequence_by="at", merge_predicate="id < 5 or existing.v = 'a'")
+    latest.load(JAN, [(1, "a", "9"), (1, "b", "10"), (2, "x", "1")], typed)
+    assert counts(latest.load(FEB, [(1, "a", "9"), (2, "y", "2"), (2, "old", None)], typed)) == (0, 1, 0)
+    assert latest.rows() == [(1, "b", "10", JAN), (2, "y", "2", FEB)]
+    with latest.refused("tie on sequence_by"):
+        latest.load(MAR, [(1, "c", "11"), (1, "d", "11")], typed)

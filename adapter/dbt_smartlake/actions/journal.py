@@ -109,7 +109,8 @@ class Journal:
             if mark:
                 marks[key] = mark
         logged = log.holds([entry.load_id for entry in unlogged])
-        entries = [*(entry for entry in unlogged if entry.load_id not in logged), *own]
+        known = {*logged, *(entry.load_id for entry in own)}
+        entries = [*(entry for entry in unlogged if entry.load_id not in known), *own]
         if entries or (must_exist and not log.exists()):
             log.append(entries, marks, head)
             written = {entry.load_id for entry in own}
@@ -184,6 +185,7 @@ def _recovered(trail: _Trail, commit: Commit, marker: Marker) -> Entry:
         feed=marker.feed,
         run_id=marker.run_id,
         attempt=marker.attempt,
+        target=marker.target or None,
         reference_timestamp=marker.reference_timestamp,
         ended_at=commit.time,
         state=OK,

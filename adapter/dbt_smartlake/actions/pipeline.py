@@ -232,7 +232,6 @@ class _Attempt:
                 session, None, session.view(rows, "model"), self._plan(rows), self._run.reference_timestamp, Scope()
             )
             self._commit(load, self._action.changes(load), {}, rehearsal=True)
-            self._record.marker = None
 
     def _was_appended(self) -> bool:
         """By an earlier attempt of this run, which then failed in a hook or was killed."""
@@ -264,7 +263,7 @@ class _Attempt:
         marker = self._marker(load, changes.counts, progress, rehearsal)
         settings = {**self._upkeep.write_settings(), **_WRITE_SETTINGS, **changes.settings}
         commit = self._writer.commit(marker, statement, settings)
-        self._record.marker, self._record.location = marker, self._writer.location
+        self._record.marker, self._record.version, self._record.location = marker, commit.version, self._writer.location
         return commit
 
     def _marker(self, load: Load, counts: Counts, progress: dict[str, Any], rehearsal: bool) -> Marker:
@@ -275,6 +274,7 @@ class _Attempt:
             load_id=uuid.uuid4().hex,
             run_id=self._run.run_id,
             attempt=self._run.attempt,
+            target=self._run.target,
             reference_timestamp=load.time,
             loaded_until=max(load.time, (previous and previous.loaded_until) or load.time),
             fingerprint=self._record.fingerprint,

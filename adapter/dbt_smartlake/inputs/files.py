@@ -55,7 +55,7 @@ class FileInput(Opened):
 
     def list_again(self) -> list[File]:
         try:
-            return list_files(self.lake, _pattern(self.lake.profile, self.external), _options(self.external))
+            return list_files(self.lake, _pattern(self.lake.profile, self.external), options_of(self.external))
         except SparkError as error:
             if error.condition != "PATH_NOT_FOUND":
                 raise
@@ -66,7 +66,7 @@ class FileInput(Opened):
         if not self._all:
             raise no_files(self.source)
         files = self._files or self._all
-        options, columns = _options(self.external), self._columns
+        options, columns = options_of(self.external), self._columns
         if columns:
             options["basepath"] = base_of(files[0])
         paths = [locations.no_glob(file.location) for file in files]
@@ -171,7 +171,7 @@ def location_of(profile: Profile, external: External) -> str:
 
 def inline(profile: Profile, external: External) -> str:
     """The source as it can stand in a stored view, which no temporary view can."""
-    options = _options(external)
+    options = options_of(external)
     path = location_of(profile, external) if external.file_format == "delta" else _pattern(profile, external)
     table = f"{external.file_format}.{quote(path)}"
     return f"{table} WITH ({key_values(options)})" if options else table
@@ -194,6 +194,6 @@ def _pattern(profile: Profile, external: External) -> str:
     return locations.join(locations.no_glob(base), external.location)
 
 
-def _options(external: External) -> dict[str, str]:
+def options_of(external: External) -> dict[str, str]:
     own = {key.lower(): value for key, value in external.options.items()}
     return {**_DEFAULTS.get(external.file_format, {}), **own}

@@ -91,7 +91,7 @@ class Gate:
         described = ", ".join(f"{literal(each.name)}, {self._described(each)}" for each in self._inputs)
         context = f"SELECT {run_struct(self._run, self._config.feed)} AS run, named_struct({described}) AS inputs"
         try:
-            return bool(self._lake.session.rows(f"SELECT 1 FROM ({context}) WHERE {enclosed(condition)}"))
+            return bool(self._lake.session.rows(f"SELECT 1 FROM ({context}) AS context WHERE {enclosed(condition)}"))
         except SparkError as error:
             names = ", ".join(f"inputs.`{each.name}`" for each in self._inputs)
             raise ConfigError(f"execution_condition must be a condition on run, {names}: {error}") from None

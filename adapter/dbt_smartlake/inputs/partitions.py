@@ -88,4 +88,4 @@ def listed(partitions: Sequence[Partition]) -> str:
 def _typed(partitions: Sequence[Partition], fields: Columns) -> str:
     rows = ", ".join(f"({at}, {', '.join(map(literal, each.values()))})" for at, each in enumerate(partitions))
     casts = (f"try_cast(col{at} AS {ddl(field.dataType)}) AS {quote(field.name)}" for at, field in enumerate(fields, 2))
-    return f"(SELECT col1 AS _smartlake_at, {', '.join(casts)} FROM VALUES {rows})"
+    return f"(SELECT col1 AS _smartlake_at, {', '.join(casts)} FROM VALUES {rows}) AS partitions"

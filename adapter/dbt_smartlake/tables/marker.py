@@ -28,6 +28,7 @@ class Marker(BaseModel):
     load_id: str = ""
     run_id: str = ""
     attempt: int = 1
+    target: str = ""
     reference_timestamp: Instant | None = None
     #: The latest reference timestamp of any load so far.
     loaded_until: Instant | None = None

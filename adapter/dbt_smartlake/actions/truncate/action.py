@@ -20,6 +20,9 @@ from dbt_smartlake.config.source import External
 from dbt_smartlake.config.truncate import InlineRelation, TruncateConfig, truncate_config
 from dbt_smartlake.errors import ConfigError, LoadRefused, NoData
 from dbt_smartlake.inputs.avro import avro_columns
+from dbt_smartlake.inputs.binder import Binder
+from dbt_smartlake.inputs.files import location_of
+from dbt_smartlake.inputs.gate import Gate
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.storage.locations import resolve
 from dbt_smartlake.tables.attempt import OK, Attempt
@@ -64,7 +67,7 @@ class _Named:
 def _truncate(lake: Lake, model: Model, run: Run, record: Attempt) -> Outcome:
     started = time.monotonic()
     config = truncate_config(model.config)
-    record.fingerprint = model.fingerprint(config.model_dump(exclude_defaults=True))
+    record.fingerprint = model.fingerprint(config, lake.profile)
     named = _named(lake, model, config, run)
     with table_lock(lake, named.loaded_as() or model.relation):
         for _ in range(_ATTEMPTS):
@@ -91,6 +94,8 @@ def _truncate(lake: Lake, model: Model, run: Run, record: Attempt) -> Outcome:
 def _named(lake: Lake, model: Model, config: TruncateConfig, run: Run) -> _Named:
     if model.contract:
         raise ConfigError("A truncate model has no columns of its own. Enforce the contract where they are written.")
+    if config.execution_mode:
+        raise ConfigError("truncate reads no rows, so execution_mode cannot narrow it. Use truncate_partitions.")
     if config.relation:
         check_no_body(model)
         return _files(lake, model, _inline(lake, config.relation), config.relation.location)
@@ -103,11 +108,8 @@ def _named(lake: Lake, model: Model, config: TruncateConfig, run: Run) -> _Named
 
 
 def _source(lake: Lake, external: External) -> Declared:
-    given = external.model_dump()
-    connection = given.get("connection")
-    location = resolve(lake.profile, external.location, connection, lake.profile.project_root)
-    partitions = {each["name"]: each["data_type"] for each in given.get("partitions", [])}
-    return Declared(external, location, connection, partitions)
+    partitions = {each.name: each.data_type for each in external.partitions}
+    return Declared(external, location_of(lake.profile, external), external.connection, partitions)
 
 
 def _inline(lake: Lake, relation: InlineRelation) -> Declared:
@@ -141,6 +143,8 @@ def _select(
 ) -> Doomed:
     if run.rehearsal:
         raise NoData(f"{run.rehearsal} deletes nothing")
+    if config.execution_condition:
+        Gate(lake, run, config, model.inputs, Binder(lake.session, lake.profile, model.input), None, "").check()
     doomed = subject.select(condition, count_all=config.metrics_fail_condition is not None)
     if doomed is None:
         raise NoData(f"nothing to delete in {subject.label}")

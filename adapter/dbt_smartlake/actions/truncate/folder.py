@@ -88,7 +88,7 @@ class Folder(Subject):
             self._lake.say(f"{self.label}: there are no files, so the view gets its columns on a later run.")
             return f"SELECT CAST(NULL AS STRING) AS {NO_COLUMNS} WHERE FALSE"
         external = self._declared.external
-        self._table.define(self._schema, external.file_format, files._options(external), self.location)
+        self._table.define(self._schema, external.file_format, files.options_of(external), self.location)
         return f"SELECT * FROM {self._table.name.sql}"
 
     def select(self, condition: str, count_all: bool) -> Doomed | None:
@@ -203,7 +203,7 @@ class Folder(Subject):
     def _read(self, schema: T.StructType | None, options: Mapping[str, str]) -> DataFrame:
         external = self._declared.external
         reader = self._lake.session.spark.read.format(external.file_format)
-        reader = reader.options(**{**files._options(external), **options})
+        reader = reader.options(**{**files.options_of(external), **options})
         try:
             with spark_errors():
                 frame = (reader.schema(schema) if schema else reader).load(no_glob(self.location))

@@ -69,16 +69,15 @@ class Loads:
         self.config = config
         catalog.create_schema(lake.session, lake.profile, schema)
 
-    def load(self, time, rows, columns="id int, v string", *, run=None, inputs=(), **config):
+    def load(self, time, rows, columns="id int, v string", *, run=None, inputs=(), producer=None, **config):
         """`rows` may be a query, in which {0}, {1}, … stand for the `inputs`."""
         code = rows if isinstance(rows, str) else values(rows, columns)
         for at, source in enumerate(inputs):
             code = code.replace(f"{{{at}}}", source.relation.sql)
         model = Model(self.name.name, self.name, self.action, code, {**self.config, **config}, tuple(inputs))
         try:
-            return load_table(
-                self.lake, model, Run(**{"run_id": uuid.uuid4().hex, "reference_timestamp": time, **(run or {})})
-            )
+            run = Run(**{"run_id": uuid.uuid4().hex, "reference_timestamp": time, **(run or {})})
+            return load_table(self.lake, model, run, producer)
         finally:
             self.lake.session.reset()
 

@@ -38,7 +38,7 @@ def crash_after_commit(monkeypatch):
 
 def test_only_the_files_that_were_read_are_deleted(lake, tmp_path, monkeypatch):
     copy, folder = Loads(lake, "copy", save_mode="append", delete_data_after_read=True), tmp_path / "in"
-    load = lambda: copy.load(JAN, ALL, inputs=[file_source(folder)])  # noqa: E731
+    load = lambda: copy.load(JAN, ALL, inputs=[file_source(folder)])
     write(folder / "a [1] 50%.csv", "id\n1\n")
     with meanwhile(monkeypatch, lambda: write(folder / "late.csv", "id\n2\n")):
         load()
@@ -82,7 +82,7 @@ def test_one_partition_per_run_is_loaded_and_deleted(lake, tmp_path):
 def test_rows_that_reach_a_delta_input_meanwhile_stay(lake, monkeypatch):
     stage = table_source(lake, "partitioned by (p) as select * from values (1, 'a'), (2, 'b') t(id, p)")
     copy = Loads(lake, "copy", save_mode="append", delete_data_after_read=True)
-    staged = lambda: lake.rows(f"select id from {stage.relation.sql} order by 1")  # noqa: E731
+    staged = lambda: lake.rows(f"select id from {stage.relation.sql} order by 1")
     with meanwhile(monkeypatch, lambda: lake.rows(f"insert into {stage.relation.sql} values (3, 'b')")):
         copy.load(JAN, ALL, inputs=[stage])
     assert (copy.rows("id"), staged()) == ([(1,), (2,)], [(2,), (3,)])
@@ -99,7 +99,7 @@ def test_rows_that_reach_a_delta_input_meanwhile_stay(lake, monkeypatch):
 
 def test_new_files_are_loaded_once_however_many(lake, tmp_path):
     copy, folder = Loads(lake, "copy", save_mode="append", execution_mode="new_files"), tmp_path / "in"
-    load = lambda **config: copy.load(JAN, ALL, inputs=[file_source(folder)], **config)  # noqa: E731
+    load = lambda **config: copy.load(JAN, ALL, inputs=[file_source(folder)], **config)
     with copy.refused("has no csv files"):
         load()
     for number in range(30):

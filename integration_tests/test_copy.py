@@ -74,7 +74,7 @@ def test_merge_writes_only_what_differs(lake):
     copy = Loads(lake, "copy", save_mode="append")
     copy.load(JAN, [(1, "a"), (None, "b"), (3, "c"), (3, "c")])
     copy.config = {"save_mode": "merge", "unique_key": "id"}
-    with copy.refused("several rows for one unique_key, such as {3}".replace("{3}", r"\{3\}")):
+    with copy.refused(r"several rows for one unique_key, such as \{3\}"):
         copy.load(FEB, [(1, "a")])
     copy.sql("delete from {this} where id = 3")
     outcome = copy.load(FEB, [(1, "a"), (None, "B"), (2, "n")])

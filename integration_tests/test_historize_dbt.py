@@ -157,7 +157,12 @@ def test_the_history_of_real_extracts_gives_each_one_back(shop, monkeypatch):
 
 
 def assert_gives_back(history, extracts):
+    """Each extract, and no version without a change. Only one history is like that, however it was loaded."""
     columns = [name for name in history[0] if name not in ("valid_from", "valid_to")]
+    times = {row[name] for row in history for name in ("valid_from", "valid_to")} - {None}
+    assert {f"{time:%Y-%m-%d}" for time in times} <= {extract.stem for extract in extracts}
+    opened = {(row["valid_from"], *(row[name] for name in columns)) for row in history}
+    assert not opened & {(row["valid_to"], *(row[name] for name in columns)) for row in history}
     for extract in extracts:
         day = datetime.fromisoformat(extract.stem).replace(tzinfo=timezone.utc)
         then = [

@@ -72,11 +72,11 @@ class Binder:
         return None if isinstance(opened, CatalogInput) else session.view(frame, source.relation.name)
 
 
-def inline_sources(sql: str, profile: Profile, inputs: Inputs) -> str:
+def inline_sources(sql: str, lake: Lake, inputs: Inputs) -> str:
     """The query with its file sources written out, for a stored view."""
 
     def inline(name: TableName) -> str | None:
         source = inputs(name)
-        return files.inline(profile, source.external) if source and source.external else None
+        return files.inline(lake, source, source.external) if source and source.external else None
 
     return replace_relations(sql, inline)

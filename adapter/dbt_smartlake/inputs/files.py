@@ -169,9 +169,9 @@ def location_of(profile: Profile, external: External) -> str:
     return locations.resolve(profile, external.location, external.connection, profile.project_root)
 
 
-def inline(profile: Profile, external: External) -> str:
+def inline(lake: Lake, source: Input, external: External) -> str:
     """The source as it can stand in a stored view, which no temporary view can."""
-    options = options_of(external)
+    options, profile = options_of(external), lake.profile
     path = location_of(profile, external) if external.file_format == "delta" else _pattern(profile, external)
     table = f"{external.file_format}.{quote(path)}"
     return f"{table} WITH ({key_values(options)})" if options else table

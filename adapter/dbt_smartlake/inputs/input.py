@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dbt_smartlake.config.source import Expectations, External
@@ -19,6 +19,8 @@ class Input:
     expected: Expectations = field(default_factory=Expectations)
     #: What it reads in turn, where it is a view of this project.
     parents: tuple[Input, ...] = ()
+    #: The `data_type` of each of a source's `columns` that declares one.
+    column_types: Mapping[str, str] = field(default_factory=dict)
 
 
 def pick_inputs(inputs: Sequence[Input], names: Sequence[str], key: str) -> list[Input]:

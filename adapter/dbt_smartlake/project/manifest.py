@@ -148,4 +148,5 @@ def _source_input(source: Any) -> Input:
     values = _external(source)
     where, given = f"external of source {name}", source.external.to_dict(omit_none=True) if source.external else {}
     external = parse(External, values, where) if values else None
-    return Input(name, relation_of(source), external, _expectations(given, where))
+    types = {key: column.data_type for key, column in source.columns.items() if column.data_type}
+    return Input(name, relation_of(source), external, _expectations(given, where), column_types=types)

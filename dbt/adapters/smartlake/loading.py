@@ -160,7 +160,7 @@ class LoadingMixin(SparkAdapter):
     def _inlined(self, sql: str) -> str:
         from dbt_smartlake.inputs.binder import inline_sources
 
-        return inline_sources(sql, self.connections.profile, self._nodes().external_source)
+        return inline_sources(sql, self._lake(), self._nodes().external_source)
 
     def _guard_relation(self, relation: BaseRelation, by: str) -> None:
         if relation.schema and relation.identifier:

@@ -51,6 +51,27 @@ def test_udfs_use_the_projects_modules_and_see_an_edit_on_the_next_run(project):
 
 
 @pytest.mark.slow
+def test_pandas_functions_and_table_functions_use_a_package_with_its_data(project):
+    project.write("python/rates/factor.txt", "3")
+    project.write(
+        "python/rates/__init__.py",
+        "from importlib.resources import files\n"
+        "def scale(frame):\n    return frame * int(files('rates').joinpath('factor.txt').read_text())\n"
+        "class Twice:\n    def eval(self, n):\n        yield from [(scale(n),)] * 2\n",
+    )
+    imports = "import rates; from pyspark.sql import functions as F"
+    returning(
+        project, "grouped", imports, "return session.range(1, 3).groupBy('id').applyInPandas(rates.scale, 'id long')"
+    )
+    returning(project, "exploded", imports, "return F.udtf(rates.Twice, returnType='id int')(F.lit(5))")
+
+    project.dbt("run")
+
+    assert project.rows("select id from {schema}.grouped order by id") == [(3,), (6,)]
+    assert project.rows("select id from {schema}.exploded") == [(15,), (15,)]
+
+
+@pytest.mark.slow
 def test_modules_reach_a_remote_server(project, lake):
     lake.rows("select 1")
     project.configure(remote=control.status(lake.profile).url, path=None)

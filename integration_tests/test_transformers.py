@@ -115,6 +115,8 @@ def test_a_python_function_gets_its_options_and_an_edit_applies_at_once(bench, t
 
     assert (times, plus) == ([(10,), (20,), (30,)], [(11,), (12,), (13,)])
     assert before != after
+    # Files added to one session would be fetched by every other, and fail its tasks.
+    assert not [row for row in bench.session.rows("list files") if after in str(row) or before in str(row)]
 
 
 def test_mistakes_name_their_key(bench, tmp_path):

@@ -7,7 +7,6 @@ import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from dbt_smartlake.errors import EngineError, SmartlakeError, SparkError
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
     import pyarrow
     from pyspark.sql import DataFrame
     from pyspark.sql.connect.session import SparkSession
-
-_ISOLATION = "spark.sql.artifact.isolation.enabled"
 
 
 @contextmanager
@@ -52,26 +49,17 @@ def _translated(error: Any) -> SmartlakeError:
     return SparkError(message, error.getCondition() or (named[1] if named else None), detail)
 
 
-def _give_up_early(client: Any) -> None:
-    """pyspark's own policy waits ten minutes for a server that is gone."""
-    from pyspark.sql.connect.client.retries import DefaultPolicy
-
-    client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=3000)])
-
-
 class Session:
     """Used by one thread at a time; only `cancel` may come from another."""
 
     def __init__(self, url: str, settings: Mapping[str, str]) -> None:
+        from pyspark.sql.connect.client.retries import DefaultPolicy
         from pyspark.sql.connect.session import SparkSession
 
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             logging.getLogger(name).disabled = True
         #: Whether it may hold state that `reset` knows nothing of, as it does after user code.
         self.altered = False
-        #: The digest of the project's modules that its Python workers can import.
-        self.modules_sent: str | None = None
-        self._left_behind: list[Any] = []
         self._defaults = dict(settings)
         self._views: list[str] = []
         self._frozen: list[DataFrame] = []
@@ -79,7 +67,8 @@ class Session:
         self._listeners: list[Callable[[str], None]] = []
         with spark_errors():
             self.spark: SparkSession = SparkSession.builder.remote(url).create()
-            _give_up_early(self.spark.client)
+            # pyspark's own policy waits ten minutes for a server that is gone.
+            self.spark.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=3000)])
             self._set(self._defaults)
 
     def sql(self, statement: str) -> DataFrame:
@@ -119,21 +108,6 @@ class Session:
     def activate(self) -> None:
         """Make this the thread's active session, which `localCheckpoint` and `udf` look for."""
         type(self.spark)._active_session.session = self.spark
-
-    def send_modules(self, archive: Path, digest: str) -> None:
-        """Let this session's Python workers, and no other's, import from a zip file."""
-        self.altered = True
-        with spark_errors():
-            if self.modules_sent or self.spark.conf.get(_ISOLATION) != "true":
-                # A session reads this setting only once, and its workers never forget a module. So it goes on as a
-                # clone, which has its views and settings, and under the same object, which DataFrames hold.
-                self._set({_ISOLATION: "true"})
-                clone = self.spark.client.clone()
-                _give_up_early(clone)
-                self._left_behind.append(self.spark.client)
-                self.spark._client, self.spark._session_id = clone, clone._session_id
-            self.spark.addArtifacts(archive.as_posix(), pyfile=True)
-        self.modules_sent = digest
 
     @contextmanager
     def settings(self, values: Mapping[str, str]) -> Iterator[None]:
@@ -175,11 +149,6 @@ class Session:
 
     def close(self) -> None:
         self.spark.stop()
-        while self._left_behind:
-            client = self._left_behind.pop()
-            with suppress(SmartlakeError), spark_errors():
-                client.release_session()
-            client.close()
         self._frozen.clear()
 
     def check_not_cancelled(self) -> None:

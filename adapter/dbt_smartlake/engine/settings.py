@@ -76,7 +76,7 @@ def engine_settings(profile: Profile) -> dict[str, str]:
         "spark.hadoop.javax.jdo.option.ConnectionURL": "jdbc:derby:catalog",
         "spark.connect.grpc.binding.port": "0",
         # Compiled code is cached per class loader, so isolated sessions would compile everything again on each run.
-        # A session that sends artifacts needs isolation: set this on it and clone it, as it is read only once.
+        # So no session may send artifacts: all the others would fetch them, and fail when they are gone.
         "spark.sql.artifact.isolation.enabled": "false",
         "spark.sql.codegen.cache.maxEntries": "2000",
         **(_single_machine_settings() if is_single_machine(profile) else {}),

@@ -40,7 +40,7 @@ class PythonModel:
 
     def call(self, binder: Binder, earlier_output: EarlierOutput | None = None) -> object:
         """Whatever its `model` function returns."""
-        offer_modules(self._lake, f"{self._code} {self._config.get('meta', '')}")
+        offer_modules(self._lake, self._code)
         dbt = _Dbt(self._lake, binder, self._postfix, _Config(self._config), earlier_output)
         # A plain dict, since workers could not import a module: UDFs defined here then travel by value.
         names: dict[str, Any] = {"__name__": f"dbt_model_{self._name}", "__file__": str(self._file)}

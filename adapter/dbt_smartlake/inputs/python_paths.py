@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib
+import io
 import os
 import re
 import sys
-import tempfile
 import threading
 import zipfile
 from collections.abc import Callable, Sequence
@@ -65,12 +65,6 @@ def offer_modules(lake: Lake, code: str) -> None:
     named = modules.names & set(re.findall(r"\w+", code))
     for name in sorted(named & hidden):
         lake.say(f"The project's module {name} cannot be imported: an installed module has that name. Rename it.")
-    # A session with files of its own compiles every query afresh, so only code that names a module pays for it.
-    if named - hidden and lake.session.modules_sent != modules.digest:
-        with tempfile.TemporaryDirectory() as folder:
-            archive = Path(folder, f"smartlake_modules_{modules.digest}.zip")
-            modules.pack(archive, without=hidden)
-            lake.session.send_modules(archive, modules.digest)
 
 
 class _Modules:
@@ -100,14 +94,13 @@ class _Modules:
             elif path.is_file() and (in_package or path.suffix == ".py"):
                 self.files[inside / path.name] = path.read_bytes()
 
-    def pack(self, archive: Path, without: set[str]) -> None:
-        files = {path: content for path, content in self.files.items() if _top_name(path) not in without}
+    def pack(self, names: set[str]) -> bytes:
+        archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
-            # Python finds a package that has no __init__.py only by its folder's own entry.
-            for folder in {parent for path in files for parent in path.parents if parent.parts}:
-                packed.writestr(f"{folder}/", b"")
-            for path, content in files.items():
-                packed.writestr(str(path), content)
+            for path, content in self.files.items():
+                if _top_name(path) in names:
+                    packed.writestr(str(path), content)
+        return archive.getvalue()
 
 
 def _top_name(path: PurePosixPath) -> str:
@@ -132,6 +125,8 @@ class _Finder:
 
     def serve(self, modules: _Modules) -> set[str]:
         """Returns the names that installed modules have taken."""
+        from dbt_smartlake.inputs.udf_modules import carry
+
         folders = [str(folder) for folder in modules.folders]
         with self._lock:
             if (folders, modules.digest) != (self._folders, self._digest):
@@ -140,6 +135,7 @@ class _Finder:
                 for name in [name for name in list(sys.modules) if name.partition(".")[0] in self._names | names]:
                     del sys.modules[name]
                 self._folders, self._digest, self._names = folders, modules.digest, names
+                carry(modules.pack(names) if names else None, names)
                 if self not in sys.meta_path:
                     sys.meta_path.insert(0, self)
             return modules.names - self._names

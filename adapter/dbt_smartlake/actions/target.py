@@ -14,12 +14,11 @@ from dbt_smartlake.checks.protection import HOW_TO_REBUILD, refuse_replacement
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.errors import LoadRefused
-from dbt_smartlake.storage import locations
-from dbt_smartlake.tables import properties
+from dbt_smartlake.tables import ownership, properties
 from dbt_smartlake.tables.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import FORMAT
-from dbt_smartlake.tables.opening import Opener, Vacancy, check_owner
+from dbt_smartlake.tables.opening import Opener, Vacancy
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.types import find, resolve
 from dbt_smartlake.tables.writer import create_statement
@@ -30,7 +29,7 @@ def _location(lake: Lake, model: Model, config: TableConfig) -> str | None:
     if config.location is None and lake.profile.connection(config.connection).path_prefix is None:
         return None
     location = config.location or model.relation.key.replace(".", "/", 1)
-    return locations.resolve(lake.profile, location, config.connection, lake.profile.lake)
+    return ownership.resolve_location(lake, location, config.connection)
 
 
 class Target:
@@ -39,14 +38,23 @@ class Target:
     ) -> None:
         self._lake, self._model, self._action, self._run = lake, model, action, run
         self._config: TableConfig = action.config
-        self._location = _location(lake, model, action.config)
-        must_confirm = action.protected and model.name not in run.confirm_repair
-        found = Opener(lake, model.relation, self._location, must_confirm, model.name, model_schema).open()
+        confirmed = model.name in run.confirm_repair
+        self.opener = Opener(
+            lake,
+            model.relation,
+            _location(lake, model, action.config),
+            must_confirm=action.protected and not confirmed,
+            model_name=model.name,
+            model_schema=model_schema,
+            may_take_over=confirmed and not run.rehearsal,
+            connection=self._config.connection,
+        )
+        found = self.opener.open()
+        #: Where the table is, or will be.
+        self.location = found.location
         self._replaces_view = isinstance(found, Vacancy) and found.view
         #: The table that is there now.
         self.existing = found if isinstance(found, Table) else None
-        if self.existing:
-            check_owner(model.relation, self.existing.location, self.existing.properties)
         #: The table that the load builds on. None for a first load and for a rebuild.
         self.continued = None if self.existing is None or self._rebuilds(self.existing) else self.existing
         if self.continued and not self.spared:
@@ -88,32 +96,41 @@ class Target:
             properties.UNIQUE_KEY: json.dumps(resolve(plan.final, config.unique_key, "unique_key")),
             **action.properties(),
         }
+        if self.opener.location or (self.continued and properties.TARGET in self.continued.properties):
+            wanted[properties.TARGET] = ownership.target_at(self._lake, self.location)
         decided = {
             key.lower() for key in (*config.tblproperties, *(self.continued.properties if self.continued else ()))
         }
         if action.merges and properties.DELETION_VECTORS.lower() not in decided:
             wanted[properties.DELETION_VECTORS] = "true"
-        if self.continued is None and properties.needs_column_mapping(self._whole(plan)):
+        if self.continued is None and properties.needs_column_mapping(self.whole_schema(plan)):
             wanted[properties.COLUMN_MAPPING] = "name"
         return {**wanted, **config.tblproperties}
 
     def create_statement(self, rows: str, plan: SchemaPlan) -> str:
         if self._replaces_view:
             self._lake.session.sql(f"DROP VIEW IF EXISTS {self._model.relation.sql}")
+        if self.existing is None:
+            self._lake.say(f"{self._model.relation}: there is no table yet, so it is created in {self.location}.")
         return create_statement(
             self._model.relation,
             rows,
             replace=self.existing is not None,
-            location=self._location,
+            # A table that is replaced stays where it is.
+            location=None if self.existing else self.opener.location,
             partition_by=self._partition_by(plan),
             table_properties=self.properties(plan),
         )
 
-    def _whole(self, plan: SchemaPlan) -> T.StructType:
+    def partition_fields(self, plan: SchemaPlan) -> list[T.StructField]:
+        return [self.whole_schema(plan)[name] for name in self._partition_by(plan)]
+
+    def whole_schema(self, plan: SchemaPlan) -> T.StructType:
+        """The table's columns while the load is written, technical ones included."""
         return T.StructType([*plan.written, *self._action.technical_columns().values()])
 
     def _partition_by(self, plan: SchemaPlan) -> list[str]:
-        return resolve(self._whole(plan), self._config.partition_by, "partition_by")
+        return resolve(self.whole_schema(plan), self._config.partition_by, "partition_by")
 
     def _rebuilds(self, table: Table) -> bool:
         if table.rehearsal:

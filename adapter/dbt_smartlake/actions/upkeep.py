@@ -2,25 +2,131 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from pyspark.sql import types as T
+
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.target import Target
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.config.run import Run
+from dbt_smartlake.config.upkeep import Housekeeping
+from dbt_smartlake.config.write_options import as_settings
+from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.sql import TableName
+from dbt_smartlake.storage.acl import Permissions
+from dbt_smartlake.tables.archive import SUFFIX, Archive
+from dbt_smartlake.tables.comments import comment_statements
 from dbt_smartlake.tables.evolution import SchemaPlan
+from dbt_smartlake.tables.housekeeping import Housekeeper, check_housekeeping
 from dbt_smartlake.tables.lake import Lake
-from dbt_smartlake.tables.writer import TableWriter
+from dbt_smartlake.tables.table import Table, describe, read_table
+from dbt_smartlake.tables.vacuum import check_retention, vacuum
+from dbt_smartlake.tables.writer import LostRace, TableWriter
 
 
 class Upkeep:
     def __init__(self, lake: Lake, model: Model, config: TableConfig, run: Run, target: Target) -> None:
-        pass
+        self._lake, self._model, self._config, self._run, self._target = lake, model, config, run, target
+        self._housekeeping = config.housekeeping or Housekeeping()
 
     def check(self, plan: SchemaPlan) -> None:
         """Before anything is written."""
+        config, target = self._config, self._target
+        wanted = {**(target.continued.properties if target.continued else {}), **config.tblproperties}
+        if config.retention_hours is not None:
+            check_retention(self._lake, config.retention_hours, wanted, is_new=target.continued is None)
+        if permissions := self._permissions(target.location):
+            permissions.check()
+        check_housekeeping(self._lake.session, self._housekeeping, target.partition_fields(plan), wanted)
+        if self._housekeeping.archive and not self._run.rehearsal:
+            self._archive(target.whole_schema(plan)).open(target.whole_schema(plan))
 
     def write_settings(self) -> dict[str, str]:
         """Session settings for the load's one statement."""
-        return {}
+        return as_settings(self._config.write_options)
 
     def tidy(self, writer: TableWriter) -> None:
         """After the commit, and after a run that found nothing to load for a table that exists. Safe to repeat."""
+        if self._target.spared:
+            return
+        try:
+            with self._step("persist_docs"):
+                self._persist_docs(writer)
+            if not self._run.rehearsal:
+                with self._step("housekeeping"):
+                    self._keep_house(writer)
+                if self._config.retention_hours is not None:
+                    with self._step("retention_hours"):
+                        vacuum(self._lake, self._model.relation, writer, self._config.retention_hours)
+        finally:
+            with self._step("acl"):
+                self._apply_acl(writer)
+
+    @contextmanager
+    def _step(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except LostRace:
+            # It must not reach the pipeline, which would repeat a load that has committed.
+            self._lake.say(f"{self._model.name}: another writer is at work, so {key} is left to the next run.")
+        except SmartlakeError as error:
+            reason = str(error).replace(" Nothing was written.", "")
+            failure = f"{self._model.name}: the load is committed, but {key} failed, and the next run tries it again."
+            error.args = (f"{failure}\n{reason}",)
+            raise
+
+    def _persist_docs(self, writer: TableWriter) -> None:
+        model, wanted = self._model, self._model.config.get("persist_docs") or {}
+        description = model.description if wanted.get("relation") else ""
+        columns = model.column_descriptions if wanted.get("columns") else {}
+        if description or columns:
+            table = self._table()
+            for statement in comment_statements(table.name, table.comment, table.schema, description, columns):
+                writer.maintain(statement)
+
+    def _keep_house(self, writer: TableWriter) -> None:
+        rules = self._housekeeping
+        if not (rules.archive or rules.retain or rules.compact):
+            return
+        table = self._table()
+        keeper = Housekeeper(self._lake, table, writer, self.write_settings())
+        # First, so that a partition which meets both conditions is not lost.
+        if rules.archive:
+            archive = self._archive(table.schema)
+            try:
+                keeper.archive(rules.archive, archive)
+            finally:
+                if archive.writer:
+                    self._apply_acl(archive.writer)
+        if rules.retain:
+            keeper.retain(rules.retain)
+        if rules.compact:
+            keeper.compact(rules.compact)
+
+    def _archive(self, schema: T.StructType) -> Archive:
+        opener, relation = self._target.opener, self._model.relation
+        opener = replace(
+            opener,
+            name=TableName(relation.schema, relation.name + SUFFIX),
+            location=opener.location and opener.location + SUFFIX,
+            must_confirm=not opener.may_take_over,
+            model_schema=lambda: schema,
+        )
+        return Archive(opener, self.write_settings(), replaces=getattr(self._config, "save_mode", None) == "overwrite")
+
+    def _apply_acl(self, writer: TableWriter) -> None:
+        if writer.location and (permissions := self._permissions(writer.location)):
+            permissions.apply()
+
+    def _permissions(self, location: str) -> Permissions | None:
+        config, profile = self._config, self._lake.profile
+        acl = config.acl or profile.connection(config.connection).acl
+        return (
+            Permissions(profile, acl, location, config.connection) if acl and (acl.permission or acl.entries) else None
+        )
+
+    def _table(self) -> Table:
+        return read_table(self._lake, self._model.relation, describe(self._lake, self._model.relation))

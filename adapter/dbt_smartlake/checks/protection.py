@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from dbt_smartlake.config.plain import PlainTableConfig
 from dbt_smartlake.errors import LoadRefused, SparkError
 from dbt_smartlake.sql import TableName
-from dbt_smartlake.tables import properties
+from dbt_smartlake.storage import locations
+from dbt_smartlake.tables import ownership, plain, properties
 from dbt_smartlake.tables.folder import Contents, look_into
 from dbt_smartlake.tables.lake import Lake
-from dbt_smartlake.tables.opening import A_VIEW, NOT_IN_CATALOG, default_location, register, registered_location
-from dbt_smartlake.tables.table import Table, describe, read_table
+from dbt_smartlake.tables.opening import A_VIEW, NOT_IN_CATALOG, default_location, describe_intact, forget, register
+from dbt_smartlake.tables.ownership import registered_location
+from dbt_smartlake.tables.table import Table, read_table
 
 HOW_TO_REBUILD = "To discard it and start again, set allow_full_refresh: true and run with --full-refresh."
 
@@ -26,7 +31,7 @@ def check_replaceable(lake: Lake, name: TableName, by: str, *, look_in_folder: b
     With `look_in_folder`, a table that the catalog has forgotten is found too: a new table would land on top of it.
     """
     try:
-        detail = describe(lake, name)
+        detail = describe_intact(lake, name)
     except SparkError as error:
         if error.condition in NOT_IN_CATALOG or (error.condition or "").startswith(A_VIEW):
             if look_in_folder and error.condition in NOT_IN_CATALOG and _register_forgotten(lake, name):
@@ -38,13 +43,48 @@ def check_replaceable(lake: Lake, name: TableName, by: str, *, look_in_folder: b
                 f"{name} cannot be opened, so it is not known whether it may be replaced: {error}",
                 "Repair the table's folder, or drop the table.",
             ) from None
-        lake.session.sql(f"DROP TABLE IF EXISTS {name.sql}")
-        lake.say(f"{name}: its folder {location} is gone, so it was dropped from the catalog.")
+        forget(lake, name, location)
         return
     if detail["properties"].get(properties.PROTECTED) == "true":
         table = read_table(lake, name, detail)
         if table.protected:
             raise refuse_replacement(table, by)
+    if look_in_folder and properties.OWNER in detail["properties"]:
+        _check_owner(lake, name, detail["location"], detail["properties"])
+
+
+def check_location_root(lake: Lake, name: TableName, config: PlainTableConfig) -> None:
+    """Before a `table` model or a seed is written: its `location_root` must not lead into another's table."""
+    location = plain.location(name, config, lake.profile)
+    if location is None:
+        return
+    if not locations.stands_alone(location):  # A remote Spark takes it from the schema's folder.
+        location = locations.join(default_location(lake, name).rpartition("/")[0], location)
+    registered = registered_location(lake, name)
+    if registered and not ownership.same_place(lake, registered, location):
+        raise LoadRefused(
+            f"{name} is at {registered}, but location_root now puts it at {location}.",
+            "Set location_root back, or drop the table first.",
+        )
+    ownership.check_not_nested(lake, location)
+    # `check_replaceable` has judged the table that is in the catalog under this name.
+    if not registered and look_into(lake.session, location) is Contents.DELTA:
+        found = ownership.properties_at(lake, location)
+        _check_owner(lake, name, location, found)
+        if found.get(properties.PROTECTED) == "true":
+            raise LoadRefused(
+                f"{location} holds a protected {found.get(properties.ACTION)} table, whose rows cannot be rebuilt, "
+                f"and {name} would replace it.",
+                "Give this model a location of its own.",
+            )
+
+
+def _check_owner(lake: Lake, name: TableName, location: str, found: Mapping[str, str]) -> None:
+    if owner := ownership.other_owner(lake, name, location, found):
+        raise LoadRefused(
+            f"The table at {location} is loaded by {owner}, and {name} would replace it.",
+            "Give one of them another name or location.",
+        )
 
 
 def _register_forgotten(lake: Lake, name: TableName) -> bool:
@@ -56,5 +96,6 @@ def _register_forgotten(lake: Lake, name: TableName) -> bool:
         raise
     found = look_into(lake.session, location) is Contents.DELTA
     if found:
+        _check_owner(lake, name, location, ownership.properties_at(lake, location))
         register(lake, name, location)
     return found

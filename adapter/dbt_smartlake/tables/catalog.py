@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.session import Session, spark_errors
@@ -59,17 +59,8 @@ def query_fields(session: Session, query: str) -> list[StructField]:
 
 
 def type_text(data_type: DataType) -> str:
-    """A type in full, as SQL can read it back."""
-    kind: Any = data_type
-    match data_type.typeName():
-        case "struct":
-            return "struct<" + ",".join(f"{_name(each.name)}:{type_text(each.dataType)}" for each in kind.fields) + ">"
-        case "array":
-            return f"array<{type_text(kind.elementType)}>"
-        case "map":
-            return f"map<{type_text(kind.keyType)},{type_text(kind.valueType)}>"
-    return data_type.simpleString()
+    """A type in full, as SQL can read it back and as people write it: without needless quotes and spaces."""
+    from dbt_smartlake.tables.types import ddl
 
-
-def _name(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else quote(name)
+    needless = r"`([A-Za-z_][A-Za-z0-9_]*)`(?!`)|(`(?:[^`]|``)*`)|(?<=[:,]) "
+    return re.sub(needless, lambda found: found[1] or found[2] or "", ddl(data_type))

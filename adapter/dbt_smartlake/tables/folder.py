@@ -9,6 +9,8 @@ from dbt_smartlake.engine.session import Session, spark_errors
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.storage.locations import no_glob
 
+DELETION_VECTORS = "deletion_vector_*.bin"
+
 
 class Contents(enum.Enum):
     MISSING = enum.auto()
@@ -18,6 +20,13 @@ class Contents(enum.Enum):
     UNCOMMITTED = enum.auto()
     PARQUET = enum.auto()
     OTHER_FILES = enum.auto()
+
+
+def split_location(location: str) -> tuple[str, str]:
+    """The scheme and host, which may be empty, and the path."""
+    root = re.match(r"[A-Za-z][A-Za-z0-9+.-]*:(//[^/]*)?|", location)
+    assert root is not None
+    return root[0], location[root.end() :]
 
 
 def look_into(session: Session, location: str) -> Contents:
@@ -33,7 +42,7 @@ def look_into(session: Session, location: str) -> Contents:
 
 def was_delta(session: Session, location: str) -> bool:
     """Whether a folder of Parquet files looks like a Delta table that lost its log."""
-    if some_files(session, location, "deletion_vector_*.bin") or exists(session, f"{location}/_change_data"):
+    if some_files(session, location, DELETION_VECTORS) or exists(session, f"{location}/_change_data"):
         return True
     # Spark names files alike for both, but only its plain Parquet writer leaves _SUCCESS.
     by_spark = re.search(r"/part-\d{5}-[0-9a-f-]{36}[.-]c\d{3}", some_files(session, location, "*.parquet")[0])
@@ -43,7 +52,9 @@ def was_delta(session: Session, location: str) -> bool:
 def exists(session: Session, location: str) -> bool:
     try:
         with spark_errors():
-            return bool(session.spark.read.format("binaryFile").load(no_glob(location)).columns)
+            # Without the option, Spark fails on subfolders that do not look like one table's partitions.
+            reader = session.spark.read.format("binaryFile").options(recursiveFileLookup=True)
+            return bool(reader.load(no_glob(location)).columns)
     except SparkError as error:
         if error.condition == "PATH_NOT_FOUND":
             return False

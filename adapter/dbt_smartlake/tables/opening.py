@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import types as T
 
-from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import LoadRefused, SparkError
 from dbt_smartlake.sql import TableName, literal, quote
-from dbt_smartlake.storage import locations
-from dbt_smartlake.tables import properties
+from dbt_smartlake.tables import conversion, ownership, properties
 from dbt_smartlake.tables.folder import Contents, look_into, some_files, was_delta
 from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.ownership import registered_location, same_place
 from dbt_smartlake.tables.table import Table, describe, read_table
-from dbt_smartlake.tables.types import ddl, find
+from dbt_smartlake.tables.writer import TableWriter
 
 NOT_IN_CATALOG = ("TABLE_OR_VIEW_NOT_FOUND", "SCHEMA_NOT_FOUND")
 A_VIEW = "EXPECT_TABLE_NOT_VIEW"
@@ -43,22 +41,29 @@ class Opener:
     model_name: str
     #: The model's columns, which type the partition columns of converted Parquet.
     model_schema: Callable[[], T.StructType]
+    #: Whether the user has agreed to take the table from another relation or another lake.
+    may_take_over: bool = False
+    connection: str | None = None
 
     def open(self) -> Table | Vacancy:
         try:
-            detail = describe(self.lake, self.name)
+            detail = describe_intact(self.lake, self.name)
         except SparkError as error:
             if error.condition in NOT_IN_CATALOG:
                 return self._unregistered(view=False)
             if (error.condition or "").startswith(A_VIEW):
                 return self._unregistered(view=True)
             return self._damaged(error)
+        self._check_location(detail["location"], detail["properties"])
         if detail["format"] != "delta":
             return self._not_delta(detail)
-        return read_table(self.lake, self.name, detail)
+        rival = self._rival(detail["location"], detail["properties"], known=True)
+        return self._taken_from(rival, read_table(self.lake, self.name, detail))
 
     def _unregistered(self, view: bool) -> Table | Vacancy:
-        location = self.location or default_location(self.lake, self.name)
+        location = self._wanted()
+        if self.location:
+            ownership.check_not_nested(self.lake, location)
         contents = look_into(self.lake.session, location)
         if contents is Contents.OTHER_FILES:
             raise LoadRefused(
@@ -67,15 +72,17 @@ class Opener:
             )
         if contents not in (Contents.DELTA, Contents.PARQUET):
             return Vacancy(location, view)
+        found = ownership.properties_at(self.lake, location) if contents is Contents.DELTA else {}
+        rival = self._rival(location, found, known=self.location is None)
         if contents is Contents.PARQUET:
+            conversion.partition_columns(self.lake, location)
             if self.must_confirm and was_delta(self.lake.session, location):
                 raise self._lost_log(location)
             self._convert(location)
-        check_owner(self.name, location, self._properties_at(location))
         if view:
             self.lake.session.sql(f"DROP VIEW IF EXISTS {self.name.sql}")
         register(self.lake, self.name, location)
-        return self._reopen()
+        return self._taken_from(rival, self._reopen())
 
     def _damaged(self, error: SparkError) -> Table | Vacancy:
         location = registered_location(self.lake, self.name)
@@ -83,23 +90,41 @@ class Opener:
         if location is None or contents in (Contents.DELTA, Contents.OTHER_FILES):
             raise error
         if contents is Contents.MISSING:
-            if self.must_confirm:
-                raise LoadRefused(
-                    f"The table's folder {location} is gone.",
-                    f"If its disk is not mounted, mount it. To start again with an empty table, {self._confirm()}.",
-                )
-            self.lake.session.sql(f"DROP TABLE IF EXISTS {self.name.sql}")
-            self.lake.say(f"{self.name}: its folder {location} is gone, so it was dropped from the catalog.")
-            return self._unregistered(view=False)
+            return self._vanished(location)
         if not some_files(self.lake.session, location, "*.parquet"):
             raise LoadRefused(
                 f"The table is in the catalog, but its folder {location} is empty.",
                 "If its disk is not mounted, mount it. Otherwise delete the folder and run again.",
             )
+        self._check_location(location, {})
         if self.must_confirm:
             raise self._lost_log(location)
         self._convert(location)
         return self._reopen()
+
+    def _vanished(self, location: str) -> Table | Vacancy:
+        wanted = self._wanted()
+        if not same_place(self.lake, wanted, location) and look_into(self.lake.session, wanted) is Contents.DELTA:
+            return self._moved(location, wanted)
+        if self.must_confirm:
+            raise LoadRefused(
+                f"The table's folder {location} is gone.",
+                f"If its disk is not mounted, mount it. To start again with an empty table, {self._confirm()}.",
+            )
+        forget(self.lake, self.name, location)
+        return self._unregistered(view=False)
+
+    def _moved(self, old: str, new: str) -> Table:
+        ownership.check_not_nested(self.lake, new)
+        found = ownership.properties_at(self.lake, new)
+        # Carried out of this lake's folder, a table has nothing yet that says whose it is.
+        stray = found.get(properties.TARGET) in (None, ownership.AROUND_IT) and ownership.in_no_lake(self.lake, new)
+        ours = {properties.TARGET: ownership.target_at(self.lake, new)} if stray else {}
+        rival = self._rival(new, {**found, **ours}, known=self.location is None)
+        forget(self.lake, self.name, old)
+        register(self.lake, self.name, new)
+        table = self._taken_from(rival, self._reopen())
+        return self._claim(table) if stray else table
 
     def _not_delta(self, detail: dict[str, Any]) -> Table:
         if str(detail["format"]).lower() != "parquet":
@@ -112,22 +137,49 @@ class Opener:
         return self._reopen()
 
     def _convert(self, location: str) -> None:
-        session = self.lake.session
-        folders = some_files(session, location, "*.parquet")[0].split("/")[-2::-1]
-        depth = next(at for at, folder in enumerate(folders) if "=" not in folder)
-        clause = ""
-        if depth:
-            with spark_errors():
-                guessed = session.spark.read.parquet(locations.no_glob(location)).schema.fields[-depth:]
-            # Folder names carry no type: 007 may be text. The model knows better than Spark's guess.
-            model = self.model_schema()
-            typed = (f"{quote(field.name)} {ddl((find(model, field.name) or field).dataType)}" for field in guessed)
-            clause = f" PARTITIONED BY ({', '.join(typed)})"
-        session.sql(f"CONVERT TO DELTA parquet.{quote(location)}{clause}")
+        conversion.convert(self.lake, location, self.connection, self.model_schema)
         self.lake.say(f"{self.name}: converted the Parquet files in {location} to Delta.")
 
-    def _properties_at(self, location: str) -> dict[str, str]:
-        return dict(self.lake.session.rows(f"DESCRIBE DETAIL delta.{quote(location)}")[0]["properties"])
+    def _check_location(self, actual: str, found: Mapping[str, str]) -> None:
+        # A table that never had a `location` may lie wherever its catalog has put it.
+        if self.location is None and properties.TARGET not in found:
+            return
+        wanted = self._wanted()
+        if not same_place(self.lake, wanted, actual):
+            raise LoadRefused(
+                f"The table is at {actual}, but the model's location and connection now put it at {wanted}.",
+                "Set them back. To move the table, move its folder there and run again.",
+            )
+
+    def _rival(self, location: str, found: Mapping[str, str], *, known: bool) -> str | None:
+        """Whoever else loads the table. That is an error, unless the user has said to take it over."""
+        rival = None
+        if properties.OWNER in found or not known:
+            rival = ownership.other_owner(self.lake, self.name, location, found)
+        if rival is None and found.get(properties.PROTECTED) == "true":
+            lake = ownership.other_target(self.lake, location, found, known=known)
+            rival = lake and f"another target, from {lake}"
+        if rival and not self.may_take_over:
+            raise LoadRefused(
+                f"The table at {location} is loaded by {rival}.",
+                f"Give {self.name} a location of its own. If it is meant to take the table over, {self._confirm()}.",
+            )
+        return rival
+
+    def _taken_from(self, rival: str | None, table: Table) -> Table:
+        if rival is None:
+            return table
+        table = self._claim(table)
+        self.lake.say(f"{self.name}: took over the table at {table.location}, which was loaded by {rival}.")
+        return table
+
+    def _claim(self, table: Table) -> Table:
+        claim = {properties.OWNER: self.name.key, properties.TARGET: ownership.target_at(self.lake, table.location)}
+        TableWriter(self.lake, self.name, table).set_properties(claim)
+        return self._reopen()
+
+    def _wanted(self) -> str:
+        return self.location or default_location(self.lake, self.name)
 
     def _reopen(self) -> Table:
         return read_table(self.lake, self.name, describe(self.lake, self.name))
@@ -143,19 +195,12 @@ class Opener:
         return f"run once with --vars '{{confirm_repair: {self.model_name}}}'"
 
 
-def check_owner(name: TableName, location: str, found: Mapping[str, str]) -> None:
-    owner = found.get(properties.OWNER, name.key)
-    if owner != name.key:
-        raise LoadRefused(
-            f"The table at {location} is loaded by {owner}, not by {name}.",
-            "Give this model a location of its own. If it is meant to take the table over, run ALTER TABLE "
-            f"delta.{quote(location)} SET TBLPROPERTIES ('{properties.OWNER}' = {literal(name.key)}).",
-        )
-
-
-def register(lake: Lake, name: TableName, location: str) -> None:
-    lake.session.sql(f"CREATE TABLE IF NOT EXISTS {name.sql} USING delta LOCATION {literal(location)}")
-    lake.say(f"{name}: registered the Delta table found in {location}.")
+def describe_intact(lake: Lake, name: TableName) -> dict[str, Any]:
+    """As `describe`, which answers from the catalog alone for a Delta table that has no log."""
+    detail = describe(lake, name)
+    if detail["format"] == "delta" and not detail["id"]:
+        raise SparkError(f"{name} has no Delta log in {detail['location']}.")
+    return detail
 
 
 def default_location(lake: Lake, name: TableName) -> str:
@@ -164,9 +209,11 @@ def default_location(lake: Lake, name: TableName) -> str:
     return f"{folder.rstrip('/')}/{name.name.lower()}"
 
 
-def registered_location(lake: Lake, name: TableName) -> str | None:
-    """What the catalog says, without opening the table."""
-    for row in lake.session.rows(f"SHOW TABLE EXTENDED IN {quote(name.schema)} LIKE {literal(name.name)}"):
-        if found := re.search(r"^Location: (.+)$", row["information"], flags=re.MULTILINE):
-            return found[1]
-    return None
+def register(lake: Lake, name: TableName, location: str) -> None:
+    lake.session.sql(f"CREATE TABLE IF NOT EXISTS {name.sql} USING delta LOCATION {literal(location)}")
+    lake.say(f"{name}: registered the Delta table found in {location}.")
+
+
+def forget(lake: Lake, name: TableName, location: str) -> None:
+    lake.session.sql(f"DROP TABLE IF EXISTS {name.sql}")
+    lake.say(f"{name}: its folder {location} is gone, so it was dropped from the catalog.")

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dbt_smartlake.config.base import did_you_mean
 from dbt_smartlake.config.plain import PlainTableConfig
@@ -13,11 +12,10 @@ from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.session import Session, spark_errors
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sql import TableName, all_of, enclosed, key_values, literal, quote, quote_all
+from dbt_smartlake.storage import locations
 
 if TYPE_CHECKING:
-    from pyspark.sql.types import StructField
-
-_NEEDS_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
+    from pyspark.sql.types import StructField, StructType
 
 
 def table_statement(
@@ -28,25 +26,31 @@ def table_statement(
     profile: Profile,
     comment: str | None,
 ) -> str:
+    # Late, because `dbt parse` loads this module and must not pay for pyspark.
+    from pyspark.sql.types import StructType
+
+    from dbt_smartlake.tables import properties
+
     if config.file_format.lower() != "delta":
         raise ConfigError(
             f"{name}: file_format is {config.file_format}, but only Delta tables can be replaced safely. "
             "Remove file_format, or set it to delta."
         )
-    properties = dict(config.tblproperties)
-    if any(_NEEDS_MAPPING.search(each) for each in _all_names(fields)):
-        properties.setdefault("delta.columnMapping.mode", "name")
+    schema, wanted = StructType(list(fields)), dict(config.tblproperties)
+    if properties.needs_column_mapping(schema):
+        wanted.setdefault(properties.COLUMN_MAPPING, "name")
     lines = [f"CREATE OR REPLACE TABLE {name.sql}", "USING delta"]
     if config.options:
         lines.append(f"OPTIONS ({key_values(config.options)})")
     if config.partition_by:
-        lines.append(f"PARTITIONED BY ({quote_all(_column(name, each, fields) for each in config.partition_by)})")
-    if config.location_root:
-        lines.append(f"LOCATION {literal(_location(config.location_root, name, profile))}")
+        lines.append(f"PARTITIONED BY ({quote_all(_column(name, each, schema) for each in config.partition_by)})")
+    if folder := location(name, config, profile):
+        lines.append(f"LOCATION {literal(folder)}")
+        wanted[properties.OWNER] = name.key
     if comment:
         lines.append(f"COMMENT {literal(comment)}")
-    if properties:
-        lines.append(f"TBLPROPERTIES ({key_values(properties)})")
+    if wanted:
+        lines.append(f"TBLPROPERTIES ({key_values(wanted)})")
     return "\n".join([*lines, "AS", query])
 
 
@@ -97,26 +101,17 @@ def view_set_aside(session: Session, view: TableName) -> Iterator[None]:
     session.sql(f"DROP VIEW {aside.sql}")
 
 
-def _all_names(fields: Iterable[StructField]) -> Iterator[str]:
-    for field in fields:
-        yield field.name
-        types: list[Any] = [field.dataType]
-        while types:
-            kind = types.pop()
-            yield from _all_names(getattr(kind, "fields", ()))
-            types += [getattr(kind, part) for part in ("elementType", "keyType", "valueType") if hasattr(kind, part)]
+def location(table: TableName, config: PlainTableConfig, profile: Profile) -> str | None:
+    if not config.location_root:
+        return None
+    folder = f"{config.location_root.rstrip('/')}/{table.name}"
+    return folder if profile.remote else locations.resolve(profile, folder, None, profile.lake)
 
 
-def _column(table: TableName, wanted: str, fields: Sequence[StructField]) -> str:
-    names = {field.name.lower(): field.name for field in fields}
-    found = names.get(wanted.lower()) or names.get(wanted.lower().strip("`"))
-    if found is None:
-        hint = did_you_mean(wanted, names) or f" The columns are {', '.join(names.values())}."
-        raise ConfigError(f"{table}: partition_by names {wanted}, which is not a column.{hint}")
-    return found
+def _column(table: TableName, wanted: str, schema: StructType) -> str:
+    from dbt_smartlake.tables.types import resolve
 
-
-def _location(root: str, table: TableName, profile: Profile) -> str:
-    if profile.remote or re.match(r"/|[A-Za-z][\w+.-]*:/", root):
-        return f"{root.rstrip('/')}/{table.name}"
-    return str(profile.lake / root / table.name)
+    try:
+        return resolve(schema, [wanted], "partition_by")[0]
+    except ConfigError as error:
+        raise ConfigError(f"{table}: {error}{did_you_mean(wanted, schema.names)}") from None

@@ -11,6 +11,8 @@ from dbt_smartlake.tables.types import walk
 FORMAT = "smartlake.format"
 ACTION = "smartlake.action"
 OWNER = "smartlake.owner"
+#: The lake that loads a table which has a `location`.
+TARGET = "smartlake.target"
 PROTECTED = "smartlake.protected"
 UNIQUE_KEY = "smartlake.unique_key"
 HISTORY = "smartlake.history"

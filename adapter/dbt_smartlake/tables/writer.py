@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import TableName, key_values, literal, quote, quote_all, quote_path
@@ -61,8 +62,8 @@ class TableWriter:
         history = commits(self._lake, self.location)
         for commit in itertools.takewhile(lambda commit: commit.version > self.progress.version, history):
             found = Marker.of(commit)
-            if found and found.load_id == marker.load_id and not found.restated:
-                self.progress = Progress(commit.version, marker.seq, marker)
+            if found and (found.load_id, found.seq, found.restated) == (marker.load_id, marker.seq, marker.restated):
+                self.progress = Progress(commit.version, marker.seq, found)
                 return commit
         raise LostRace(conflict)
 
@@ -71,13 +72,14 @@ class TableWriter:
         self._run(statement, {**(settings or {}), _USER_METADATA: self.progress.restated().model_dump_json()})
 
     def set_properties(self, wanted: Mapping[str, str]) -> None:
-        # Delta keeps protocol requests in the protocol, and respells the case of its own keys.
-        have = {key.lower(): value for key, value in self._properties.items()}
-        changed = {
-            key: value
-            for key, value in wanted.items()
-            if have.get(key.lower()) != value and not key.lower().startswith(("delta.feature.", "delta.min"))
-        }
+        have = {_spelling(key): value for key, value in self._properties.items()}
+        changed = {key: value for key, value in wanted.items() if have.get(_spelling(key)) != value}
+        # Delta keeps these requests in the protocol, not among the properties.
+        if requests := [key for key in changed if key.lower().startswith(("delta.feature.", "delta.min"))]:
+            detail = describe(self._lake, self._name)
+            changed = {
+                key: value for key, value in changed.items() if key not in requests or not _met(detail, key, value)
+            }
         if changed:
             self.maintain(f"ALTER TABLE {self._name.sql} SET TBLPROPERTIES ({key_values(changed)})")
             self._properties.update(changed)
@@ -98,9 +100,14 @@ class TableWriter:
             self.maintain(f"ALTER TABLE {self._name.sql} ADD COLUMNS ({', '.join(additions)})")
 
     def drop_columns(self, plan: SchemaPlan) -> None:
-        if plan.dropped:
+        if not plan.dropped:
+            return
+        try:
             self._map_columns()
             self.maintain(f"ALTER TABLE {self._name.sql} DROP COLUMNS ({', '.join(map(quote_path, plan.dropped))})")
+        except LostRace:
+            # The load has committed, and must not start again.
+            self._lake.say(f"{self._name}: another writer is at work, so dropping columns is left to the next run.")
 
     def marker_only(self, column: str) -> str:
         """A statement that commits and writes no file. An empty INSERT leaves one; an empty DELETE does not commit."""
@@ -120,6 +127,19 @@ class TableWriter:
             if (error.condition or "").startswith(_CONFLICTS):
                 raise LostRace(str(error)) from None
             raise
+
+
+def _spelling(key: str) -> str:
+    """Delta respells the case of its own keys."""
+    return key.lower() if key.lower().startswith("delta.") else key
+
+
+def _met(detail: Mapping[str, Any], key: str, value: str) -> bool:
+    name = key.lower().rpartition(".")[2]
+    version = {"minreaderversion": detail["minReaderVersion"], "minwriterversion": detail["minWriterVersion"]}.get(name)
+    if version is None:
+        return name in map(str.lower, detail["tableFeatures"] or ())
+    return value.isdecimal() and int(value) <= version
 
 
 def create_statement(

@@ -1,0 +1,134 @@
+"""Mode bits and POSIX ACLs for a folder and all that it holds."""
+
+from __future__ import annotations
+
+import errno
+import grp
+import os
+import pwd
+import stat
+import struct
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from dbt_smartlake.config.acl import Acl, bits
+from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.errors import LoadRefused, SmartlakeError
+from dbt_smartlake.storage.filesystems import reach
+from dbt_smartlake.storage.locations import local_path
+
+# Linux keeps an ACL in an extended attribute: a version, then (tag, rights, id) in the order of tag and id.
+_ACCESS, _DEFAULT = "system.posix_acl_access", "system.posix_acl_default"
+_HEADER, _ENTRY = struct.pack("<I", 2), struct.Struct("<HHI")
+_OWNER, _USER, _OWNING_GROUP, _GROUP, _MASK, _OTHERS = 1, 2, 4, 8, 16, 32
+_NO_ID = 0xFFFFFFFF
+_ELSEWHERE = "Remove acl, or set acl: {} on the model to override its connection's."
+
+
+class Permissions:
+    def __init__(self, profile: Profile, acl: Acl, location: str, connection: str | None) -> None:
+        if local_path(location) is None:
+            raise LoadRefused(
+                f"acl cannot be applied to {location}: only a mounted file system has POSIX permissions.",
+                f"Grant access with that storage's own policies. {_ELSEWHERE}",
+            )
+        self._folder = Path(reach(profile, location, connection, "acl")[1])
+        self._mode = bits(acl.permission) if acl.permission else None
+        self._named = sorted(map(_named_entry, acl.entries))
+
+    def check(self) -> None:
+        """Try it on a scratch file: some file systems refuse, and some accept and forget."""
+        nearest = next(folder for folder in (self._folder, *self._folder.parents) if folder.is_dir())
+        try:
+            with tempfile.TemporaryFile(dir=nearest, prefix=".") as file:
+                self._set(file.fileno())
+                if self._set(file.fileno()):
+                    raise OSError(errno.ENOTSUP, "the change did not last")
+        except OSError as error:
+            what = "ACL entries" if self._named else "permissions"
+            raise LoadRefused(
+                f"The file system at {nearest} cannot take acl's {what}: {error.strerror}.",
+                f"Keep the table on a file system that has them. {_ELSEWHERE}",
+            ) from None
+
+    def apply(self) -> None:
+        for folder, _, files in os.walk(self._folder):
+            for path in (folder, *(os.path.join(folder, name) for name in files)):
+                try:
+                    with suppress(FileNotFoundError):
+                        if path == folder or not os.path.islink(path):
+                            self._set(path)
+                except OSError as error:
+                    raise SmartlakeError(
+                        f"The permissions of {path} cannot be set: {error.strerror}. Only a file's owner can set them."
+                    ) from None
+
+    def _set(self, file: str | int) -> bool:
+        """Whether anything had to change."""
+        found = os.stat(file).st_mode
+        is_folder, access = stat.S_ISDIR(found), _read(file, _ACCESS)
+        allowed = 0o7 if is_folder else 0o6
+        mode = (_own_bits(found, access) if self._mode is None else self._mode) & (allowed * 0o111)
+        wanted = None
+        if self._named:
+            named = [(tag, rights & allowed, who) for tag, who, rights in self._named]
+            mask = group = mode >> 3 & 0o7
+            for _, rights, _ in named:
+                mask |= rights
+            base = {_OWNER: mode >> 6, _OWNING_GROUP: group, _MASK: mask, _OTHERS: mode & 0o7}
+            entries = sorted([*named, *((*each, _NO_ID) for each in base.items())], key=lambda each: each[0])
+            wanted = _HEADER + b"".join(_ENTRY.pack(*entry) for entry in entries)
+            # With an ACL, the group's bits of the mode are its mask.
+            mode = mode & 0o707 | mask << 3
+        # The default ACL lets the named readers see a load's new files from the moment it commits.
+        have = {_ACCESS: access, **({_DEFAULT: _read(file, _DEFAULT)} if is_folder else {})}
+        stale = [attribute for attribute, value in have.items() if value != wanted]
+        for attribute in stale:
+            _write(file, attribute, wanted)
+        if stale or found & 0o777 != mode:
+            os.chmod(file, found & 0o7000 | mode)
+            return True
+        return False
+
+
+def _named_entry(entry: str) -> tuple[int, int, int]:
+    kind, name, rights = entry.split(":")
+    try:
+        if name.isdecimal() and int(name) < _NO_ID:
+            who = int(name)
+        else:
+            who = pwd.getpwnam(name).pw_uid if kind == "user" else grp.getgrnam(name).gr_gid
+    except KeyError:
+        raise LoadRefused(
+            f"acl names the {kind} {name}, which this machine does not know.", "Correct the name, or give its number."
+        ) from None
+    return _USER if kind == "user" else _GROUP, who, bits(rights)
+
+
+def _own_bits(mode: int, access: bytes | None) -> int:
+    """The mode with the owning group's rights, where `stat` shows the mask."""
+    for tag, rights, _ in _ENTRY.iter_unpack((access or _HEADER)[len(_HEADER) :]):
+        if tag == _OWNING_GROUP:
+            return int(mode & 0o707 | rights << 3)
+    return mode
+
+
+def _read(file: str | int, attribute: str) -> bytes | None:
+    if sys.platform == "linux":
+        try:
+            return os.getxattr(file, attribute)
+        except OSError as error:
+            if error.errno not in (errno.ENODATA, errno.ENOTSUP):
+                raise
+    return None
+
+
+def _write(file: str | int, attribute: str, value: bytes | None) -> None:
+    if sys.platform != "linux":
+        raise OSError(errno.ENOTSUP, "they need Linux")
+    if value is None:
+        os.removexattr(file, attribute)
+    else:
+        os.setxattr(file, attribute, value)

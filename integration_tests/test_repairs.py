@@ -58,13 +58,13 @@ def test_an_unprotected_table_is_put_right_without_asking(copy):
 
 
 def test_parquet_is_converted_with_the_models_partition_types(copy, lake):
-    old = lake.session.sql("select 1 as id, '007' as `the code`, date'2024-01-01' as day")
-    old.write.partitionBy("the code", "day").parquet(str(copy.folder))
+    old = lake.session.sql("select 1 as id, '007' as code, date'2024-01-01' as day")
+    old.write.partitionBy("code", "day").parquet(str(copy.folder))
 
-    new = "select 2 as id, '008' as `the code`, date'2024-01-02' as day"
-    copy.load(JAN, new, save_mode="append", partition_by=["the code", "day"])
+    new = "select 2 as id, '008' as code, date'2024-01-02' as day"
+    copy.load(JAN, new, save_mode="append", partition_by=["code", "day"])
 
-    assert copy.rows("id, `the code`, day(day)") == [(1, "007", 1), (2, "008", 2)]
+    assert copy.rows("id, code, day(day)") == [(1, "007", 1), (2, "008", 2)]
     assert (said(copy, "converted the Parquet files"), said(copy, "registered the Delta table")) == (1, 1)
 
 

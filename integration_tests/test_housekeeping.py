@@ -73,6 +73,17 @@ def test_a_condition_that_cannot_work_stops_the_load_before_it_writes(log):
         log.load(JAN, [(1, 1)], DAYS, housekeeping=ARCHIVE)
 
 
+@pytest.mark.slow
+def test_a_run_with_nothing_to_load_checks_its_conditions_and_keeps_house(log):
+    log.load(JAN, [(1, 1), (2, 1), (3, 9)], DAYS, run={"run_id": "retried"})
+    retry = {"run_id": "retried", "attempt": 2}
+    with log.refused(r"there was nothing to load, but housekeeping failed(.|\n)*retain is not a condition"):
+        log.load(JAN, [], DAYS, run=retry, housekeeping={"retain": "id > 1"})
+    assert log.load(JAN, [], DAYS, run=retry, housekeeping={"retain": "day > 1"}).code == "NO_DATA"
+    assert log.rows() == [(3, 9)]
+
+
+@pytest.mark.slow
 def test_a_history_gives_up_closed_versions_only(lake):
     history = Loads(lake, "historize", unique_key="id", partition_by="day", housekeeping={"retain": "day >= 5"})
     columns = "id int, v string, day int"

@@ -48,6 +48,7 @@ def test_write_options_reach_a_merge_and_compaction(lake):
     assert history.sql("select count(distinct _metadata.file_path) from {this}") == [(1,)]
 
 
+@pytest.mark.slow
 def test_a_changed_property_is_applied_and_changed_partitioning_needs_a_rebuild(copy):
     copy.config |= {"partition_by": "v", "tblproperties": {"team": "a"}}
     copy.load(JAN, [(1, "a")])

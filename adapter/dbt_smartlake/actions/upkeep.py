@@ -31,6 +31,7 @@ class Upkeep:
     def __init__(self, lake: Lake, model: Model, config: TableConfig, run: Run, target: Target) -> None:
         self._lake, self._model, self._config, self._run, self._target = lake, model, config, run, target
         self._housekeeping = config.housekeeping or Housekeeping()
+        self._checked = self._loaded = False
 
     def check(self, plan: SchemaPlan) -> None:
         """Before anything is written."""
@@ -43,6 +44,7 @@ class Upkeep:
         check_housekeeping(self._lake.session, self._housekeeping, target.partition_fields(plan), wanted)
         if self._housekeeping.archive and not self._run.rehearsal:
             self._archive(target.whole_schema(plan)).open(target.whole_schema(plan))
+        self._checked = True
 
     def write_settings(self) -> dict[str, str]:
         """Session settings for the load's one statement."""
@@ -52,6 +54,8 @@ class Upkeep:
         """After the commit, and after a run that found nothing to load for a table that exists. Safe to repeat."""
         if self._target.spared:
             return
+        before = self._target.existing
+        self._loaded = before is None or writer.progress.seq > before.progress.seq
         try:
             with self._step("persist_docs"):
                 self._persist_docs(writer)
@@ -74,8 +78,8 @@ class Upkeep:
             self._lake.say(f"{self._model.name}: another writer is at work, so {key} is left to the next run.")
         except SmartlakeError as error:
             reason = str(error).replace(" Nothing was written.", "")
-            failure = f"{self._model.name}: the load is committed, but {key} failed, and the next run tries it again."
-            error.args = (f"{failure}\n{reason}",)
+            state = "the load is committed" if self._loaded else "there was nothing to load"
+            error.args = (f"{self._model.name}: {state}, but {key} failed. The next run tries it again.\n{reason}",)
             raise
 
     def _persist_docs(self, writer: TableWriter) -> None:
@@ -92,6 +96,9 @@ class Upkeep:
         if not (rules.archive or rules.retain or rules.compact):
             return
         table = self._table()
+        if not self._checked:  # A run with nothing to load never gets to `check`.
+            partitions = [table.schema[name] for name in table.partition_by]
+            check_housekeeping(self._lake.session, rules, partitions, table.properties)
         keeper = Housekeeper(self._lake, table, writer, self.write_settings())
         # First, so that a partition which meets both conditions is not lost.
         if rules.archive:

@@ -100,7 +100,7 @@ def test_a_model_must_work_row_by_row(lake):
         "select id from {0} limit 5": "a limit",
         "select id from {0} a join {0} b using (id)": "a join with itself",
         "select id from {1} left join {0} using (id)": "the optional side",
-        "select id from {0} where id = (select max(id) from {0})": "a subquery",
+        "select id from {0} where id in (select id + 1 from {0})": "a subquery",
     }.items():
         with history.refused(f"puts it through {part}"):
             history.load(JAN, model, inputs=[source, lookup])

@@ -49,6 +49,12 @@ def _translated(error: Any) -> SmartlakeError:
     return SparkError(message, error.getCondition() or (named[1] if named else None), detail)
 
 
+def arrow_of(frame: DataFrame) -> pyarrow.Table:
+    """`toArrow` asks for the schema in a round trip of its own, and then fails on some NULL structs, as OPTIMIZE's."""
+    with spark_errors():
+        return frame._to_table()[0]  # type: ignore[operator]
+
+
 class Session:
     """Used by one thread at a time; only `cancel` may come from another."""
 
@@ -81,9 +87,7 @@ class Session:
 
     def arrow(self, statement: str) -> pyarrow.Table:
         """The result as Arrow, where timestamps keep their zone."""
-        frame = self.sql(statement)
-        with spark_errors():
-            return frame.toArrow()
+        return arrow_of(self.sql(statement))
 
     def rows(self, statement: str) -> list[dict[str, Any]]:
         return cast("list[dict[str, Any]]", self.arrow(statement).to_pylist())

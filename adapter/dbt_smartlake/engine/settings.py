@@ -78,6 +78,8 @@ def engine_settings(profile: Profile) -> dict[str, str]:
         # Compiled code is cached per class loader, so isolated sessions would compile everything again on each run.
         # So no session may send artifacts: all the others would fetch them, and fail when they are gone.
         "spark.sql.artifact.isolation.enabled": "false",
+        # A view over a folder would otherwise keep its first list of files for as long as a session lives.
+        "spark.sql.filesourceTableRelationCacheSize": "0",
         "spark.sql.codegen.cache.maxEntries": "2000",
         **(_single_machine_settings() if is_single_machine(profile) else {}),
         **own,

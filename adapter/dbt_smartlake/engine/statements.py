@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from dbt_smartlake.engine.session import Session, spark_errors
+from dbt_smartlake.engine.session import Session, arrow_of, spark_errors
 
 if TYPE_CHECKING:
     import pyarrow
@@ -48,7 +48,7 @@ def run(session: Session, statement: str, fetch: bool, limit: int | None = None)
     if not fetch and _first_words(statement)[0] not in _QUERIES | _CHANGES:
         return None
     with spark_errors():
-        return _readable(frame.limit(limit) if limit and limit > 0 else frame).toArrow()
+        return arrow_of(_readable(frame.limit(limit) if limit and limit > 0 else frame))
 
 
 def _readable(frame: DataFrame) -> DataFrame:

@@ -1,5 +1,6 @@
 """Where tables lie, and who may write there."""
 
+import json
 import shutil
 from dataclasses import replace
 
@@ -107,3 +108,19 @@ def test_a_table_in_its_schemas_folder_is_not_free_for_the_taking(lake, tmp_path
     with_profile(copy, path=str(tmp_path))
     with unbuilt.refused("another target, from the lake that holds its folder"):
         copy.load(FEB, "select 3 as id", location=str(unbuilt.folder), save_mode="append")
+
+
+@pytest.mark.slow
+def test_a_table_model_or_a_seed_cannot_land_on_another_relations_table(log, project):
+    root = {"location_root": str(log.folder.parent)}
+    table = "{{ config(materialized='table', **" + json.dumps(root) + ") }} select 2 as `the id`"
+    project.model("free", table)
+    project.model("log", table)
+    project.write("seeds/rows.csv", "id\n2\n")
+    seed = {"name": "rows", "config": {**root, "alias": "log", "schema": "seeds"}}
+    project.write("seeds/seeds.yml", json.dumps({"seeds": [seed]}))
+    results = project.dbt("build", ok=False).results
+    assert all(f"is loaded by {log.name}" in results[name].message for name in ("log", "rows"))
+    assert log.rows() == [(1, "a")]
+    project.dbt("run", "-s", "free")
+    assert project.rows("select * from {schema}.free") == [(2,)]

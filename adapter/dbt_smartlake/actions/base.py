@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar, Generic, TypeVar
@@ -16,7 +16,9 @@ from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs import partitions as parts
 from dbt_smartlake.inputs.batch import Effect, Scope
+from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables.evolution import SchemaPlan
+from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.types import find
 
@@ -25,7 +27,10 @@ from dbt_smartlake.tables.types import find
 class Load:
     """One attempt to load a table."""
 
-    session: Session
+    lake: Lake
+    name: TableName
+    #: Its place in the fence's sequence.
+    seq: int
     #: None where this load makes or rebuilds the table.
     table: Table | None
     #: A view of the model's rows. Each read computes them again, so an action reads it once and freezes the result.
@@ -33,6 +38,10 @@ class Load:
     schema: SchemaPlan
     time: datetime
     scope: Scope
+
+    @property
+    def session(self) -> Session:
+        return self.lake.session
 
     def partitions(self) -> list[Partition] | None:
         """Those that the load is confined to, in the table's own spelling."""
@@ -69,6 +78,8 @@ class Changes:
     #: or None where nothing changes. Either reads frozen rows only.
     sql: str | None
     settings: Mapping[str, str] = field(default_factory=dict)
+    #: Writes the action's side state just before the commit, and gives what the marker's `inputs` keep of it.
+    progress: Callable[[], Mapping[str, object]] = dict
 
 
 C = TypeVar("C", bound=TableConfig)
@@ -101,6 +112,9 @@ class Action(abc.ABC, Generic[C]):
     def unstored_columns(self, incoming: T.StructType, stored: T.StructType | None) -> list[str]:
         """Those of the model's columns that steer the load and stay out of the table."""
         return []
+
+    def adapt_to(self, session: Session, table: Table | None) -> None:
+        """Learn what only the table to be continued can tell."""
 
     def technical_columns(self) -> dict[str, T.StructField]:
         """The columns that the action adds after the model's, by the config key that names each."""

@@ -1,69 +1,49 @@
-"""`historize`: an SCD2 history from full extracts."""
+"""`historize`: an SCD2 history from full extracts, or from change events."""
 
 from __future__ import annotations
 
-from datetime import datetime
-from typing import Literal
+from datetime import datetime, timedelta
 
-from pydantic import Field, model_validator
 from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
+from dbt_smartlake.actions.events import Events
+from dbt_smartlake.actions.history_layout import Layout
 from dbt_smartlake.actions.keyed import CHANGED, GONE, NEW, SAME, STATE, UNMATCHED, Comparison, Keyed
+from dbt_smartlake.actions.repeats import KEY
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
-from dbt_smartlake.config.base import Names
-from dbt_smartlake.config.model import TableConfig
+from dbt_smartlake.config.historize import HistorizeConfig
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs import partitions as parts
-from dbt_smartlake.sql import all_of, enclosed, insert_clause, literal, quote, quote_all, select_list
+from dbt_smartlake.sql import all_of, enclosed, insert_clause, literal, quote, select_list
 from dbt_smartlake.tables import properties
-from dbt_smartlake.tables.history import HistoryShape
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.types import resolve
-
-
-class HistorizeConfig(TableConfig):
-    unique_key: Names = Field(min_length=1)
-    historize_whitelist: Names | None = Field(None, min_length=1)
-    check_cols: Names | None = Field(None, min_length=1)
-    historize_blacklist: Names | None = None
-    hard_deletes: Literal["invalidate", "ignore"] = "invalidate"
-    merge_predicate: str | None = Field(None, min_length=1)
-    sequence_by: Names = []
-    valid_from_column: str = Field("valid_from", min_length=1)
-    valid_to_column: str = Field("valid_to", min_length=1)
-
-    @model_validator(mode="after")
-    def _consistent(self) -> HistorizeConfig:
-        given = [key for key in ("historize_whitelist", "check_cols", "historize_blacklist") if getattr(self, key)]
-        if len(given) > 1:
-            raise ValueError(f"{' and '.join(given)} are both set. Keep one: each picks the compared columns.")
-        if self.valid_from_column.lower() == self.valid_to_column.lower():
-            raise ValueError("valid_from_column and valid_to_column must differ.")
-        return self
-
-    @property
-    def shape(self) -> HistoryShape:
-        return HistoryShape(valid_from=self.valid_from_column, valid_to=self.valid_to_column)
 
 
 class Historize(Action[HistorizeConfig]):
     name = "historize"
     config_class = HistorizeConfig
 
+    def __init__(self, config: HistorizeConfig) -> None:
+        super().__init__(config)
+        self.layout = Layout.configured(config)
+
+    def adapt_to(self, session: Session, table: Table | None) -> None:
+        self.layout = Layout.of(session, self.config, table)
+
     def technical_columns(self) -> dict[str, T.StructField]:
-        keys = ("valid_from_column", "valid_to_column")
-        return {key: T.StructField(getattr(self.config, key), T.TimestampType()) for key in keys}
+        return self.layout.columns()
 
     def properties(self) -> dict[str, str]:
-        return {properties.HISTORY: self.config.shape.model_dump_json()}
+        return {properties.HISTORY: self.layout.shape.model_dump_json()}
 
     def check_table(self, session: Session, table: Table) -> None:
         if table.action == self.name:
             return
         key = resolve(table.schema, self.config.unique_key, "unique_key")
-        faults = session.rows(f"{self.config.shape.faults(table.name.sql, key, table.schema)} LIMIT 1")
+        faults = session.rows(f"{self.layout.shape.faults(table.name.sql, key, table.schema)} LIMIT 1")
         if faults:
             example = ", ".join(f"{name}={faults[0][name]}" for name in key)
             raise LoadRefused(
@@ -72,11 +52,13 @@ class Historize(Action[HistorizeConfig]):
             )
 
     def is_repeat(self, load: Load) -> bool:
-        newest = self._newest_load(load)
+        newest = None if self.config.change_time else self._newest_load(load)
         return newest is not None and load.time <= newest
 
     def changes(self, load: Load) -> Changes:
         config = self.config
+        if config.change_time:
+            return Events(load, config, self.layout, self._compared(load)).changes()
         keyed = Keyed(load, config.unique_key, config.sequence_by)
         same = keyed.same(name for name in self._compared(load) if name.lower() not in load.scope.dating)
         decision = f"CASE WHEN {UNMATCHED} THEN '{NEW}' WHEN {same} THEN '{SAME}' ELSE '{CHANGED}' END"
@@ -87,7 +69,7 @@ class Historize(Action[HistorizeConfig]):
         )
         if load.table is None:
             return Changes(
-                counts, f"SELECT {select_list(keyed.values('new') | self._opening(load))} FROM {found.view} new"
+                counts, f"SELECT {select_list(keyed.values('new') | self._opening(load, 'new'))} FROM {found.view} new"
             )
         self._check(load, counts)
         return Changes(counts, self._merge(load, load.table, keyed, found) if counts.records_written else None)
@@ -110,19 +92,19 @@ class Historize(Action[HistorizeConfig]):
 
     def _open_versions(self) -> str:
         predicate = self.config.merge_predicate
-        return all_of([self.config.shape.is_open("existing"), *([enclosed(predicate)] if predicate else [])])
+        return all_of([self.layout.shape.is_open("existing"), *([enclosed(predicate)] if predicate else [])])
 
-    def _opening(self, load: Load) -> dict[str, str]:
-        return {
-            self.config.valid_from_column: literal(load.time),
-            self.config.valid_to_column: "CAST(NULL AS TIMESTAMP)",
-        }
+    def _opening(self, load: Load, row: str) -> dict[str, str]:
+        return self.layout.values(f"{row}.{KEY}", literal(load.time))
 
     def _check(self, load: Load, counts: Counts) -> None:
         self.check_not_emptied(counts, "close all {} open keys")
         if counts.records_written or load.schema.added or load.schema.widened:
             newest = self._newest_load(load)
-            if newest is not None and load.time <= newest:
+            # A version shorter than the closing gap would end before it starts.
+            if newest is not None and load.time < newest + timedelta(
+                microseconds=self.layout.shape.closing_gap_us or 1
+            ):
                 what = self.summary(counts) if counts.records_written else "its columns"
                 raise LoadRefused(
                     f"This load is dated {load.time.isoformat()}, which is not after the newest load "
@@ -134,11 +116,12 @@ class Historize(Action[HistorizeConfig]):
         table = load.table
         if table is None:
             return None
-        if table.marker and not table.progress.touched:
+        if table.marker and not table.progress.touched and "events" not in table.marker.inputs:
             return table.marker.loaded_until
-        # Someone else has written here, so the rows may be ahead of the marker.
-        times = quote_all((self.config.valid_from_column, self.config.valid_to_column))
-        in_rows = load.session.rows(f"SELECT max(greatest({times})) AS newest FROM {table.name.sql}")[0]["newest"]
+        # The rows may be ahead of the marker: someone else has written here, or they are dated by events.
+        shape = self.layout.shape
+        latest = f"greatest(h.{quote(shape.valid_from)}, IF({shape.is_open('h')}, NULL, {shape.end('h')}))"
+        in_rows = load.session.rows(f"SELECT max({latest}) AS newest FROM {table.name.sql} h")[0]["newest"]
         return max(filter(None, (in_rows, table.marker and table.marker.loaded_until)), default=None)
 
     def _merge(self, load: Load, table: Table, keyed: Keyed, found: Comparison) -> str:
@@ -148,9 +131,9 @@ class Historize(Action[HistorizeConfig]):
         )
         # Packed into one struct, the comparison's columns cannot clash with those that merge_predicate names.
         source = f"SELECT struct(*) AS _row, explode({steps}) AS _closes FROM {found.view} WHERE {STATE} != '{SAME}'"
-        values = {**keyed.values("new._row"), **self._opening(load)}
+        values = {**keyed.values("new._row"), **self._opening(load, "new._row")}
         return f"""MERGE INTO {table.name.sql} existing
 USING ({source}) new
 ON new._closes AND {keyed.matches("existing", "new._row")} AND {self._open_versions()}
-WHEN MATCHED THEN UPDATE SET {quote(self.config.valid_to_column)} = {literal(load.time)}
+WHEN MATCHED THEN UPDATE SET {quote(self.config.valid_to)} = {self.layout.shape.closing(literal(load.time))}
 WHEN NOT MATCHED AND NOT new._closes THEN {insert_clause(values)}"""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pyspark.sql import types as T
 
@@ -99,28 +100,40 @@ class Keyed:
         present = resolve(storable_schema(self._load.schema.incoming), names, key)
         return [self._schema[name] for name in resolve(self._schema, present, key)]
 
-    def _key_of(self, row: str, have: T.StructType) -> str:
+    def key_sql(self, row: str, have: T.StructType) -> str:
         # One struct as the key makes NULLs equal, and lets the count of repeats share the join's shuffle and sort.
-        return row_of([comparable(column(row, have, field), field.dataType) for field in self.key]) + f" AS {KEY}"
+        return row_of([comparable(column(row, have, field), field.dataType) for field in self.key])
+
+    def key_of(self, row: str, have: T.StructType) -> str:
+        return f"{self.key_sql(row, have)} AS {KEY}"
+
+    def among(self, rows: str, keys: str, count: int) -> str:
+        """Those of a query's rows whose KEY is among the `count` rows of the view `keys`."""
+        hint = "/*+ BROADCAST(wanted) */" if count <= _BROADCAST_KEYS else ""
+        wanted = f"(SELECT {KEY} FROM {keys}) wanted"
+        return f"SELECT {hint} * FROM ({rows}) given LEFT SEMI JOIN {wanted} ON given.{KEY} = wanted.{KEY}"
+
+    def touched(self, rows: str) -> str:
+        """Those of a query's rows that the load's scope takes in."""
+        return rows if self._load.scope.touched is None else self.among(rows, *self._touched_keys)
+
+    @cached_property
+    def _touched_keys(self) -> tuple[str, int]:
+        load = self._load
+        keys = f"SELECT {self.key_of('new', load.schema.incoming)} FROM {load.scope.touched} new"
+        keys = load.session.freeze(load.session.sql(keys), "touched")
+        return keys, load.session.rows(f"SELECT count(*) AS n FROM {keys}")[0]["n"]
 
     def _sides(self, stored: str) -> tuple[str, str]:
         load, incoming = self._load, self._load.schema.incoming
         have = load.table.schema if load.table else T.StructType()
-        new = f"SELECT {self._key_of('new', incoming)}, {columns('new', incoming, self._schema)} FROM {load.rows} new"
+        new = f"SELECT {self.key_of('new', incoming)}, {columns('new', incoming, self._schema)} FROM {load.rows} new"
         # Conditions may name the table's technical columns too.
         wanted = T.StructType(
             [*load.schema.final, *(field for field in have if not find(load.schema.final, field.name))]
         )
-        existing = f"SELECT {self._key_of('existing', have)}, {columns('existing', have, wanted)} {stored}"
-        if load.scope.touched is None:
-            return new, existing
-        session = load.session
-        keys = f"SELECT DISTINCT {self._key_of('new', incoming)} FROM {load.scope.touched} new"
-        keys = session.freeze(session.sql(keys), "touched")
-        few = session.rows(f"SELECT count(*) AS n FROM {keys}")[0]["n"] <= _BROADCAST_KEYS
-        before = f"SELECT {'/*+ BROADCAST(touched) */' * few} * FROM ("
-        after = f") LEFT SEMI JOIN {keys} touched USING ({KEY})"
-        return before + new + after, before + existing + after
+        existing = f"SELECT {self.key_of('existing', have)}, {columns('existing', have, wanted)} {stored}"
+        return self.touched(new), self.touched(existing)
 
     def _totals(self, view: str, before: str) -> dict[str, int]:
         counts = ", ".join(f"count_if({STATE} = '{state}') AS {quote(state)}" for state in _STATES)

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import types as T
@@ -145,7 +146,8 @@ class _Attempt:
             check_metrics(
                 self._lake.session, self._model.name, self._config.metrics_fail_condition, self._record.metrics
             )
-        commit = self._commit(load, changes, self._reading.progress(), rehearsal=bool(self._run.rehearsal))
+        progress = {} if self._run.rehearsal else {**self._reading.progress(), **changes.progress()}
+        commit = self._commit(load, changes, progress, rehearsal=bool(self._run.rehearsal))
         self._record.metrics |= metrics_of_commit(commit)
         self._writer.drop_columns(load.schema)
         self._reading.finish(committed=True)
@@ -181,7 +183,11 @@ class _Attempt:
             view = session.view(
                 session.sql(constrained(f"SELECT * FROM {view}", self._model.contract.constraints)), "model"
             )
-        return Load(session, table, view, plan, (batch and batch.time) or self._run.reference_timestamp, scope)
+        return self._load_of(view, plan, (batch and batch.time) or self._run.reference_timestamp, scope)
+
+    def _load_of(self, rows: str, plan: SchemaPlan, time: datetime, scope: Scope) -> Load:
+        seq = self._writer.progress.seq + 1
+        return Load(self._lake, self._model.relation, seq, self._target.continued, rows, plan, time, scope)
 
     def _rows(self, binder: Binder) -> DataFrame:
         producer = self._request.producer
@@ -228,9 +234,7 @@ class _Attempt:
             except NoFiles:
                 return
             session = self._lake.session
-            load = Load(
-                session, None, session.view(rows, "model"), self._plan(rows), self._run.reference_timestamp, Scope()
-            )
+            load = self._load_of(session.view(rows, "model"), self._plan(rows), self._run.reference_timestamp, Scope())
             self._commit(load, self._action.changes(load), {}, rehearsal=True)
 
     def _was_appended(self) -> bool:
@@ -270,7 +274,7 @@ class _Attempt:
         previous = load.table.marker if load.table else None
         return Marker(
             **((previous and previous.model_extra) or {}),
-            seq=self._writer.progress.seq + 1,
+            seq=load.seq,
             load_id=uuid.uuid4().hex,
             run_id=self._run.run_id,
             attempt=self._run.attempt,

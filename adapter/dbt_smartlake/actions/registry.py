@@ -10,21 +10,15 @@ from dbt_smartlake.actions.copy import Copy
 from dbt_smartlake.actions.deduplicate import Deduplicate
 from dbt_smartlake.actions.historize import Historize
 from dbt_smartlake.config.model import pick_config
-from dbt_smartlake.errors import ConfigError
 
 _TABLE_ACTIONS: dict[str, type[Action[Any]]] = {action.name: action for action in (Copy, Deduplicate, Historize)}
 ACTIONS = frozenset(_TABLE_ACTIONS)
 
 # Keys of dbt and dbt-spark that look like a misspelling of ours.
 _DBT_KEYS = {"full_refresh", "location_root", "options", "clustered_by", "column_types", "incremental_predicates"}
-# Ignoring one of these would load something other than what the model asks for.
-_RESERVED = {"change_time", "delete_when", "history_style"}
 
 
 def table_action(name: str, config: Mapping[str, Any]) -> Action[Any]:
-    for key in _RESERVED:
-        if config.get(key) is not None:
-            raise ConfigError(f"{key} is not supported by this release. Remove it.")
     others = _DBT_KEYS.union(*(action.config_class.model_fields for action in _TABLE_ACTIONS.values()))
     action = _TABLE_ACTIONS[name]
     return action(pick_config(action.config_class, config, others))

@@ -57,6 +57,7 @@ class Target:
         self.existing = found if isinstance(found, Table) else None
         #: The table that the load builds on. None for a first load and for a rebuild.
         self.continued = None if self.existing is None or self._rebuilds(self.existing) else self.existing
+        action.adapt_to(lake.session, self.continued)
         if self.continued and not self.spared:
             self._check_continuable(self.continued)
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-from dbt_smartlake.actions.historize import Historize, HistorizeConfig
+from dbt_smartlake.actions.historize import Historize
+from dbt_smartlake.actions.history_layout import Layout
 from dbt_smartlake.actions.registry import table_action
+from dbt_smartlake.config.historize import HistorizeConfig
 from dbt_smartlake.config.run import instant
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError, SparkError
@@ -68,4 +70,4 @@ class History:
         if node is None or node.config.materialized != Historize.name:
             raise ConfigError(f"{name or self.relation} is not a history. Pass the ref() of a historize model.")
         config: HistorizeConfig = table_action(Historize.name, config_of(node)).config
-        return config.shape, config.unique_key
+        return Layout.configured(config).shape, config.unique_key

@@ -86,7 +86,7 @@ class Nodes:
     def _inputs(self, node: Any) -> list[Input]:
         """The leaves that a node reaches through ephemeral models."""
         found = []
-        for unique_id in node.depends_on.nodes:
+        for unique_id in node.depends_on_nodes:
             parent: Any = self.manifest.nodes.get(unique_id)
             if unique_id in self.manifest.sources:
                 found.append(_source_input(self.manifest.sources[unique_id]))

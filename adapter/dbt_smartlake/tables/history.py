@@ -17,14 +17,20 @@ class HistoryShape(BaseModel):
 
     valid_from: str = "valid_from"
     valid_to: str = "valid_to"
-    #: What `valid_to` holds in an open version.
+    #: What `valid_to` holds in an open version. NULL always means open too.
     open_end: Instant | None = None
     #: By how many microseconds a version's `valid_to` comes before the next one's `valid_from`.
     closing_gap_us: int = 0
 
     def is_open(self, row: str) -> str:
         end = f"{row}.{quote(self.valid_to)}"
-        return f"{end} IS NULL" if self.open_end is None else f"{end} = {literal(self.open_end)}"
+        return f"{end} IS NULL" if self.open_end is None else f"({end} IS NULL OR {end} = {literal(self.open_end)})"
+
+    def closing(self, end: str) -> str:
+        """What `valid_to` holds for a version that lasts until just before `end`, which is NULL while it is open."""
+        end = f"CAST({end} AS TIMESTAMP)"
+        end = f"timestampadd(MICROSECOND, {-self.closing_gap_us}, {end})" if self.closing_gap_us else end
+        return f"coalesce({end}, {literal(self.open_end)})" if self.open_end else end
 
     def end(self, row: str) -> str:
         """The first instant at which a closed version no longer holds."""

@@ -33,6 +33,8 @@ class BuildingMixin(SparkAdapter):
 
     @available.parse(lambda *args, **kwargs: "")
     def smartlake_table_sql(self, relation: BaseRelation, sql: str, model: Mapping[str, Any]) -> str:
+        from dbt_smartlake.checks.protection import check_location_root
+
         given = {key: model["config"].get(key) for key in PlainTableConfig.model_fields}
         with self.connections.exception_handler(sql):
             config = parse(PlainTableConfig, {k: v for k, v in given.items() if v is not None}, "config")
@@ -40,6 +42,7 @@ class BuildingMixin(SparkAdapter):
             if model["config"]["materialized"] == "incremental":
                 _refuse_untyped(fields)
             profile = self.connections.profile
+            check_location_root(Lake(self.connections.session(), profile, logger.info), _name(relation), config)
             query = plain.constrained(sql, constraints_of(model))
             return plain.table_statement(_name(relation), query, fields, config, profile, _description(model))
 

@@ -1,0 +1,78 @@
+"""Every change event that a history was given. A late event needs those around it, also ones that made no version."""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.config.model import TableConfig
+from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.sql import TableName, literal, quote, quote_all
+from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.evolution import plan_schema
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.ledger import Ledger
+from dbt_smartlake.tables.side import SideTable
+from dbt_smartlake.tables.table import Table, describe, read_table
+from dbt_smartlake.tables.types import columns, ddl
+from dbt_smartlake.tables.writer import TableWriter
+
+TIME, DELETED, LOAD = "_smartlake_time", "_smartlake_deleted", "_smartlake_load"
+_OWN = [T.StructField(TIME, T.TimestampType()), T.StructField(DELETED, T.BooleanType())]
+
+
+class EventStore:
+    """Rows are tagged with their load, and the history's marker lists the loads that committed."""
+
+    def __init__(
+        self, lake: Lake, owner: TableName, stored: Mapping[str, Any] | None, data: T.StructType, seq: int
+    ) -> None:
+        self._lake = lake
+        #: The columns of an event.
+        self.schema = T.StructType([*_OWN, *data])
+        self.is_new = stored is None
+        # A rebuilt history gets a store of its own: the old one counts until the rebuild has committed.
+        self._id = stored["store"] if stored else hashlib.sha256(f"{seq} {ddl(data)}".encode()).hexdigest()[:8]
+        self._loads = Ledger(lake, owner, stored and stored["loads"])
+        listed = ", ".join(f"{quote(field.name)} {ddl(field.dataType)}" for field in self.schema)
+        self._side = SideTable(
+            lake, owner, f"events_{self._id}", f"{LOAD} STRING, {listed}", {properties.COLUMN_MAPPING: "name"}
+        )
+
+    def committed(self) -> str | None:
+        """A query for the events of all committed loads."""
+        if not self._loads.entries:
+            return None
+        table = self._table()
+        loads = ", ".join(map(literal, self._loads.entries))
+        return f"SELECT {columns('e', table.schema, self.schema)} FROM {table.name.sql} e WHERE {LOAD} IN ({loads})"
+
+    def save(self, events: str | None) -> dict[str, Any]:
+        """Store a query's events, and give what the marker holds."""
+        if events:
+            name, load = self._side.ensure(), uuid.uuid4().hex[:12]
+            table = read_table(self._lake, name, describe(self._lake, name))
+            wanted = T.StructType([T.StructField(LOAD, T.StringType()), *self.schema])
+            plan = plan_schema(table.schema, wanted, TableConfig.model_validate({"allow_schema_evolution": True}))
+            TableWriter(self._lake, name, table).widen_schema(plan)
+            rows = f"SELECT {literal(load)} AS {LOAD}, {quote_all(self.schema.names)} FROM ({events})"
+            self._lake.session.sql(
+                f"INSERT INTO {name.sql} ({quote_all(plan.written.names)}) "
+                f"SELECT {columns('e', wanted, plan.written)} FROM ({rows}) e"
+            )
+            self._loads.add({load: 1})
+        return {"store": self._id, "loads": self._loads.save()}
+
+    def _table(self) -> Table:
+        name = self._side.ensure()
+        table = read_table(self._lake, name, describe(self._lake, name))
+        if table.progress.version == 0:
+            raise LoadRefused(
+                f"{name}, which holds this history's events, is gone.",
+                "Restore it from a backup, or load all events again with allow_full_refresh and --full-refresh.",
+            )
+        return table

@@ -1,0 +1,47 @@
+"""Continuing a history that a dbt snapshot or Smart Data Lake Builder has made."""
+
+from datetime import datetime, timedelta, timezone
+
+from dbt_smartlake.tables.history import HistoryShape
+from loading import APR, FEB, JAN, MAR, Loads, counts
+
+FOREVER = datetime(9999, 12, 31, tzinfo=timezone.utc)
+MS = timedelta(milliseconds=1)
+
+
+def test_an_sdlb_history_keeps_its_open_end_and_its_gap(lake):
+    history = Loads(lake, "historize", unique_key="id", history_style="sdlb")
+    history.sql(
+        "create table {this} as select id, v, int(7) dl_hash, timestamp(a) dl_ts_captured, "
+        "timestamp(b) dl_ts_delimited from values (1, 'a', '2024-01-01', '2024-01-31 23:59:59.999'), "
+        "(1, 'b', '2024-02-01', '9999-12-31'), (2, 'x', '2024-01-01', '9999-12-31') t(id, v, a, b)"
+    )
+    with history.refused(r"not after the newest load \(2024-02-01"):
+        history.load(FEB, [(1, "c"), (2, "x")])
+    assert counts(history.load(MAR, [(1, "b"), (2, "x")])) == (0, 0, 0)
+    history.load(APR, [(1, "c")])
+    assert history.rows("id, v, dl_ts_captured, dl_ts_delimited") == [
+        *[(1, "a", JAN, FEB - MS), (1, "b", FEB, APR - MS), (1, "c", APR, FOREVER)],
+        (2, "x", JAN, APR - MS),
+    ]
+    shape = HistoryShape.model_validate_json(history.table().properties["smartlake.history"])
+    assert history.sql(
+        "select v from " + shape.as_of("{this}", "timestamp'2024-03-31 23:59:59.9995'") + " order by 1"
+    ) == [("b",), ("x",)]
+
+
+def test_a_snapshot_with_an_open_end_of_its_own_goes_on_once_it_has_no_overlaps(lake):
+    history = Loads(lake, "historize", unique_key="id", history_style="dbt")
+    history.sql(
+        "create table {this} as select id, v, v dbt_scd_id, timestamp(a) dbt_updated_at, timestamp(a) dbt_valid_from, "
+        "timestamp(b) dbt_valid_to from values (1, 'a', '2024-01-01', '2024-03-01'), "
+        "(1, 'b', '2024-02-01', '2999-01-01') t(id, v, a, b)"
+    )
+    with history.refused("not a valid history: at id=1, overlaps the next version"):
+        history.load(APR, [(1, "c")])
+    history.sql("update {this} set dbt_valid_to = '2024-02-01' where v = 'a'")
+    history.load(APR, [(1, "c")])
+    assert history.rows("v, dbt_updated_at, dbt_valid_from, dbt_valid_to, length(dbt_scd_id)")[1:] == [
+        ("b", FEB, FEB, APR, 1),
+        ("c", APR, APR, datetime(2999, 1, 1, tzinfo=timezone.utc), 32),
+    ]

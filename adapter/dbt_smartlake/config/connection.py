@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from dbt_smartlake.config.acl import Acl
 from dbt_smartlake.config.base import Config
@@ -15,3 +16,26 @@ class Connection(Config):
     acl: Acl | None = None
     #: For fsspec, by which the client lists, moves and deletes files.
     storage_options: dict[str, Any] = Field(default={}, repr=False)
+    jdbc_url: str | None = Field(default=None, repr=False)
+    user: str | None = Field(default=None, repr=False)
+    password: str | None = Field(default=None, repr=False)
+
+    @field_validator("jdbc_url")
+    @classmethod
+    def _is_a_jdbc_url(cls, url: str | None) -> str | None:
+        if url is not None and not re.match(r"jdbc:[\w-]+:.", url):
+            raise ValueError("must be a JDBC URL, such as jdbc:postgresql://host:5432/database.")
+        return url
+
+    @field_validator("user", "password", mode="before")
+    @classmethod
+    def _is_text(cls, value: object) -> object:
+        if not isinstance(value, str | None):  # YAML has read 007 as 7 by now.
+            raise ValueError("must be text. Put it in quotes.")
+        return value
+
+    @model_validator(mode="after")
+    def _logs_in_to_a_database(self) -> Connection:
+        if self.jdbc_url is None and (self.user or self.password):
+            raise ValueError("user and password go with jdbc_url. A file system's login goes under storage_options.")
+        return self

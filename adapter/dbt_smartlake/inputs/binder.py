@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.session import Session, spark_errors
+from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.inputs import files
 from dbt_smartlake.inputs.batch import Scope
+from dbt_smartlake.inputs.database.source import DatabaseInput
 from dbt_smartlake.inputs.input import Input
 from dbt_smartlake.inputs.opened import Opened
 from dbt_smartlake.inputs.rewriting import replace_relations
@@ -40,11 +42,7 @@ class Binder:
     def open(self, source: Input) -> Opened:
         """The whole input, as it was when it was first asked for."""
         if source.relation.key not in self._opened:
-            self._opened[source.relation.key] = (
-                files.open_files(self._lake, source, source.external)
-                if source.external
-                else open_table(self._lake, source, self.open)
-            )
+            self._opened[source.relation.key] = self._open(source)
         return self._opened[source.relation.key]
 
     def narrowed(self, inputs: Iterable[Opened], scope: Scope, identify: Callable[[], str | None]) -> Binder:
@@ -63,6 +61,13 @@ class Binder:
             self._views[name.key] = self._bind(self._narrowed.get(name.key) or self.open(source)) if source else None
         return self._views[name.key]
 
+    def _open(self, source: Input) -> Opened:
+        if source.database:
+            return DatabaseInput(self._lake, source, source.database)
+        if source.external:
+            return files.open_files(self._lake, source, source.external)
+        return open_table(self._lake, source, self.open)
+
     def _bind(self, opened: Opened) -> str | None:
         session, source = self._lake.session, opened.source
         frame = opened.frame()
@@ -77,6 +82,11 @@ def inline_sources(sql: str, lake: Lake, inputs: Inputs) -> str:
 
     def inline(name: TableName) -> str | None:
         source = inputs(name)
+        if source and source.database:
+            raise ConfigError(
+                f"A view cannot read the database source {source.name}, since it would have to store the login.\n"
+                "Set materialized to ephemeral, or load the rows with table, copy or historize."
+            )
         return files.inline(lake, source, source.external) if source and source.external else None
 
     return replace_relations(sql, inline)

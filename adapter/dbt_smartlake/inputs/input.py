@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dbt_smartlake.config.database import Database
 from dbt_smartlake.config.source import Expectations, External
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sql import TableName
@@ -21,6 +22,8 @@ class Input:
     parents: tuple[Input, ...] = ()
     #: The `data_type` of each of a source's `columns` that declares one.
     column_types: Mapping[str, str] = field(default_factory=dict)
+    #: Set in place of `external`, which is for files.
+    database: Database | None = None
 
 
 def pick_inputs(inputs: Sequence[Input], names: Sequence[str], key: str) -> list[Input]:

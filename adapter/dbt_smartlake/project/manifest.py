@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.actions.model import Contract, Model
 from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.database import Database, is_database
 from dbt_smartlake.config.source import Expectations, External
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.inputs.input import Input
@@ -147,6 +148,9 @@ def _source_input(source: Any) -> Input:
     name = f"{source.source_name}.{source.name}"
     values = _external(source)
     where, given = f"external of source {name}", source.external.to_dict(omit_none=True) if source.external else {}
-    external = parse(External, values, where) if values else None
+    database = parse(Database, values, where) if is_database(values) else None
+    external = parse(External, values, where) if values and not database else None
     types = {key: column.data_type for key, column in source.columns.items() if column.data_type}
-    return Input(name, relation_of(source), external, _expectations(given, where), column_types=types)
+    return Input(
+        name, relation_of(source), external, _expectations(given, where), column_types=types, database=database
+    )

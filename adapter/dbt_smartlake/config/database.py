@@ -1,0 +1,70 @@
+"""The `external` block of a source that is read from a database."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from pydantic import Field, field_validator, model_validator
+
+from dbt_smartlake.config.base import Config, Settings
+
+_PART = r'"(?:[^"]|"")+"|[^."]+'
+_FROM_THE_CONNECTION = ("url", "user", "password")
+_FROM_OUR_KEYS = {
+    "dbtable": "table",
+    "query": "query",
+    "partitioncolumn": "split_column",
+    "lowerbound": "split_column",
+    "upperbound": "split_column",
+    "numpartitions": "splits",
+    "customschema": "data_type in the source's columns",
+}
+
+
+class Database(Config):
+    connection: str
+    table: str | None = None
+    query: str | None = Field(default=None, min_length=1)
+    split_column: str | None = Field(default=None, min_length=1)
+    splits: int = Field(default=4, ge=1, le=1000)
+    options: Settings = {}
+
+    @field_validator("table")
+    @classmethod
+    def _is_a_name(cls, table: str | None) -> str | None:
+        if table is not None and not re.fullmatch(rf"({_PART})(\.({_PART}))*", table):
+            raise ValueError('must be a name such as public.orders. A part with a dot or a quote goes in "quotes".')
+        return table
+
+    @field_validator("options")
+    @classmethod
+    def _are_not_set_elsewhere(cls, options: dict[str, str]) -> dict[str, str]:
+        for key in options:
+            if key.lower() in _FROM_THE_CONNECTION:
+                raise ValueError(f"{key} belongs to the connection in profiles.yml. dbt copies sources into target/.")
+            if key.lower() in _FROM_OUR_KEYS:
+                raise ValueError(f"{key} cannot be set here. Use {_FROM_OUR_KEYS[key.lower()]}.")
+        return options
+
+    @model_validator(mode="after")
+    def _reads_one_thing(self) -> Database:
+        if (self.table is None) == (self.query is None):
+            raise ValueError("a database source needs either table or query. Files need location and file_format.")
+        if "splits" in self.model_fields_set and not self.split_column:
+            raise ValueError("splits needs a split_column.")
+        return self
+
+
+def is_database(external: Mapping[str, object]) -> bool:
+    of_files = external.keys() & {"location", "file_format"}
+    return bool(external.keys() & {"table", "query"} or ("connection" in external and not of_files))
+
+
+def name_parts(table: str) -> tuple[str, ...]:
+    return tuple(part[1:-1].replace('""', '"') if part[0] == '"' else part for part in re.findall(_PART, table))
+
+
+def table_name(parts: Iterable[str]) -> str:
+    """As `table` spells it."""
+    return ".".join('"' + part.replace('"', '""') + '"' if re.search(r'[."]', part) else part for part in parts)

@@ -1,0 +1,1 @@
+"""Databases, read through Spark's JDBC."""

@@ -1,0 +1,87 @@
+"""Reading a database source. Spark sends the filters and the columns that a statement needs to the database."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.config.database import Database, name_parts
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.inputs.database import splits
+from dbt_smartlake.inputs.database.columns import Column, plain_column, postgres_column
+from dbt_smartlake.inputs.database.server import Server, subquery
+from dbt_smartlake.inputs.input import Input
+from dbt_smartlake.inputs.opened import Opened
+from dbt_smartlake.sql import literal, quote
+from dbt_smartlake.tables.declared import declared_schema
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.types import ddl, find, resolve
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_SPLITTABLE = (T.IntegralType, T.DecimalType, T.DateType, T.TimestampType, T.TimestampNTZType)
+
+
+class DatabaseInput(Opened):
+    def __init__(self, lake: Lake, source: Input, database: Database) -> None:
+        super().__init__(lake, source)
+        self._database = database
+        self._server = server = Server(lake, database.connection, database.options)
+        if database.table:
+            self._relation = ".".join(map(server.quote, name_parts(database.table)))
+            self._remedy = f"Check external.table of source {source.name}, whose letter case counts, and the grants."
+        else:
+            self._relation = subquery((database.query or "").rstrip("; \t\r\n"))
+            self._remedy = f"Check external.query of source {source.name}, which is in the database's own SQL."
+
+    def frame(self) -> DataFrame:
+        return self._frame
+
+    @cached_property
+    def _frame(self) -> DataFrame:
+        server = self._server
+        with server.explained(self._remedy):
+            schema = server.frame(self._relation).schema
+        columns = self._columns(schema)
+        checked = {f"smartlake_misfit_{at}": each for at, each in enumerate(columns) if each.misfit}
+        values = [f"{each.value} AS {server.quote(each.name)}" for each in columns]
+        values += [f"{each.misfit} AS {server.quote(name)}" for name, each in checked.items()]
+        frame = server.frame(
+            subquery(f"SELECT {', '.join(values)} FROM {self._relation}"),
+            self._splits(columns),
+            customSchema=", ".join(f"{quote(each.name)} {ddl(each.fetched)}" for each in columns),
+        )
+        for name, column in checked.items():
+            frame = frame.where(f"IF({name} IS NULL, TRUE, {self._refusal(column, name)})")
+        # Also where the types agree: a cast sheds the driver's notes on a column, which a table would keep.
+        return frame.selectExpr(*(f"CAST({quote(c.name)} AS {ddl(c.kind)}) AS {quote(c.name)}" for c in columns))
+
+    def _columns(self, schema: T.StructType) -> list[Column]:
+        declared = declared_schema(self.lake.session, self.source.column_types, f"Source {self.source.name}")
+        read = postgres_column if self._server.product == "postgresql" else plain_column
+        wishes = ((field, find(declared, field.name)) for field in schema)
+        return [read(field, self._server.quote(field.name), wish.dataType if wish else None) for field, wish in wishes]
+
+    def _splits(self, columns: list[Column]) -> list[str]:
+        if not self._database.split_column:
+            return []
+        schema = T.StructType([T.StructField(each.name, each.fetched) for each in columns])
+        key = f"split_column of source {self.source.name}"
+        field = schema[resolve(schema, [self._database.split_column], key)[0]]
+        if not isinstance(field.dataType, _SPLITTABLE):
+            raise ConfigError(f"{key} is {ddl(field.dataType)}. Pick an integer, a decimal, a date or a timestamp.")
+        column = self._server.quote(field.name)
+        bounds = f"SELECT MIN({column}) AS lowest, MAX({column}) AS highest FROM {self._relation}"
+        lowest, highest = self._server.rows(bounds)[0]
+        return splits.conditions(column, lowest, highest, self._database.splits)
+
+    def _refusal(self, column: Column, value: str) -> str:
+        before = f"Column {column.name} of source {self.source.name} holds "
+        after = (
+            f", which {ddl(column.fetched)} would round. In the source's columns, give it the data_type string or a "
+            "decimal that fits. Or round it in an external.query."
+        )
+        return f"CAST(raise_error(concat({literal(before)}, left({value}, 100), {literal(after)})) AS BOOLEAN)"

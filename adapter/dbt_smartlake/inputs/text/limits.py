@@ -1,0 +1,26 @@
+"""What a text file may hold, and the error for one that cannot be read."""
+
+from __future__ import annotations
+
+from dbt_smartlake.errors import SmartlakeError
+
+SAMPLE_BYTES = 64 << 10
+#: A sample grows to this if it holds too few rows.
+LARGEST_SAMPLE_BYTES = 4 << 20
+MAX_COLUMNS = 5_000
+MAX_ROW_CHARACTERS = 16_000_000
+MAX_TITLE_ROWS = 50
+MAX_DEPTH = 40
+MAX_DOCUMENT_BYTES = 128 << 20
+
+
+class Unreadable(SmartlakeError):
+    """`option` is a way out for a source, which has options; a seed can only be corrected."""
+
+    def __init__(self, problem: str, fix: str, option: str = "") -> None:
+        super().__init__(f"{problem}.\n{remedy(fix, option)}")
+        self.problem, self.fix, self.option = problem, fix, option
+
+
+def remedy(fix: str, option: str = "") -> str:
+    return f"{fix}, or set {option} in the source's options." if option else f"{fix}."

@@ -9,16 +9,27 @@ from dbt_smartlake.actions.base import Action
 from dbt_smartlake.actions.copy import Copy
 from dbt_smartlake.actions.deduplicate import Deduplicate
 from dbt_smartlake.actions.historize import Historize
+from dbt_smartlake.config.files import TRANSFER, TRANSFORM, TransferConfig, TransformConfig
 from dbt_smartlake.config.model import pick_config
 
 _TABLE_ACTIONS: dict[str, type[Action[Any]]] = {action.name: action for action in (Copy, Deduplicate, Historize)}
-ACTIONS = frozenset(_TABLE_ACTIONS)
+ACTIONS = frozenset({*_TABLE_ACTIONS, TRANSFER, TRANSFORM})
 
 # Keys of dbt and dbt-spark that look like a misspelling of ours.
 _DBT_KEYS = {"full_refresh", "location_root", "options", "clustered_by", "column_types", "incremental_predicates"}
 
 
 def table_action(name: str, config: Mapping[str, Any]) -> Action[Any]:
-    others = _DBT_KEYS.union(*(action.config_class.model_fields for action in _TABLE_ACTIONS.values()))
     action = _TABLE_ACTIONS[name]
-    return action(pick_config(action.config_class, config, others))
+    return action(pick_config(action.config_class, config, _known_keys()))
+
+
+def files_config(name: str, config: Mapping[str, Any]) -> TransferConfig | TransformConfig:
+    if name == TRANSFER:
+        return pick_config(TransferConfig, config, _known_keys())
+    return pick_config(TransformConfig, config, _known_keys())
+
+
+def _known_keys() -> set[str]:
+    of_tables = (action.config_class.model_fields for action in _TABLE_ACTIONS.values())
+    return _DBT_KEYS.union(TransferConfig.model_fields, TransformConfig.model_fields, *of_tables)

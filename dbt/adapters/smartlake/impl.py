@@ -14,6 +14,7 @@ from dbt.adapters.events.logging import AdapterLogger
 from dbt.adapters.smartlake.building import BuildingMixin
 from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
 from dbt.adapters.smartlake.journal import JournalMixin
+from dbt.adapters.smartlake.moving_files import MovingFilesMixin
 from dbt.adapters.smartlake.python_models import PythonModelsMixin
 from dbt.adapters.smartlake.relation import SmartlakeColumn, SmartlakeRelation
 from dbt.adapters.smartlake.truncating import TruncatingMixin
@@ -35,7 +36,7 @@ _CATALOG_TEXT = (
 )
 
 
-class SmartlakeAdapter(TruncatingMixin, PythonModelsMixin, JournalMixin, BuildingMixin):
+class SmartlakeAdapter(MovingFilesMixin, TruncatingMixin, PythonModelsMixin, JournalMixin, BuildingMixin):
     Relation = SmartlakeRelation
     Column = SmartlakeColumn
     ConnectionManager = SmartlakeConnectionManager  # type: ignore[assignment]

@@ -1,0 +1,225 @@
+"""The steps that both file actions take: list, pick, write under temporary names, check, rename, commit, delete."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from dbt_smartlake.actions.base import Counts
+from dbt_smartlake.actions.files import picking, removing, transferring, transforming
+from dbt_smartlake.actions.files.register import Register, Row
+from dbt_smartlake.actions.files.route import Route
+from dbt_smartlake.actions.files.staging import Crew, Staged, Staging
+from dbt_smartlake.actions.model import Model
+from dbt_smartlake.actions.outcome import Outcome, attempted, metrics_before_commit
+from dbt_smartlake.actions.registry import files_config
+from dbt_smartlake.checks.metrics import check_metrics
+from dbt_smartlake.config.files import TransferConfig, TransformConfig
+from dbt_smartlake.config.modes import NewFiles
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.errors import ConfigError, LoadRefused, NoData, SmartlakeError
+from dbt_smartlake.inputs.binder import Binder
+from dbt_smartlake.inputs.gate import Gate
+from dbt_smartlake.inputs.input import Input
+from dbt_smartlake.inputs.opened import File
+from dbt_smartlake.storage.stores import StorageError
+from dbt_smartlake.tables.attempt import OK, Attempt
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.lock import table_lock
+from dbt_smartlake.tables.writer import LostRace
+
+_ATTEMPTS = 3
+
+
+def move_files(lake: Lake, model: Model, run: Run) -> Outcome:
+    with table_lock(lake, model.relation):
+        return attempted(lake, model, run, lambda record: _move(lake, model, run, record))
+
+
+def _move(lake: Lake, model: Model, run: Run, record: Attempt) -> Outcome:
+    config = files_config(model.action, model.config)
+    record.fingerprint = model.fingerprint(config, lake.profile)
+    with ExitStack() as closing:
+        for _ in range(_ATTEMPTS):
+            try:
+                return _Attempt(lake, model, run, record, config, Route(lake, config, closing)).run()
+            except LostRace:
+                lake.say(f"{model.name}: another writer committed first, so the files are looked at again.")
+    raise SmartlakeError(
+        f"Other writers got to {model.relation} first, {_ATTEMPTS} times in a row. No file was deleted.\n"
+        "Run again when they have finished."
+    )
+
+
+class _Attempt:
+    def __init__(
+        self,
+        lake: Lake,
+        model: Model,
+        run: Run,
+        record: Attempt,
+        config: TransferConfig | TransformConfig,
+        route: Route,
+    ) -> None:
+        self._started = time.monotonic()
+        self._lake, self._model, self._run, self._record = lake, model, run, record
+        self._config, self._route = config, route
+        if isinstance(config, TransformConfig):
+            transforming.check_reach(lake, route)
+        else:
+            transferring.check_body(model)
+        self._crew = Crew(lake, config.parallelism if isinstance(config, TransferConfig) else 4)
+        self._staging = Staging(route, model.relation, self._crew)
+        self._register = Register(lake, model, run, record)
+        # The files decide what is unchanged, whatever the models that this one follows have done.
+        gated = config.model_copy(update={"skip_unchanged": False})
+        binder = Binder(lake.session, lake.profile, model.input)
+        self._gate = Gate(lake, run, gated, model.inputs, binder, self._register.table, record.fingerprint)
+        #: By name: the table's row for each listed file that has one, and those files that are still as it says.
+        self._known: dict[str, Row] = {}
+        self._unchanged: dict[str, File] = {}
+
+    def run(self) -> Outcome:
+        try:
+            outcome, sent = self._deliver()
+        except NoData:
+            self._finish([])
+            raise
+        self._finish(sent)
+        outcome.metrics["duration"] = round(time.monotonic() - self._started, 3)
+        return outcome
+
+    def _finish(self, sent: Sequence[File]) -> None:
+        if self._config.consumes:
+            earlier = [(file, self._known[name]) for name, file in self._unchanged.items()]
+            removing.remove(self._lake, self._route, self._crew, sent, earlier)
+        self._register.finish()
+
+    def _deliver(self) -> tuple[Outcome, list[File]]:
+        lake, config, route, marker = self._lake, self._config, self._route, self._register.marker
+        if self._run.rehearsal:
+            if isinstance(config, TransformConfig):
+                transforming.function_of(lake, self._model)
+            raise NoData(f"{self._run.rehearsal} moves no files")
+        self._gate.check()
+        picking.check_named(config, self._run)
+        files, listed_at = self._list(), time.monotonic()
+        self._compare(files)
+        listing = picking.Listing(lake, Input(str(route.source), self._model.relation), files)
+        picked = picking.pick(lake, self._model, config, self._run, listing, marker)
+        self._record.partitions = picked.partitions
+        due = self._due(picked.files)
+        if any(file.modified % 1000 == 0 for file in due):
+            # Where times are whole seconds, only a write in a later second than the listing's is sure to show.
+            time.sleep(max(0, listed_at + 1 - time.monotonic()))
+        staged = self._write(due, len(picked.files))
+        stored = {key: marker.inputs[key] for key in ("mode", "position", "done") if marker and key in marker.inputs}
+        # A mode does not move past a file that is left for the next run.
+        progress = picked.progress() if len(staged) == len(due) else stored
+        counts = self._counts(staged, len(picked.files), len(due))
+        if staged or (picked.ledger and progress != stored):
+            rows = [self._row(each) for each in staged]
+            self._register.commit(rows, counts, progress | self._gate.progress(backlog=False))
+        if not staged:
+            raise NoData("the new files are still changing" if due else f"{route.source} has no new or changed files")
+        size = _readable(sum(each.size for each in staged))
+        message = f"{counts.rows_inserted} new, {counts.rows_updated} changed, {counts.rows_unchanged} unchanged files"
+        return Outcome(OK, f"{message} ({size})", dict(self._record.metrics), counts), [each.file for each in staged]
+
+    def _list(self) -> list[File]:
+        route = self._route
+        files = route.files()
+        # Files come and go, but a place that has never been there is a mistake.
+        if files is None and self._register.table is None:
+            here = " on the machine that runs dbt" * bool(self._lake.profile.remote and not route.source.store.address)
+            raise ConfigError(f"from_path ({route.source}) does not exist{here}. Make it, or correct the path.")
+        route.check_names(files or [])
+        # Also where there is nothing to put in it, so that its readers find it empty and not missing.
+        self._staging.make_folder()
+        if not files:
+            self._staging.clear()
+            raise NoData(f"{route.source} has no files")
+        return files
+
+    def _compare(self, files: Sequence[File]) -> None:
+        route = self._route
+        locations = {route.shown(route.target, route.destination(file)): file.name for file in files}
+        known = {locations[location]: row for location, row in self._register.latest(list(locations)).items()}
+        same = [
+            file
+            for file in files
+            if (row := known.get(file.name)) and (row.source_size, row.source_modified) == (file.size, file.modified)
+        ]
+        if self._config.consumes and not self._lake.profile.read_only_sources:
+            # These are about to be deleted, for which an equal size and time are not proof enough.
+            checksums = self._crew.each(lambda file: route.source.store.checksum(file.location), same)
+            same = [f for f, found in zip(same, checksums, strict=True) if found == known[f.name].source_checksum]
+        self._known, self._unchanged = known, {file.name: file for file in same}
+
+    def _due(self, files: Sequence[File]) -> list[File]:
+        due, mode = [file for file in files if file.name not in self._unchanged], self._config.execution_mode
+        # Where files are removed, one that comes under an old name is a new one.
+        if not isinstance(mode, NewFiles) or mode.changed_files in (None, "load") or self._config.consumes:
+            return due
+        if mode.changed_files == "fail" and (changed := [file for file in due if file.name in self._known]):
+            raise LoadRefused(
+                f"{changed[0].name} has changed since it was sent.",
+                "Give it a new name, or set changed_files to ignore or load.",
+            )
+        return [file for file in due if file.name not in self._known]
+
+    def _write(self, due: Sequence[File], picked: int) -> list[Staged]:
+        """Nothing gets its real name unless every file is whole and the checks pass."""
+        lake, config, staging = self._lake, self._config, self._staging
+        try:
+            staged = self._stage(due) if due else []
+            if staged:
+                self._record.metrics = metrics = self._metrics(staged, picked, len(due))
+                check_metrics(lake.session, self._model.name, config.metrics_fail_condition, metrics)
+                staging.publish(staged, config.overwrite)
+        except BaseException as error:
+            with suppress(StorageError):
+                if isinstance(config, TransformConfig) or isinstance(error, LoadRefused | ConfigError):
+                    staging.clear()
+                else:
+                    transferring.drop_unfinished(staging)
+            raise
+        staging.clear()
+        done = {each.file.name for each in staged}
+        if waiting := [file for file in due if file.name not in done]:
+            lake.say(f"{self._model.name}: still changing, so left for the next run: {removing.names(waiting)}.")
+        return staged
+
+    def _stage(self, due: Sequence[File]) -> list[Staged]:
+        if isinstance(self._config, TransferConfig):
+            return transferring.copy_files(self._staging, due)
+        function = transforming.function_of(self._lake, self._model)
+        return transforming.transform_files(self._lake, function, self._staging, due, self._config.files_per_partition)
+
+    def _counts(self, staged: Sequence[Staged], picked: int, due: int) -> Counts:
+        changed = sum(each.file.name in self._known for each in staged)
+        return Counts(picked, len(staged) - changed, changed, 0, picked - due, len(staged))
+
+    def _metrics(self, staged: Sequence[Staged], picked: int, due: int) -> dict[str, Any]:
+        written = {"files_written": len(staged), "bytes_written": sum(each.size for each in staged)}
+        return metrics_before_commit(self._counts(staged, picked, due)) | written
+
+    def _row(self, staged: Staged) -> Row:
+        route, file = self._route, staged.file
+        return Row(
+            self._config.renamed(file.name),
+            staged.size,
+            staged.checksum,
+            route.shown(route.target, route.destination(file)),
+            route.shown(route.source, file.location),
+            file.size,
+            file.modified,
+            staged.source_checksum,
+        )
+
+
+def _readable(size: int) -> str:
+    power = min((len(str(size)) - 1) // 3, 4)
+    return f"{size / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{size} bytes"

@@ -1,0 +1,126 @@
+"""Files under temporary names in the target folder, and giving them their real ones."""
+
+from __future__ import annotations
+
+import posixpath
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from dbt_smartlake.actions.files.route import Route
+from dbt_smartlake.errors import LoadRefused, SmartlakeError
+from dbt_smartlake.inputs.opened import File, digest
+from dbt_smartlake.sql import TableName
+from dbt_smartlake.tables.lake import Lake
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Staged:
+    """A file's whole and verified output."""
+
+    file: File
+    path: str
+    size: int
+    checksum: str
+    source_checksum: str
+
+
+class _Stopped(SmartlakeError):
+    """Another file has failed."""
+
+
+class Crew:
+    """Works on several files at once. The first failure stops the rest."""
+
+    def __init__(self, lake: Lake, size: int) -> None:
+        self._session, self._size = lake.session, size
+        self._stopping = threading.Event()
+
+    def each(self, work: Callable[[A], R], items: Iterable[A]) -> list[R]:
+        failures: list[BaseException] = []
+
+        def guarded(item: A) -> R:
+            try:
+                self.check()
+                return work(item)
+            except BaseException as error:
+                failures.append(error)
+                self._stopping.set()
+                raise
+
+        self._stopping.clear()
+        with ThreadPoolExecutor(self._size) as pool:
+            try:
+                return list(pool.map(guarded, items))
+            except _Stopped:
+                raise failures[0] from None
+            finally:
+                self._stopping.set()
+
+    def check(self) -> None:
+        """For long work to call as it goes."""
+        self._session.check_not_cancelled()
+        if self._stopping.is_set():
+            raise _Stopped
+
+
+class Staging:
+    def __init__(self, route: Route, owner: TableName, crew: Crew) -> None:
+        self.route, self.crew, self._store = route, crew, route.target.store
+        # Beside the files and not in a folder, which a server may not let us make. Models may share a target.
+        self._mark = f".smartlake-{digest(owner.key)[:8]}-"
+        self.prefix = route.target.path(self._mark)
+
+    def make_folder(self) -> None:
+        found = self._store.stat(self.route.target.root)
+        if found and not found.is_folder:
+            raise LoadRefused(f"to_path ({self.route.target}) is a file.", "Name a folder.")
+        self._store.make_folder(self.route.target.root)
+
+    def leftovers(self) -> list[str]:
+        root = self.route.target.root
+        # An object store has no empty folders.
+        names = self._store.entries(root) if self._store.stat(root) else {}
+        return [self.route.target.path(name) for name in names if name.startswith(self._mark) and "/" not in name]
+
+    def clear(self) -> None:
+        for path in self.leftovers():
+            self._store.remove(path)
+
+    def publish(self, staged: Sequence[Staged], overwrite: bool) -> None:
+        self._check_is_another_folder(staged[0])
+        differing = self.crew.each(lambda each: self._differs(each, overwrite), staged)
+        moves = {each.path: self.route.destination(each.file) for each, d in zip(staged, differing, strict=True) if d}
+        for folder in sorted(set(map(posixpath.dirname, moves.values()))):
+            self._store.make_folder(folder)
+        # In the order of their names, so that a reader never sees a later extract without an earlier one.
+        for path, destination in moves.items():
+            self._store.rename(path, destination)
+
+    def _differs(self, staged: Staged, overwrite: bool) -> bool:
+        """An equal file, such as one that a killed run wrote, keeps its time, so its readers see no change."""
+        path = self.route.destination(staged.file)
+        there = self._store.stat(path)
+        if there is None:
+            return True
+        if there.is_folder:
+            raise LoadRefused(f"{self._store.location(path)} is a folder.", f"Move it, or rename {staged.file.name}.")
+        if there.size == staged.size and self._store.checksum(path) == staged.checksum:
+            return False
+        if not overwrite:
+            raise LoadRefused(
+                f"{self._store.location(path)} exists with other content, and overwrite is false.",
+                "Move that file away, or set overwrite: true.",
+            )
+        return True
+
+    def _check_is_another_folder(self, staged: Staged) -> None:
+        """Links and host names hide that two paths are one. Each file would count as its own copy, and be deleted."""
+        source = self.route.source
+        if source.store.stat(source.path(posixpath.basename(staged.path))):
+            raise LoadRefused(f"{source} and {self.route.target} are the same folder.", "Correct to_path.")

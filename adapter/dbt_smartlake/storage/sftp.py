@@ -1,0 +1,194 @@
+"""SFTP in constant memory. After a dropped connection, an operation goes on from where it was."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import stat
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+import paramiko
+
+from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.config.sftp import SftpOptions
+from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.storage.sftp_streams import Upload, download
+from dbt_smartlake.storage.ssh import Login
+from dbt_smartlake.storage.stores import Blocks, Entry, Store
+
+R = TypeVar("R")
+
+_URL = re.compile(r"(sftp://(?:([^/]*)@)?(?:\[([\w:.]+)\]|([\w.-]+))(?::(\d{1,5}))?)(/.*)?", re.DOTALL | re.IGNORECASE)
+
+
+def open_sftp(profile: Profile, location: str, connection: str | None, say: Callable[[str], None]) -> tuple[Store, str]:
+    """It connects when it is first used."""
+    url = _URL.fullmatch(location)
+    if url is None or int(url[5] or 22) > 65535:
+        raise ConfigError(f"{location} is no SFTP address. Write it as sftp://host/folder or sftp://host:port/folder.")
+    given = profile.connection(connection).storage_options
+    options = parse(SftpOptions, given, f"storage_options of the connection {connection}")
+    login = Login(profile, url[3] or url[4], int(url[5] or 22), url[2], options)
+    return SftpStore(url[1], login, options, say), re.sub(r"^/~(?=/|$)", ".", url[6] or "/")
+
+
+class _Dropped(Exception):
+    """The connection failed, not the operation."""
+
+
+class SftpStore(Store):
+    def __init__(self, address: str, login: Login, options: SftpOptions, say: Callable[[str], None]) -> None:
+        self.address, self.options = address, options.model_dump()
+        self._login, self._limits, self._say = login, options, say
+        self._idle: deque[tuple[paramiko.SSHClient, paramiko.SFTPClient]] = deque()
+
+    def location(self, path: str) -> str:
+        return self.address + (path if path.startswith("/") else f"/~/{path}")
+
+    def stat(self, path: str) -> Entry | None:
+        return self._do("look at", path, lambda sftp: _stat(sftp, path))
+
+    def entries(self, folder: str) -> dict[str, Entry]:
+        def listed(sftp: paramiko.SFTPClient) -> dict[str, Entry]:
+            found = {
+                each.filename: _stat(sftp, posixpath.join(folder, each.filename), is_link=True)
+                if stat.S_ISLNK(each.st_mode or 0)
+                else _entry(each)
+                for each in sftp.listdir_attr(folder)
+            }
+            return {name: entry for name, entry in found.items() if entry}
+
+        return self._do("list", folder, listed)
+
+    def read(self, path: str) -> Blocks:
+        offset, retries = 0, self._retries(path)
+        with self.explained("read", path):
+            while True:
+                before = offset
+                try:
+                    with self._borrowed() as sftp:
+                        for block in download(sftp, path, offset):
+                            offset += len(block)
+                            yield block
+                    return
+                except _Dropped as error:
+                    retries(error, offset > before)
+
+    def write(self, path: str, blocks: Iterable[bytes]) -> None:
+        upload, retries = Upload(path, blocks), self._retries(path)
+        with self.explained("write", path):
+            while True:
+                before = upload.confirmed
+                try:
+                    with self._borrowed() as sftp:
+                        return upload.go_on(sftp)
+                except _Dropped as error:
+                    retries(error, upload.confirmed > before)
+
+    def rename(self, path: str, target: str) -> None:
+        tried = False
+
+        def renamed(sftp: paramiko.SFTPClient) -> None:
+            nonlocal tried
+            if tried and not _stat(sftp, path) and _stat(sftp, target):
+                return  # Only the answer was lost.
+            tried = True
+            try:
+                sftp.posix_rename(path, target)
+            except OSError as error:
+                if error.errno or not _stat(sftp, path):
+                    raise
+                # The server lacks OpenSSH's extension, and the protocol's own rename never replaces.
+                with suppress(FileNotFoundError):
+                    sftp.remove(target)
+                sftp.rename(path, target)
+
+        self._do("move a file to", target, renamed)
+
+    def remove(self, path: str) -> None:
+        def removed(sftp: paramiko.SFTPClient) -> None:
+            with suppress(FileNotFoundError):
+                sftp.remove(path)
+
+        self._do("delete", path, removed)
+
+    def make_folder(self, path: str) -> None:
+        def made(sftp: paramiko.SFTPClient, folder: str = path) -> None:
+            if folder not in ("", "/") and not _stat(sftp, folder):
+                made(sftp, posixpath.dirname(folder))
+                sftp.mkdir(folder)
+
+        self._do("make the folder", path, made)
+
+    def close(self) -> None:
+        with suppress(IndexError):  # Another thread may take the last one.
+            while True:
+                self._idle.pop()[0].close()
+
+    def _do(self, verb: str, path: str, operation: Callable[[paramiko.SFTPClient], R]) -> R:
+        retries = self._retries(path)
+        with self.explained(verb, path):
+            while True:
+                try:
+                    with self._borrowed() as sftp:
+                        return operation(sftp)
+                except _Dropped as error:
+                    retries(error, False)
+
+    def _retries(self, path: str) -> Callable[[_Dropped, bool], None]:
+        """Waits before the next try, or gives up. Only tries in a row that got nowhere count."""
+        failures = 0
+
+        def wait(error: _Dropped, got_further: bool) -> None:
+            nonlocal failures
+            failures = 1 if got_further else failures + 1
+            if failures > self._limits.retries:
+                raise ConnectionError(f"the connection failed{f' {failures} times' * (failures > 1)} ({error})")
+            self._say(f"The connection for {self.location(path)} failed ({self.redacted(str(error))}). Trying again.")
+            self.close()  # Whatever ended one has likely ended the idle ones too.
+            time.sleep(min(0.25 * 4 ** (failures - 1), 30))
+
+        return wait
+
+    @contextmanager
+    def _borrowed(self) -> Iterator[paramiko.SFTPClient]:
+        """A connection that no other thread uses meanwhile."""
+        client = sftp = None
+        try:
+            with suppress(IndexError):
+                client, sftp = self._idle.pop()
+            if client is None or sftp is None:
+                client = self._login.connect()
+                sftp = client.open_sftp()
+                sftp.sock.settimeout(self._limits.timeout)
+            yield sftp
+        except BaseException as error:
+            transport = client.get_transport() if client else None
+            alive = sftp and not sftp.sock.closed and transport and transport.is_active()
+            if client:  # Answers may still be under way, which the next user would get.
+                client.close()
+            lost = isinstance(error, EOFError | TimeoutError | ConnectionError | paramiko.SSHException)
+            if not isinstance(error, SmartlakeError) and (lost or (isinstance(error, OSError) and not alive)):
+                reason = getattr(error, "strerror", None) or str(error).rstrip(": ") or type(error).__name__
+                raise _Dropped(reason) from None
+            raise
+        self._idle.append((client, sftp))
+
+
+def _entry(found: paramiko.SFTPAttributes, is_link: bool = False) -> Entry | None:
+    kind = stat.S_IFMT(found.st_mode or 0)
+    if kind not in (0, stat.S_IFREG, stat.S_IFDIR):
+        return None
+    return Entry(kind == stat.S_IFDIR, found.st_size or 0, int(found.st_mtime or 0) * 1000, is_link)
+
+
+def _stat(sftp: paramiko.SFTPClient, path: str, is_link: bool = False) -> Entry | None:
+    try:
+        return _entry(sftp.stat(path), is_link)
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,31 @@
+"""What `file_transfer` and `file_transform` ask of the adapter."""
+
+from __future__ import annotations
+
+from multiprocessing.context import SpawnContext
+from typing import Any
+
+from dbt.adapters.base.meta import available
+from dbt.adapters.factory import get_adapter_by_type
+from dbt.adapters.smartlake.loading import LoadingMixin
+
+from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.project.file_order import order_by_folders
+
+
+def _profile() -> Profile:
+    adapter: Any = get_adapter_by_type("smartlake")
+    profile: Profile = adapter.connections.profile
+    return profile
+
+
+class MovingFilesMixin(LoadingMixin):
+    def __init__(self, config: Any, mp_context: SpawnContext) -> None:
+        super().__init__(config, mp_context)
+        order_by_folders(_profile)
+
+    @available.parse_none
+    def smartlake_move_files(self, unique_id: str, code: str, full_refresh: bool) -> dict[str, Any]:
+        from dbt_smartlake.actions.files.action import move_files
+
+        return self._act(move_files, unique_id, code, full_refresh)

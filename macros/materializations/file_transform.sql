@@ -1,0 +1,3 @@
+{% materialization file_transform, adapter='smartlake', supported_languages=['python'] %}
+  {{ return(_smartlake_move_files()) }}
+{% endmaterialization %}

@@ -220,3 +220,23 @@ def test_a_server_that_goes_away_fails_the_model_by_the_files_name(moves, server
     over_sftp(moves, server)
     moves.run()
     assert contents(moves.landing) == contents(moves.inbox)
+
+
+@pytest.mark.slow
+def test_of_two_runs_at_once_only_one_lists_the_file(moves, monkeypatch):
+    moves.profile(remote="sc://127.0.0.1:1")  # No lock makes them queue.
+    moves.config["to_path"] = f"local://{moves.landing}"
+    put(moves.inbox, {"a": "1"})
+    moves.run()
+    put(moves.inbox, {"b": "2"})
+    rivals = [moves.run]
+
+    def rival_goes_first(context):
+        while rivals:
+            rivals.pop()()
+        return {"filter": "true"}
+
+    monkeypatch.setattr("moving.rival_goes_first", rival_goes_first, raising=False)
+    assert moves.run(execution_mode="moving.rival_goes_first").code == "NO_DATA"
+    assert any("another writer committed first" in line for line in moves.said)
+    assert (contents(moves.landing), moves.paths()) == ({"a": "1", "b": "2"}, ["a", "b"])

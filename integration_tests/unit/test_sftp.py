@@ -125,8 +125,9 @@ def test_a_write_that_the_server_refuses_is_an_error(store, tmp_path):
         server.stop()
 
 
-def test_folders_are_made_and_a_rename_replaces(store, tmp_path):
-    server = OpenSsh(tmp_path / "sshd")
+@pytest.mark.parametrize("sftp_options", ["", "-P posix-rename"])
+def test_folders_are_made_and_a_rename_replaces(store, tmp_path, sftp_options):
+    server = OpenSsh(tmp_path / "sshd", sftp_options)
     try:
         remote = store(server.connection())
         remote.make_folder("a/b")
@@ -135,6 +136,7 @@ def test_folders_are_made_and_a_rename_replaces(store, tmp_path):
             remote.rename("part", "a/b/file")
         assert (server.home / "a/b/file").read_bytes() == b"new"
         assert list(remote.entries(".")) == ["a"]
+        assert [remote.location(path).partition("~")[2] for path in (".", "./a", "a/b")] == ["", "/a", "/a/b"]
     finally:
         server.stop()
 

@@ -48,7 +48,7 @@ class SftpStore(Store):
         self._idle: deque[tuple[paramiko.SSHClient, paramiko.SFTPClient]] = deque()
 
     def location(self, path: str) -> str:
-        return self.address + (path if path.startswith("/") else f"/~/{path}")
+        return self.address + (path if path.startswith("/") else "/~/" + path.removeprefix("./")).removesuffix("/.")
 
     def stat(self, path: str) -> Entry | None:
         return self._do("look at", path, lambda sftp: _stat(sftp, path))
@@ -100,13 +100,14 @@ class SftpStore(Store):
             tried = True
             try:
                 sftp.posix_rename(path, target)
-            except OSError as error:
-                if error.errno or not _stat(sftp, path):
-                    raise
-                # The server lacks OpenSSH's extension, and the protocol's own rename never replaces.
-                with suppress(FileNotFoundError):
-                    sftp.remove(target)
+            except OSError:
+                # The server may lack OpenSSH's extension, and the protocol's own rename never replaces.
+                old = _stat(sftp, path) and _stat(sftp, target)
+                if old:
+                    sftp.rename(target, f"{path}-replaced")
                 sftp.rename(path, target)
+                if old:
+                    sftp.remove(f"{path}-replaced")
 
         self._do("move a file to", target, renamed)
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from dbt_smartlake.config.outputs import output_table
 from dbt_smartlake.inputs.binder import Binder
 from dbt_smartlake.inputs.frames import analyze, to_spark
 from dbt_smartlake.inputs.python_paths import offer_modules
 from dbt_smartlake.inputs.rewriting import replace_relations
 from dbt_smartlake.inputs.user_code import user_code
-from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables.lake import Lake
 
 if TYPE_CHECKING:
@@ -24,10 +24,6 @@ _POSTFIX = "# This part is user provided model code"
 
 #: Gives one of a `transform` model's outputs as it was before the run.
 EarlierOutput = Callable[[str], "DataFrame | None"]
-
-
-def output_table(model: TableName, output: str) -> TableName:
-    return TableName(model.schema, f"{model.name}__{output}")
 
 
 class PythonModel:

@@ -24,7 +24,7 @@ def carry(archive: bytes | None, names: set[str]) -> None:
 
     class Carrying(CloudPickleSerializer):
         def dumps(self, obj: object) -> Any:
-            return super().dumps(_Call(*parcel, super().dumps(obj)))
+            return super().dumps(_Call(*parcel, super().dumps(obj)))  # type: ignore[no-untyped-call]
 
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     # Only where code is sent: pyspark also pickles schemas, which it reads back in this process.

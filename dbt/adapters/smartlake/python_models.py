@@ -1,20 +1,29 @@
-"""Python models under the materializations that dbt itself defines."""
+"""Python models under the materializations that dbt itself defines, and under `transform`."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dbt.adapters.base.meta import available
+from dbt.adapters.base.relation import BaseRelation
 from dbt.adapters.smartlake.loading import LoadingMixin
 from dbt.adapters.smartlake.response import SmartlakeResponse
 from dbt_common.exceptions import DbtRuntimeError
 
 from dbt_smartlake.errors import NoData
+from dbt_smartlake.project.outputs import check_names_are_free, output_of, with_outputs_as_inputs
 from dbt_smartlake.project.python_nodes import check_materialized
 from dbt_smartlake.project.runs import rehearsal
+from dbt_smartlake.sql import TableName
 
 if TYPE_CHECKING:
     from dbt_smartlake.actions.model import Model
+    from dbt_smartlake.actions.outcome import Outcome
+    from dbt_smartlake.config.run import Run
+    from dbt_smartlake.tables.lake import Lake
 
 
 class PythonModelsMixin(LoadingMixin):
@@ -44,6 +53,33 @@ class PythonModelsMixin(LoadingMixin):
         # A model may get its rows from elsewhere than its inputs, which is all that --empty shrinks.
         limit = " LIMIT 0" if rehearsal() == "--empty" else ""
         return f"SELECT * FROM {lake.session.view(rows, model.name)}{limit}"
+
+    @available.parse(lambda *arguments: "")
+    def smartlake_output_name(self, relation: BaseRelation, name: str) -> str:
+        with self.connections.exception_handler(str(relation)):
+            return output_of(self._nodes(), TableName(relation.schema or "", relation.identifier or ""), name).name
+
+    def _act(
+        self, action: Callable[[Lake, Model, Run], Outcome], unique_id: str, code: str, full_refresh: bool
+    ) -> dict[str, Any]:
+        from dbt_smartlake.actions.transform import run_transform
+
+        def with_outputs(lake: Lake, model: Model, run: Run) -> Outcome:
+            model = with_outputs_as_inputs(self._nodes(), model)
+            if model.language == "python" and (meta := model.config.get("meta")):
+                # It can read all of its meta, so a change there must change its fingerprint.
+                model = replace(model, code=f"{model.code}\n# {json.dumps(meta, default=str)}")
+            if model.action != "transform":
+                return action(lake, model, run)
+            check_names_are_free(self._nodes(), model)
+            return run_transform(lake, model, run)
+
+        return super()._act(with_outputs, unique_id, code, full_refresh)
+
+    def _guard(self, name: TableName, by: str, *, look_in_folder: bool) -> None:
+        # The pipeline guards a transform's tables, as it does every action's.
+        if by != "this transform":
+            super()._guard(name, by, look_in_folder=look_in_folder)
 
     def submit_python_job(self, parsed_model: dict[str, Any], compiled_code: str) -> Any:
         raise DbtRuntimeError(

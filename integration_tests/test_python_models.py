@@ -1,10 +1,14 @@
 """Python models, through dbt."""
 
+import gc
+import threading
 from textwrap import dedent
 
 import pytest
+from pyspark.sql.connect.client.reattach import ExecutePlanResponseReattachableIterator
 
 from dbt_smartlake.engine import control
+from dbt_smartlake.engine.client import Client
 
 PEOPLE = "select * from values (1, ' ada '), (2, 'bob') as t(id, name)"
 
@@ -163,3 +167,18 @@ def test_empty_and_sample_shrink_a_python_models_inputs_as_they_do_in_sql(projec
 
     project.dbt("run", "-s", "copied", "--sample", "{start: '2024-01-15', end: '2024-02-15'}")
     assert project.rows("select string(day) from {schema}.copied") == [("2024-02-01",)]
+
+
+def test_collecting_a_closed_session_never_waits_for_the_calls_of_others(lake):
+    """Each Python model leaves one behind, and the collector may run on a thread that such a call needs."""
+    client = Client(lake.profile, print)
+    lake.rows("select 1")
+    closed = [client.session()]
+    closed[0].close()
+    client.close()
+    collector = threading.Thread(target=lambda: (closed.clear(), gc.collect()), daemon=True)
+
+    with ExecutePlanResponseReattachableIterator._lock:
+        collector.start()
+        collector.join(20)
+        assert not collector.is_alive()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import re
 import uuid
@@ -55,6 +56,14 @@ def arrow_of(frame: DataFrame) -> pyarrow.Table:
         return frame._to_table()[0]  # type: ignore[operator]
 
 
+@functools.cache
+def _without_finalizer() -> type[SparkSession]:
+    """pyspark's finalizer waits for all sessions' pending calls. Run by the collector within one, it waits for good."""
+    from pyspark.sql.connect.session import SparkSession
+
+    return type("SparkSession", (SparkSession,), {"__del__": lambda self: None})
+
+
 class Session:
     """Used by one thread at a time; only `cancel` may come from another."""
 
@@ -73,6 +82,7 @@ class Session:
         self._listeners: list[Callable[[str], None]] = []
         with spark_errors():
             self.spark: SparkSession = SparkSession.builder.remote(url).create()
+            self.spark.__class__ = _without_finalizer()
             # pyspark's own policy waits ten minutes for a server that is gone.
             self.spark.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=3000)])
             self._set(self._defaults)
@@ -111,7 +121,7 @@ class Session:
 
     def activate(self) -> None:
         """Make this the thread's active session, which `localCheckpoint` and `udf` look for."""
-        type(self.spark)._active_session.session = self.spark
+        self.spark._active_session.session = self.spark
 
     @contextmanager
     def settings(self, values: Mapping[str, str]) -> Iterator[None]:

@@ -105,7 +105,9 @@ class Output:
         if with_changes and (action.merges or config.metrics_fail_condition or scope.partitions or constraints):
             query = constrained(f"SELECT * FROM {session.view(rows, 'output')}", constraints)
             view = session.view(session.sql(query), "output")
-            changes = action.changes(Load(session, table, view, plan, self._run.reference_timestamp, scope))
+            seq = self._target.existing.progress.seq + 1 if self._target.existing else 1
+            load = Load(self._lake, self.model.relation, seq, table, view, plan, self._run.reference_timestamp, scope)
+            changes = action.changes(load)
             if not self._run.rehearsal:
                 metrics = metrics_before_commit(changes.counts)
                 check_metrics(session, self.model.name, config.metrics_fail_condition, metrics)

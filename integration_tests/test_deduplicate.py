@@ -30,3 +30,10 @@ def test_sequence_by_keeps_an_older_record_out(lake):
     assert latest.rows() == [(1, "b", "10", JAN), (2, "y", "2", FEB)]
     with latest.refused("tie on sequence_by"):
         latest.load(MAR, [(1, "c", "11"), (1, "d", "11")], typed)
+
+
+def test_empty_text_in_a_partition_column_is_the_null_that_delta_makes_of_it(lake):
+    latest = Loads(lake, "deduplicate", unique_key=["id", "v"], partition_by="v")
+    latest.load(JAN, [(1, "")])
+    assert counts(latest.load(FEB, [(1, "")])) == (0, 0, 0)
+    assert latest.rows() == [(1, None, FEB)]

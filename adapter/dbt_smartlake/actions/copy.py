@@ -78,7 +78,7 @@ class Copy(Action[CopyConfig]):
             return changes
         typed = f"SELECT {columns('new', load.schema.incoming, load.schema.written)} FROM {load.rows} new"
         rows = session.freeze(session.sql(typed), "rows")
-        named = load.partitions() if self.effect is Effect.OVERWRITES else None
+        named = load.partitions() if self._is_confined(load) else None
         inside = parts.within(named, load.schema.written.fields) if named else "TRUE"
         found = session.rows(
             f"SELECT * FROM (SELECT count(*) AS n, count_if(NOT {inside}) AS outside FROM {rows}) "
@@ -87,7 +87,7 @@ class Copy(Action[CopyConfig]):
         if named and found["outside"]:
             example = session.rows(f"SELECT {quote_all(named[0])} FROM {rows} WHERE NOT {inside} LIMIT 1")
             raise LoadRefused(
-                f"{found['outside']} rows lie outside the partitions that this load replaces ({parts.listed(named)}), "
+                f"{found['outside']} rows lie outside the partitions of this load ({parts.listed(named)}), "
                 f"such as {parts.listed(example)}.",
                 "Filter the model to those partitions, or name the others too.",
             )
@@ -114,6 +114,15 @@ class Copy(Action[CopyConfig]):
         if self.effect is Effect.APPENDS:
             return f"{counts.rows_inserted} appended"
         return f"{counts.rows_inserted} written, {counts.rows_deleted} replaced"
+
+    def _is_confined(self, load: Load) -> bool:
+        """An append is too where the run names the table's partitions: an input that is not split alike comes whole."""
+        if self.effect is Effect.OVERWRITES:
+            return True
+        mode, named = self.config.execution_mode, load.scope.partitions
+        if not named or self.deletes_input or (mode and mode.type != "fail_if_no_partition_values"):
+            return False
+        return {name.lower() for name in named[0]} <= {name.lower() for name in self.config.partition_by}
 
     def _replaced(self, load: Load, rows: str, inside: str) -> str:
         table = load.table

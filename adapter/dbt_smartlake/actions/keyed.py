@@ -13,7 +13,7 @@ from dbt_smartlake.actions.repeats import COPIES, KEY, without_repeats
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
-from dbt_smartlake.sql import all_of, enclosed, quote
+from dbt_smartlake.sql import all_of, enclosed, quote, select_list
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.types import column, columns, comparable, find, resolve, row_of, storable_schema
 
@@ -120,14 +120,24 @@ class Keyed:
     @cached_property
     def _touched_keys(self) -> tuple[str, int]:
         load = self._load
-        keys = f"SELECT {self.key_of('new', load.schema.incoming)} FROM {load.scope.touched} new"
+        assert load.scope.touched
+        keys = f"SELECT {self.key_of('new', load.schema.incoming)} FROM {self._as_stored(load.scope.touched)} new"
         keys = load.session.freeze(load.session.sql(keys), "touched")
         return keys, load.session.rows(f"SELECT count(*) AS n FROM {keys}")[0]["n"]
+
+    def _as_stored(self, view: str) -> str:
+        """Delta stores empty text in a partition column as NULL, which would never again equal the model's value."""
+        table, incoming = self._load.table, storable_schema(self._load.schema.incoming)
+        split = [find(incoming, name) for name in (table.partition_by if table else ())]
+        texts = {field.name for field in split if field and field.dataType == T.StringType()}
+        values = {name: f"nullif({quote(name)}, '')" if name in texts else quote(name) for name in incoming.names}
+        return f"(SELECT {select_list(values)} FROM {view})" if texts else view
 
     def _sides(self, stored: str) -> tuple[str, str]:
         load, incoming = self._load, self._load.schema.incoming
         have = load.table.schema if load.table else T.StructType()
-        new = f"SELECT {self.key_of('new', incoming)}, {columns('new', incoming, self._schema)} FROM {load.rows} new"
+        rows = self._as_stored(load.rows)
+        new = f"SELECT {self.key_of('new', incoming)}, {columns('new', incoming, self._schema)} FROM {rows} new"
         # Conditions may name the table's technical columns too.
         wanted = T.StructType(
             [*load.schema.final, *(field for field in have if not find(load.schema.final, field.name))]

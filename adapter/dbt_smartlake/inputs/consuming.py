@@ -20,7 +20,7 @@ from dbt_smartlake.inputs import partitions as parts
 from dbt_smartlake.inputs.files import FileInput
 from dbt_smartlake.inputs.identity import identity, is_same
 from dbt_smartlake.inputs.listing import base_of
-from dbt_smartlake.inputs.opened import File, Opened
+from dbt_smartlake.inputs.opened import File, Opened, Rows
 from dbt_smartlake.inputs.tables import DeltaInput, among
 from dbt_smartlake.sql import TableName, all_of, quote, quote_all
 from dbt_smartlake.storage import locations
@@ -31,6 +31,15 @@ from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.ledger import Ledger
 
 _REWRITES = ("OPTIMIZE", "UPDATE", "MERGE", "DELETE", "REORG")
+
+
+def _files(part: Opened) -> list[File]:
+    if isinstance(part, Rows):
+        raise ConfigError(
+            f"The execution mode picks rows of {part.source.name} that share files with others, and "
+            "delete_data_after_read deletes whole files. Pick by its partition columns, or remove one of the two."
+        )
+    return part.files()
 
 
 class Consumption:
@@ -62,14 +71,14 @@ class Consumption:
                 f"Delete the loaded rows from it. Then, to load all that it holds, {how_to_confirm}.",
             )
         loaded = {file.name for file in self._loaded}
-        unread = [file for file in (self._present if part is self._main else part.files()) if file.name not in loaded]
+        unread = [file for file in (self._present if part is self._main else _files(part)) if file.name not in loaded]
         if not unread:
             raise NoData(f"{self._main.source.name} has nothing new")
         return part.only(unread)
 
     def save(self, read: Opened) -> dict[str, Any]:
         """What the marker holds."""
-        self._reading, known = read.files(), self._ledger.entries
+        self._reading, known = _files(read), self._ledger.entries
         self._ledger.replace(
             {file.name: [file.size, file.modified, *known[file.name][2:]] for file in self._loaded}
             | {file.name: identity(self._lake, file, by_content=self._spared) for file in self._reading}

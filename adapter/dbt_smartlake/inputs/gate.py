@@ -102,7 +102,8 @@ class Gate:
             marker = read_progress(opened.commits()).marker
             skipped = marker is None or marker.rehearsal or marker.run_id != self._run.run_id
             partitions = marker.partitions if marker and not skipped else []
+        left_over = bool(self._stored.get("backlog")) and self._stored.get("main") == source.name
         return (
-            f"named_struct('skipped', {literal(skipped)}, 'changed', {literal(self._changed(source))}, "
+            f"named_struct('skipped', {literal(skipped)}, 'changed', {literal(left_over or self._changed(source))}, "
             f"'partition_values', {partitions_array(partitions)})"
         )

@@ -57,9 +57,10 @@ class Reading:
         self._kind = self._mode.type if self._mode else ""
         self._archive = self._mode.archive if isinstance(self._mode, modes.NewFiles) else None
         self._stored = table.marker.inputs if table and table.marker else {}
-        by_relation = {each.relation.key: each for each in reader.inputs}
+        self._by_relation = by_relation = {each.relation.key: each for each in reader.inputs}
+        self._asked_for: set[str] = set()
         #: The inputs, whole.
-        self.whole = Binder(lake.session, lake.profile, lambda name: by_relation.get(name.key))
+        self.whole = Binder(lake.session, lake.profile, self._input)
         self._gate = Gate(lake, run, reader.config, [*by_relation.values()], self.whole, table, reader.fingerprint)
         ignored = pick_inputs(reader.inputs, reader.config.inputs_to_ignore_filter, "inputs_to_ignore_filter")
         self._filtered = [each for each in reader.inputs if each not in ignored]
@@ -73,14 +74,14 @@ class Reading:
     @property
     def keeps_progress(self) -> bool:
         """Whether the table's own marker keeps a repeated run from reading the same input again."""
-        return self._consuming or (self._kind in _MODES and not (self._kind == "partition_diff" and self._named))
+        reads_again = self._kind == "custom" or (self._kind == "partition_diff" and bool(self._named))
+        return self._consuming or (self._kind in _MODES and not reads_again)
 
     def bind(self) -> Binder:
         """The inputs of the next load. Raises `NoData` if there is none to make."""
         if self._consuming:
-            stored = self._stored.get("consumed", {}) if self._stored.get("main") == self._main.source.name else {}
             self._consumption = Consumption(
-                self._lake, self._run, self._reader.relation, self._main, stored, self._archive
+                self._lake, self._run, self._reader.relation, self._main, self._consumed(), self._archive
             )
         self._gate.check()
         if self._kind == "fail_if_no_partition_values" and not self._run.partition_values:
@@ -88,6 +89,7 @@ class Reading:
                 "This model loads named partitions only, and the run names none.",
                 """Name them, as in --vars '{partition_values: [{day: "2024-01-01"}]}'.""",
             )
+        self._check_mode_was_not_dropped()
         scope, narrowed = Scope(self._named or None), {}
         for source in self._filtered if self._named else ():
             narrowed[source.name] = self._within(self.whole.open(source), self._named, expected=True)
@@ -104,6 +106,7 @@ class Reading:
         """For the marker. Side state is written here, so the load's rows must be frozen and checked by now."""
         progress: dict[str, Any] = {}
         if self.batch:
+            self._check_main_was_read()
             self._check_files_held_still(self.batch.main)
             progress["main"] = self._main.source.name
             if self._ledger:
@@ -115,6 +118,17 @@ class Reading:
     def finish(self, committed: bool) -> None:
         if self._consumption and not self._run.rehearsal:
             self._consumption.remove(committed)
+
+    def _input(self, name: TableName) -> Input | None:
+        self._asked_for.add(name.key)
+        return self._by_relation.get(name.key)
+
+    def _consumed(self) -> dict[str, Any]:
+        """What has been loaded and may still be there. That includes what `new_files` loaded without removing it."""
+        if self._stored.get("main") != self._main.source.name:
+            return {}
+        kept = {"files": self._stored.get("done")} if self._stored.get("mode") == "new_files" else {}
+        return dict(self._stored.get("consumed", kept))
 
     @property
     def _consuming(self) -> bool:
@@ -194,7 +208,8 @@ class Reading:
             main = self._consumption.unread(main, self._confirmed, self._how_to_confirm)
         if self._kind not in _MODES:
             return Batch(main, Scope(self._named or None))
-        self._ledger = Ledger(self._lake, self._reader.relation, None if position is None else self._stored.get("done"))
+        done = self._consumed().get("files") if self._kind == "new_files" else self._stored.get("done")
+        self._ledger = Ledger(self._lake, self._reader.relation, None if position is None else done)
         situation = Situation(
             self._lake,
             self._run,
@@ -222,6 +237,23 @@ class Reading:
                 f"{self._main.source.name}.",
                 f"Rebuild it with allow_full_refresh: true and --full-refresh. Or, to load the whole input on top of "
                 f"its rows, {self._how_to_confirm}.",
+            )
+
+    def _check_mode_was_not_dropped(self) -> None:
+        before, follows = self._stored.get("mode"), self._consuming or self._kind in _MODES or self._named
+        if before and not follows and self._reader.effect is Effect.APPENDS and not self._confirmed:
+            raise LoadRefused(
+                f"{self._reader.relation} was appended to under {before}, and without it would get its rows again.",
+                f"Set execution_mode back. Or, to load the whole input on top of its rows, {self._how_to_confirm}.",
+            )
+
+    def _check_main_was_read(self) -> None:
+        """Otherwise it would be deleted unread, or appended whole under some other name."""
+        source, at_risk = self._main.source, self._consuming or self._reader.effect is Effect.APPENDS
+        if at_risk and source.relation.key not in self._asked_for:
+            raise LoadRefused(
+                f"{self._kind or 'delete_data_after_read'} follows {source.name}, but the model does not read it.",
+                "Select from its plain ref() or source(), or set main_input to the input that the model reads.",
             )
 
     def _check_config(self) -> None:

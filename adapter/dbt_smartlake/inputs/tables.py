@@ -54,7 +54,9 @@ class DeltaInput(Opened):
     def partition_columns(self) -> list[T.StructField]:
         return [self._schema[name] for name in self._partition_by]
 
-    def within(self, partitions: Sequence[Partition]) -> DeltaInput:
+    def within(self, partitions: Sequence[Partition]) -> Opened:
+        if partitions and len(parts.fields_of(partitions, self.partition_columns())) < len(partitions[0]):
+            return super().within(partitions)  # Some rows of a file, so no longer a set of files.
         return self._where(parts.within(partitions, self._schema.fields))
 
     def files(self) -> list[File]:

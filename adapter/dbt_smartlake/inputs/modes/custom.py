@@ -57,13 +57,23 @@ def pick(mode: Custom, now: Situation) -> Batch:
         names = resolve(schema, list(chosen.partition_values[0]), f"The result of {mode.function}")
         partitions = parts.canonical(now.lake.session, parts.restricted(chosen.partition_values, names), schema.fields)
         main = main.within(partitions)
-        partitions = [{**named, **each} for each in partitions for named in now.named or [{}] if _agree(named, each)]
+        given = [_spelt_alike(now, each, names) for each in now.named] or [{}]
+        partitions = [{**named, **each} for each in partitions for named in given if _agree(named, each)]
+        if not partitions:
+            raise NoData(f"{mode.function} picked none of the named partitions")
     if chosen.filter:
         main = Rows(main, main.frame().where(chosen.filter))
     state = chosen.state if "state" in chosen.model_fields_set else state
     return Batch(
         main, Scope(partitions, additions=bool(chosen.filter)), {"state": _storable(mode, state)}, backlog=True
     )
+
+
+def _spelt_alike(now: Situation, named: Partition, names: list[str]) -> Partition:
+    """As the chosen partitions, which go by `names`, are spelt: 01 is 1."""
+    shared = parts.canonical(now.lake.session, parts.restricted([named], names), now.main.schema().fields)
+    rest = {name: value for name, value in named.items() if name.lower() not in map(str.lower, names)}
+    return rest | shared[0] if shared else rest
 
 
 def _agree(one: Partition, other: Partition) -> bool:

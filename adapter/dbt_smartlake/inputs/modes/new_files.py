@@ -14,6 +14,7 @@ def pick(mode: NewFiles, now: Situation) -> Batch:
     if not isinstance(main, FileInput):
         raise ConfigError(f"new_files needs a file source, and {main.source.name} is none. Use change_feed for Delta.")
     if now.consuming:
+        now.ledger.replace({})  # Removing files keeps a list of its own, which has taken over from this one.
         return Batch(main, Scope(additions=True), backlog=bool(now.named))
     loaded = now.ledger.entries
     new = [file for file in main.files() if file.name not in loaded]

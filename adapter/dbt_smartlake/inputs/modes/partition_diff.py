@@ -41,8 +41,8 @@ def pick(mode: PartitionDiff, now: Situation) -> Batch:
         return Batch(main, Scope(now.named), position, backlog=True)
     done = now.ledger.entries if now.position == position else {}
     waiting = [each for each in present if _entry(each) not in done]
-    waiting = parts.matching(session, waiting, columns, mode.select_condition, "select_condition")
-    chosen = waiting[: mode.max_partitions]
+    # Those that are left out stay a backlog, since the condition may go by the clock.
+    chosen = parts.matching(session, waiting, columns, mode.select_condition, "select_condition")[: mode.max_partitions]
     if not chosen:
         raise NoData(f"{main.source.name} has no new partition")
     _check(mode, now, chosen, columns)

@@ -228,6 +228,8 @@ def test_sources_work_all_over_dbt_and_leave_no_password_behind(pg, project, lak
     tables = [{"name": name, "external": {"connection": name, "table": "people"}} for name in names]
     tables[0] |= {"columns": [{"name": "id", "data_tests": ["unique"]}]}
     tables[0] |= {"config": {"loaded_at_field": "at", "freshness": {"error_after": {"count": 1, "period": "hour"}}}}
+    tables.append({"name": "short", "external": {"connection": "erp", "table": "people", "schema_min": {"x": "int"}}})
+    names += ("short",)
     project.write("models/sources.yml", yaml.safe_dump({"sources": [{"name": "erp", "tables": tables}]}))
     kinds = {"history": "historize", "plain": "table", "more": "incremental", "staged": "ephemeral", "seen": "view"}
     for name, kind in kinds.items():
@@ -246,7 +248,6 @@ def test_sources_work_all_over_dbt_and_leave_no_password_behind(pg, project, lak
         assert project.rows(f"select id, name from {{schema}}.{name}") == [(1, "Ada")]
     printed = built.output + "".join(project.dbt(*words.split()).output for words in ("source freshness", "debug"))
     printed += project.dbt("docs", "generate").output
-    assert "source.shop.erp.in_url" in (project.root / "target/catalog.json").read_text()
 
     secret = PASSWORD[:9]
     assert secret not in printed

@@ -147,7 +147,9 @@ def _expectations(values: Mapping[str, Any], where: str) -> Expectations:
 def _source_input(source: Any) -> Input:
     name = f"{source.source_name}.{source.name}"
     values = _external(source)
-    where, given = f"external of source {name}", source.external.to_dict(omit_none=True) if source.external else {}
+    where = f"external of source {name}"
+    # dbt takes a block without a location for false.
+    given = {} if source.external is None else source.external.to_dict(omit_none=True)
     database = parse(Database, values, where) if is_database(values) else None
     external = parse(External, values, where) if values and not database else None
     types = {key: column.data_type for key, column in source.columns.items() if column.data_type}

@@ -10,7 +10,7 @@ from dbt_smartlake.config.connection import Connection
 
 _KEY = r"[\w.]*(?:password|pwd|secret|token|accesskey|apikey)"
 _IN_QUERY = re.compile(rf"(?<=[?&])({_KEY})=([^&]*)&?", re.IGNORECASE)
-_IN_LIST = re.compile(rf";\s*({_KEY})=(?:\{{((?:[^}}]|\}}\}})*)\}}|([^;]*))", re.IGNORECASE)
+_IN_LIST = re.compile(rf"(?<=[;:])\s*({_KEY})=(?:\{{((?:[^}}]|\}}\}})*)\}}|([^;]*));?", re.IGNORECASE)
 _BEFORE_HOST = re.compile(r"^(jdbc:[\w:-]+//)([^:/?;@]+):([^?;]*)@")
 _ORACLE = re.compile(r'^(jdbc:oracle:\w+:)([^/@]+)/(".*"|[^@]*)(?=@)')
 

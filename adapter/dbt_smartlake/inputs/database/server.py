@@ -46,10 +46,9 @@ class Server:
     def frame(self, relation: str, splits: Sequence[str] = (), **options: str) -> DataFrame:
         """`relation` is what may follow FROM. Each of the conditions in `splits` is read by a task of its own."""
         reader, properties = self._lake.session.spark.read, {**self._options, **options}
-        frame: DataFrame = reader.jdbc(
-            self._login.url, relation, predicates=list(splits) or None, properties=properties
-        )
-        return frame
+        if splits:
+            return reader.jdbc(self._login.url, relation, predicates=list(splits), properties=properties)
+        return reader.jdbc(self._login.url, relation, properties=properties)
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
         with self.explained():

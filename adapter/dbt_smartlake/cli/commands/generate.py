@@ -1,0 +1,107 @@
+"""`smartlake generate`: sources, models and tests for a folder of extracts or a database schema."""
+
+from __future__ import annotations
+
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from dbt_smartlake.cli.grid import grid
+from dbt_smartlake.cli.options import project_options, workspace
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.project.profiles import ProjectOptions
+
+if TYPE_CHECKING:
+    from dbt_smartlake.project.generate.writing import Found, Line
+    from dbt_smartlake.project.workspace import Workspace
+
+
+@click.command()
+@click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--connection", help="A database connection of the target, in place of FOLDER.")
+@click.option("--schema", help="The database's schema, if it has several.")
+@click.option("--table", "patterns", multiple=True, help="Only these tables. Takes * and ?, and may be repeated.")
+@click.option("--name", help="The source's name, which starts each model's. Default: the folder's or connection's.")
+@click.option("--output", type=click.Path(file_okay=False, path_type=Path), help="Default: models/NAME.")
+@click.option("--dry-run", is_flag=True, help="Print the tables and their keys, and write nothing.")
+@project_options
+def generate(
+    options: ProjectOptions,
+    folder: Path | None,
+    connection: str | None,
+    schema: str | None,
+    patterns: tuple[str, ...],
+    name: str | None,
+    output: Path | None,
+    dry_run: bool,
+) -> None:
+    """Write a source, a model and tests for each table in FOLDER or in a database. No file is overwritten."""
+    from dbt_smartlake.project.generate.writing import Writer, plain_name
+
+    if (folder is None) == (connection is None):
+        raise click.UsageError("Name either a FOLDER of extracts or a database's --connection.")
+    if schema and not connection:
+        raise click.UsageError("--schema goes with --connection.")
+    if name is not None and not re.fullmatch(r"[a-z][a-z0-9_]{0,54}", name):
+        raise click.UsageError("--name takes lower-case letters, digits and underscores, such as crm.")
+    project = workspace(options)
+    root = project.profile.project_root
+    found = _picked(_found(project, folder, connection, schema), patterns)
+    name = name or plain_name(connection or Path(os.path.abspath(folder or "")).name, "extracts")
+    output = output or _models_folder(root) / name
+    writer = Writer(project.nodes, project.profile, name, output)
+    new = writer.new(found)
+    lines = list(writer.add(new, write=not dry_run))
+    added = sum(1 for line in lines if line.shape)
+    if lines:
+        click.echo(grid([("model", "action", "key", "note"), *map(_cells, lines)]) + "\n")
+    left_out = f", {len(lines) - added} left out" if added < len(lines) else ""
+    click.echo(f"Tables: {added} new, {len(found) - len(new)} there already{left_out}.")
+    if added and not dry_run:
+        click.echo(f"Their files are in {os.path.relpath(output)}. Read them, then run `dbt build`.")
+    if left_out:
+        raise SystemExit(1)
+
+
+def _found(project: Workspace, folder: Path | None, connection: str | None, schema: str | None) -> list[Found]:
+    if folder:
+        from dbt_smartlake.project.generate.folder import find_files
+
+        return find_files(folder, project.profile.project_root, lambda line: click.echo(_shown(line), err=True))
+
+    from dbt_smartlake.inputs.database.server import Server
+    from dbt_smartlake.project.generate.database import find_tables
+
+    project.profile.connection(connection)  # A misspelt name need not wait for Spark.
+    with project.lake() as lake:
+        return find_tables(Server(lake, connection or ""), schema)
+
+
+def _picked(found: list[Found], patterns: tuple[str, ...]) -> list[Found]:
+    picked = set() if patterns else {each.name for each in found}
+    for pattern in patterns:
+        names = {each.name for each in found if each.name == pattern or fnmatchcase(each.name.lower(), pattern.lower())}
+        if not names:
+            raise ConfigError(f"No table matches {pattern}. Run with --dry-run and without --table to see them.")
+        picked |= names
+    return [each for each in found if each.name in picked]
+
+
+def _models_folder(root: Path) -> Path:
+    import yaml
+
+    paths = yaml.safe_load((root / "dbt_project.yml").read_bytes()).get("model-paths") or ["models"]
+    return root / str(paths[0])
+
+
+def _cells(line: Line) -> list[str]:
+    action, key = (line.shape.action, ", ".join(line.shape.key)) if line.shape else ("left out", "")
+    return [line.name, action, _shown(key), _shown(line.note)]
+
+
+def _shown(text: str) -> str:
+    return "".join(char if char.isprintable() else " " for char in text)

@@ -1,0 +1,1 @@
+"""`smartlake generate`: sources, models and tests for tables that exist elsewhere."""

@@ -1,0 +1,105 @@
+"""A local file's columns and rows, read without Spark, so that hundreds of tables take seconds."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import gzip
+import io
+import itertools
+import json
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, cast
+
+from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.inputs.text.sniffing import sniff_csv
+
+_SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 17, 100
+_LARGEST_DOCUMENT = 100 << 20
+
+Rows = Iterator[Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Contents:
+    columns: list[str]
+    #: Gives the values of some of the columns, row by row.
+    rows: Callable[[Sequence[str]], Rows]
+    options: dict[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SmartlakeError, OSError, EOFError, ValueError, RecursionError, csv.Error, zlib.error) as error:
+        raise ConfigError(f"{path.name} cannot be read: {error}") from None
+
+
+def contents_of(path: Path, file_format: str) -> Contents:
+    with reading(path):
+        return {"csv": _csv, "json": _json, "parquet": _parquet}[file_format](path)
+
+
+def _open(path: Path) -> IO[bytes]:
+    return cast("IO[bytes]", gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _csv(path: Path) -> Contents:
+    with _open(path) as file:
+        sample = file.read(_SAMPLE_BYTES + 1)
+    dialect = sniff_csv(sample, len(sample) <= _SAMPLE_BYTES, {})
+    options, syntax = dialect.options(), dialect.syntax
+
+    def rows(columns: Sequence[str]) -> Rows:
+        places = [dialect.names.index(name) for name in columns]
+        escape = {} if syntax.escape == syntax.quote else {"escapechar": syntax.escape}
+        csv.field_size_limit(1 << 30)
+        with io.TextIOWrapper(_open(path), options.get("encoding", "utf-8-sig"), "replace", newline="") as text:
+            lines = (line.replace("\0", "") for line in text)
+            table = csv.reader(lines, delimiter=syntax.sep, skipinitialspace=syntax.padded, **escape)  # type: ignore[arg-type]
+            for cells in itertools.islice(table, len(dialect.above), None):
+                if any(map(str.strip, cells)):
+                    yield [cells[at] or None if at < len(cells) else None for at in places]
+
+    return Contents(dialect.header, rows, options)
+
+
+def _json(path: Path) -> Contents:
+    with _open(path) as file:
+        first = file.read(_SAMPLE_BYTES).removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0].rstrip()
+    by_line = first.startswith(b"{") and (first.endswith(b"}") or len(first) > _SAMPLE_BYTES // 2)
+
+    def objects() -> Iterator[dict[str, Any]]:
+        with _open(path) as file:
+            if by_line:
+                found: Any = (json.loads(line) for line in file if line.strip())
+            elif len(text := file.read(_LARGEST_DOCUMENT + 1)) > _LARGEST_DOCUMENT:
+                raise ValueError(f"it is one document of over {_LARGEST_DOCUMENT >> 20} MB. Save it as JSON Lines.")
+            else:
+                found = json.loads(text)
+                found = found if isinstance(found, list) else [found]
+            for each in found:
+                if not isinstance(each, dict):
+                    raise ValueError("its rows are not JSON objects.")
+                yield each
+
+    columns = list(dict.fromkeys(key for each in itertools.islice(objects(), _SAMPLE_ROWS) for key in each))
+    options = {} if by_line else {"multiLine": "true"}
+    return Contents(columns, lambda names: ([each.get(name) for name in names] for each in objects()), options)
+
+
+def _parquet(path: Path) -> Contents:
+    from pyarrow import parquet
+
+    def rows(columns: Sequence[str]) -> Rows:
+        with parquet.ParquetFile(path) as file:
+            for batch in file.iter_batches(columns=list(columns)):
+                yield from zip(*(batch[name].to_pylist() for name in columns), strict=True)
+
+    with parquet.ParquetFile(path) as file:
+        return Contents(file.schema_arrow.names, rows)

@@ -1,0 +1,112 @@
+"""The tables in a folder of extracts."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.project.generate.contents import Contents, Rows, contents_of, reading
+from dbt_smartlake.project.generate.grouping import Group, group_files
+from dbt_smartlake.project.generate.keys import KeyFinder
+from dbt_smartlake.project.generate.proposal import Shape
+from dbt_smartlake.project.generate.writing import Found
+from dbt_smartlake.storage.locations import no_glob
+
+MOST_ROWS = 1_000_000
+
+
+def find_files(folder: Path, project_root: Path, say: Callable[[str], None]) -> list[Found]:
+    root = Path(os.path.abspath(folder))
+    if project_root.is_relative_to(root.resolve()):
+        raise ConfigError(f"{folder} holds the dbt project itself. Name the folder of the extracts.")
+    groups = group_files(root, say)
+    if not groups:
+        raise ConfigError(f"{folder} holds no CSV, JSON or Parquet files. Name the folder of the extracts.")
+    inside = next((each for each in (root, root.resolve()) if each.is_relative_to(project_root)), None)
+    prefix = no_glob(str(inside.relative_to(project_root) if inside else root))
+    return [
+        Found(
+            group.name or root.name,
+            {"location": os.path.join(prefix, group.location).rstrip("/"), "file_format": group.file_format},
+            partial(_shape, root, group),
+            frozenset(os.path.realpath(root / path) for path in _paths(group)),
+        )
+        for group in groups
+    ]
+
+
+def _paths(group: Group) -> set[str]:
+    """What another source's location would name, if it read any of these files."""
+    return {*group.files, *(map(os.path.dirname, group.files) if group.base is None else [group.base])}
+
+
+def _shape(root: Path, group: Group) -> Shape:
+    if group.file_format == "delta":
+        return Shape([], [], "No key is looked for in a Delta table. Set unique_key to historize it.")
+    day = _day_column(group)
+    newest = contents_of(root / group.files[-1], group.file_format)
+    folders = list(_partition(group, group.files[-1]))
+    finder, options = KeyFinder(newest.columns, [] if day else folders), newest.options
+    for path in _newest_first(group, finder, apart=bool(day or group.dated)):
+        contents = newest if path == group.files[-1] else contents_of(root / path, group.file_format)
+        # An option that is written down binds every file, so each file must agree with it.
+        options = {key: value for key, value in options.items() if contents.options.get(key) == value}
+        with reading(root / path):
+            rows = _rows(contents, _partition(group, path), finder.candidates)
+            finder.add(itertools.islice(rows, MOST_ROWS - finder.rows))
+
+    key = finder.key()
+    recurs = finder.recurs(key) if key else None
+    config: dict[str, Any] = {}
+    if group.dated:
+        config["execution_mode"] = group.dated.mode(group.files[-1])
+    elif day and recurs:
+        config["execution_mode"] = {"type": "dated_extracts", "extract_time": day}
+    checked = f"{'the first' if finder.rows >= MOST_ROWS else 'all'} {finder.rows:,} rows"
+    note = f"The key is a guess. It holds in {checked}."
+    if not key:
+        found = "No key was found" if finder.rows else "There are no rows to find a key in"
+        note = (
+            f"{found}, so each {'extract' if group.dated else 'run'} replaces the copy. Set unique_key to historize it."
+        )
+    elif group.dated and recurs is False:
+        config["hard_deletes"] = "ignore"
+        note += " The extracts share no key, so each is taken to add rows."
+    return Shape([*newest.columns, *folders], key, note, {"options": options} if options else {}, config, guessed=True)
+
+
+def _newest_first(group: Group, finder: KeyFinder, *, apart: bool) -> Iterator[str]:
+    """Files until enough rows are read. Those that stand `apart` are one extract for each date."""
+    files = reversed(group.files)
+    for _, extract in itertools.groupby(files, lambda path: apart and (path if group.dated else os.path.dirname(path))):
+        finder.start_extract()
+        yield from itertools.takewhile(lambda path: finder.rows < MOST_ROWS, extract)
+
+
+def _rows(contents: Contents, partition: dict[str, str], names: list[str]) -> Rows:
+    own = {name.lower(): name for name in contents.columns}
+    present = [name for name in names if name.lower() in own]
+    rows = contents.rows([own[name.lower()] for name in present] or contents.columns[:1])
+    if present == names:
+        return rows
+    return ([row[present.index(name)] if name in present else partition.get(name) for name in names] for row in rows)
+
+
+def _partition(group: Group, path: str) -> dict[str, str]:
+    folders = [] if group.base is None else path[len(group.base) :].split("/")[:-1]
+    return {unquote(name): value for name, found, value in (each.partition("=") for each in folders) if found}
+
+
+def _day_column(group: Group) -> str | None:
+    """The partition column, if there is just one and it holds dates."""
+    pairs = {pair for path in group.files for pair in _partition(group, path).items()}
+    names = {name for name, _ in pairs}
+    dates = all(re.fullmatch(r"\d{4}-\d\d-\d\d", value) for _, value in pairs)
+    return names.pop() if len(names) == 1 and dates else None

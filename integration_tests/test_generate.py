@@ -71,6 +71,13 @@ def test_the_key_is_unique_and_never_null(tmp_path, text, key):
     assert tables(tmp_path, {"t.csv": text})["t"].shape().key == key
 
 
+def test_the_tables_of_a_large_folder_are_checked_on_fewer_rows_and_say_so(tmp_path):
+    files = {f"t{at}.csv": "id\n1\n" for at in range(200)} | {"t0.csv": "\n".join(["id", *map(str, range(30_000))])}
+    found = tables(tmp_path, files)
+    assert "the first 25,000 rows" in found["t0"].shape().note
+    assert "all 1 rows" in found["t1"].shape().note
+
+
 def test_dates_mean_full_extracts_only_where_keys_recur(tmp_path):
     one, two = "id;v\n1;a\n", "id,v\n2,a\n"
     files = {"full/day=2024-01-01/x.csv": one, "full/day=2024-01-02/x.csv": one, "log/day=2024-01-01/x.csv": one}

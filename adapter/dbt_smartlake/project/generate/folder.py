@@ -19,7 +19,8 @@ from dbt_smartlake.project.generate.proposal import Shape
 from dbt_smartlake.project.generate.writing import Found
 from dbt_smartlake.storage.locations import no_glob
 
-MOST_ROWS = 1_000_000
+#: The rows in which keys are checked. The tables of a large folder share the total.
+_TOTAL_ROWS, _MOST_ROWS, _FEWEST_ROWS = 5_000_000, 1_000_000, 25_000
 
 
 def find_files(folder: Path, project_root: Path, say: Callable[[str], None]) -> list[Found]:
@@ -31,11 +32,12 @@ def find_files(folder: Path, project_root: Path, say: Callable[[str], None]) -> 
         raise ConfigError(f"{folder} holds no CSV, JSON or Parquet files. Name the folder of the extracts.")
     inside = next((each for each in (root, root.resolve()) if each.is_relative_to(project_root)), None)
     prefix = no_glob(str(inside.relative_to(project_root) if inside else root))
+    most_rows = min(_MOST_ROWS, max(_FEWEST_ROWS, _TOTAL_ROWS // len(groups)))
     return [
         Found(
             group.name or root.name,
             {"location": os.path.join(prefix, group.location).rstrip("/"), "file_format": group.file_format},
-            partial(_shape, root, group),
+            partial(_shape, root, group, most_rows),
             frozenset(os.path.realpath(root / path) for path in _paths(group)),
         )
         for group in groups
@@ -47,20 +49,20 @@ def _paths(group: Group) -> set[str]:
     return {*group.files, *(map(os.path.dirname, group.files) if group.base is None else [group.base])}
 
 
-def _shape(root: Path, group: Group) -> Shape:
+def _shape(root: Path, group: Group, most_rows: int) -> Shape:
     if group.file_format == "delta":
         return Shape([], [], "No key is looked for in a Delta table. Set unique_key to historize it.")
     day = _day_column(group)
     newest = contents_of(root / group.files[-1], group.file_format)
     folders = list(_partition(group, group.files[-1]))
     finder, options = KeyFinder(newest.columns, [] if day else folders), newest.options
-    for path in _newest_first(group, finder, apart=bool(day or group.dated)):
+    for path in _newest_first(group, finder, most_rows, apart=bool(day or group.dated)):
         contents = newest if path == group.files[-1] else contents_of(root / path, group.file_format)
         # An option that is written down binds every file, so each file must agree with it.
         options = {key: value for key, value in options.items() if contents.options.get(key) == value}
         with reading(root / path):
             rows = _rows(contents, _partition(group, path), finder.candidates)
-            finder.add(itertools.islice(rows, MOST_ROWS - finder.rows))
+            finder.add(itertools.islice(rows, most_rows - finder.rows))
 
     key = finder.key()
     recurs = finder.recurs(key) if key else None
@@ -69,7 +71,7 @@ def _shape(root: Path, group: Group) -> Shape:
         config["execution_mode"] = group.dated.mode(group.files[-1])
     elif day and recurs:
         config["execution_mode"] = {"type": "dated_extracts", "extract_time": day}
-    checked = f"{'the first' if finder.rows >= MOST_ROWS else 'all'} {finder.rows:,} rows"
+    checked = f"{'the first' if finder.rows >= most_rows else 'all'} {finder.rows:,} rows"
     note = f"The key is a guess. It holds in {checked}."
     if not key:
         found = "No key was found" if finder.rows else "There are no rows to find a key in"
@@ -82,12 +84,12 @@ def _shape(root: Path, group: Group) -> Shape:
     return Shape([*newest.columns, *folders], key, note, {"options": options} if options else {}, config, guessed=True)
 
 
-def _newest_first(group: Group, finder: KeyFinder, *, apart: bool) -> Iterator[str]:
+def _newest_first(group: Group, finder: KeyFinder, most_rows: int, *, apart: bool) -> Iterator[str]:
     """Files until enough rows are read. Those that stand `apart` are one extract for each date."""
     files = reversed(group.files)
     for _, extract in itertools.groupby(files, lambda path: apart and (path if group.dated else os.path.dirname(path))):
         finder.start_extract()
-        yield from itertools.takewhile(lambda path: finder.rows < MOST_ROWS, extract)
+        yield from itertools.takewhile(lambda path: finder.rows < most_rows, extract)
 
 
 def _rows(contents: Contents, partition: dict[str, str], names: list[str]) -> Rows:

@@ -9,10 +9,13 @@ from dbt_smartlake.actions.base import Action
 from dbt_smartlake.actions.copy import Copy
 from dbt_smartlake.actions.deduplicate import Deduplicate
 from dbt_smartlake.actions.historize import Historize
+from dbt_smartlake.actions.stream.table import StreamTable
 from dbt_smartlake.config.files import TRANSFER, TRANSFORM, TransferConfig, TransformConfig
 from dbt_smartlake.config.model import pick_config
 
-_TABLE_ACTIONS: dict[str, type[Action[Any]]] = {action.name: action for action in (Copy, Deduplicate, Historize)}
+_TABLE_ACTIONS: dict[str, type[Action[Any]]] = {
+    action.name: action for action in (Copy, Deduplicate, Historize, StreamTable)
+}
 ACTIONS = frozenset({*_TABLE_ACTIONS, TRANSFER, TRANSFORM})
 
 # Keys of dbt and dbt-spark that look like a misspelling of ours.

@@ -5,12 +5,25 @@ from __future__ import annotations
 import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from dbt_smartlake.config.base import Settings
+from dbt_smartlake.config.base import Names, Settings
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.sql import TableName
 
+STREAM = "stream"
+
+_WHOLE_INPUT = ("execution_mode", "transformers", "column_whitelist", "column_blacklist", "additional_columns")
+#: Options with which a stream would skip or double rows, or fight its own bookkeeping.
+_REFUSED = (
+    "checkpointlocation",
+    "readchangefeed",
+    "ignorechanges",
+    "failondataloss",
+    "latestfirst",
+    "cleansource",
+    "path",
+)
 _SECONDS = {"ms": 0.001, "millisecond": 0.001, "s": 1, "second": 1, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
 _DOTTED = r"[^\W\d][\w$]*(\.[^\W\d][\w$]*)"
 
@@ -36,6 +49,25 @@ class StreamConfig(TableConfig):
     #: In seconds. At 0, each batch starts as soon as there is something to read.
     trigger_interval: Annotated[float, BeforeValidator(_as_seconds)] = 0
     stream_options: Settings = {}
+    sequence_by: Names = []
+
+    @model_validator(mode="after")
+    def _consistent(self) -> StreamConfig:
+        for key in _WHOLE_INPUT:
+            if getattr(self, key):
+                raise ValueError(f"{key} does not apply to a stream. Filter and map in the model's SQL instead.")
+        for key in self.stream_options:
+            if key.lower() in _REFUSED:
+                raise ValueError(f"stream_options: {key} cannot be set, since each row must arrive exactly once.")
+        return self
+
+    @property
+    def session_options(self) -> dict[str, str]:
+        return {key: value for key, value in self.stream_options.items() if key.startswith("spark.")}
+
+    @property
+    def reader_options(self) -> dict[str, str]:
+        return {key.lower(): value for key, value in self.stream_options.items() if not key.startswith("spark.")}
 
     @field_validator("sink")
     @classmethod

@@ -38,6 +38,10 @@ def _translated(error: Any) -> SmartlakeError:
             "The connection to Spark was lost or refused. No load is ever half written, so run the command again. "
             "If it fails again, read `smartlake engine logs`, or check the server that `remote` names."
         )
+    return error_from_text(detail, error.getCondition())
+
+
+def error_from_text(detail: str, condition: str | None = None) -> SparkError:
     message = detail.split("\n\nJVM stacktrace:")[0]
     message = re.split(r";\n(?='?[A-Z]\w+[ \n])", message)[0]
     message = re.sub(r"\n\s+at [\w$.<>/]+\(.*|\n\s+\.\.\. \d+ more|\n+Driver stacktrace:", "", message).strip()
@@ -47,7 +51,7 @@ def _translated(error: Any) -> SmartlakeError:
         if cause[:1000] not in message:
             message += f"\nCause: {cause[:1000]}"
     named = re.search(r"\[([A-Z][A-Z_0-9.]+)\]", message)
-    return SparkError(message, error.getCondition() or (named[1] if named else None), detail)
+    return SparkError(message, condition or (named[1] if named else None), detail)
 
 
 def arrow_of(frame: DataFrame) -> pyarrow.Table:

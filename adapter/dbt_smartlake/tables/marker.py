@@ -93,7 +93,7 @@ def read_progress(history: Iterable[Commit]) -> Progress:
         if marker:
             seq = max(seq or 0, marker.seq)
         touched = touched or (marker is None and not settled)
-        if not settled and not (restore and _undone(commit, restore)):
+        if not settled and not (restore and undone(commit, restore)):
             if marker:
                 # ALTER is not fenced, so a restated marker may be stale: the highest seq counts.
                 counting = marker if counting is None or marker.seq > counting.seq else counting
@@ -109,7 +109,7 @@ def read_progress(history: Iterable[Commit]) -> Progress:
     return Progress(version, seq, counting if counting and counting.load_id else None, touched)
 
 
-def _undone(commit: Commit, restore: Commit) -> bool:
+def undone(commit: Commit, restore: Commit) -> bool:
     target = restore.parameters.get("version")
     if target is not None and str(target).isdigit():
         return commit.version > int(target)

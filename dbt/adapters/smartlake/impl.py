@@ -17,6 +17,7 @@ from dbt.adapters.smartlake.journal import JournalMixin
 from dbt.adapters.smartlake.moving_files import MovingFilesMixin
 from dbt.adapters.smartlake.python_models import PythonModelsMixin
 from dbt.adapters.smartlake.relation import SmartlakeColumn, SmartlakeRelation
+from dbt.adapters.smartlake.streaming import StreamingMixin
 from dbt.adapters.smartlake.truncating import TruncatingMixin
 from dbt_common.contracts.constraints import ConstraintType
 from dbt_common.exceptions import DbtRuntimeError
@@ -36,7 +37,9 @@ _CATALOG_TEXT = (
 )
 
 
-class SmartlakeAdapter(MovingFilesMixin, TruncatingMixin, PythonModelsMixin, JournalMixin, BuildingMixin):
+class SmartlakeAdapter(
+    MovingFilesMixin, StreamingMixin, TruncatingMixin, PythonModelsMixin, JournalMixin, BuildingMixin
+):
     Relation = SmartlakeRelation
     Column = SmartlakeColumn
     ConnectionManager = SmartlakeConnectionManager  # type: ignore[assignment]

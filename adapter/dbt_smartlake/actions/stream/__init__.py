@@ -1,0 +1,1 @@
+"""`stream`: one source, filtered and mapped into a sink as it changes."""

@@ -1,0 +1,113 @@
+"""`smartlake stream`: streams that keep running."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dbt_smartlake.cli.grid import grid
+from dbt_smartlake.cli.options import json_option, project_options
+from dbt_smartlake.project.profiles import ProjectOptions, load_profile
+
+if TYPE_CHECKING:
+    from dbt_smartlake.actions.stream.record import StreamStatus
+
+NOT_RUNNING = 3
+
+
+@click.group()
+def stream() -> None:
+    """Keep stream models running, and look after them."""
+
+
+@stream.command()
+@click.argument("model")
+@project_options
+def start(options: ProjectOptions, model: str) -> None:
+    """Keep a stream running in the background."""
+    from dbt_smartlake.jobs import streams
+
+    streams.start(options, model, click.echo)
+
+
+@stream.command()
+@click.argument("model")
+@project_options
+def stop(options: ProjectOptions, model: str) -> None:
+    """Stop a stream. It goes on from there when it is next run."""
+    from dbt_smartlake.jobs import streams
+
+    streams.stop(options, model, click.echo)
+
+
+@stream.command("list")
+@json_option
+@project_options
+def list_streams(options: ProjectOptions, as_json: bool) -> None:
+    """Print the streams that have been started on this machine for the target's lake."""
+    from dbt_smartlake.actions.stream.record import all_statuses
+
+    statuses = all_statuses(load_profile(options))
+    if as_json:
+        click.echo(json.dumps([_as_json(each) for each in statuses], indent=2))
+    elif statuses:
+        lines = [[each.relation, *_facts(each).values(), _short(each.last_error)] for each in statuses]
+        click.echo(grid([["stream", *_facts(statuses[0]), "last error"], *lines]))
+    else:
+        click.echo("No stream has been started.")
+
+
+@stream.command()
+@click.argument("model")
+@json_option
+@project_options
+def status(options: ProjectOptions, model: str, as_json: bool) -> None:
+    """Say how a stream is doing. Exits with 3 if it is not running."""
+    from dbt_smartlake.actions.stream.record import StreamFiles
+    from dbt_smartlake.jobs import streams
+
+    found = streams.find(options, model, lambda line: click.echo(line, err=True))
+    if as_json:
+        click.echo(json.dumps(found and _as_json(found), indent=2))
+    elif found:
+        log = StreamFiles(load_profile(options), found.relation).log
+        facts = {"stream": found.relation, **_facts(found), "process": str(found.pid) * found.alive, "log": str(log)}
+        click.echo(grid([pair for pair in facts.items() if pair[1]]))
+        if found.last_error:
+            click.echo(
+                "last error:\n" + textwrap.indent("\n".join(map(_printable, found.last_error.split("\n"))), "  ")
+            )
+    else:
+        click.echo(f"{model} has not been started.")
+    if not (found and found.alive):
+        raise SystemExit(NOT_RUNNING)
+
+
+def _facts(found: StreamStatus) -> dict[str, str]:
+    last = found.last_batch_at and datetime.fromtimestamp(found.last_batch_at, timezone.utc)
+    return {
+        "state": found.state,
+        "sink": found.sink,
+        "lag": "" if found.lag is None else f"{found.lag:g} s",
+        "batch": "" if found.batch_id is None else str(found.batch_id),
+        "last batch (UTC)": f"{last:%Y-%m-%d %H:%M:%S}" if last else "",
+        "rows": str(found.rows),
+    }
+
+
+def _as_json(found: StreamStatus) -> dict[str, Any]:
+    return {key: value for key, value in asdict(found).items() if key not in ("session", "vars")}
+
+
+def _short(error: str | None) -> str:
+    return textwrap.shorten(_printable(error or ""), 80, placeholder=" ...")
+
+
+def _printable(text: str) -> str:
+    """An error may quote the data, whose control characters must not reach the terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)

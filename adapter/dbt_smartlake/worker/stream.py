@@ -1,0 +1,239 @@
+"""A stream's batch function. The client has written its statements; this runs them, each batch in one commit.
+
+Whatever it did not expect ends the query. The client then looks at source and sink afresh, and starts another.
+"""
+
+from __future__ import annotations
+
+import json
+import random
+import re
+import time
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from pyspark.errors import PySparkException
+
+#: The key of a stream's note in a commit's userMetadata.
+NOTE = "smartlake_stream"
+#: Session settings: why the query ended, and a value that the client keeps changing while it lives.
+ENDED, PULSE = "smartlake.stream.ended", "smartlake.stream.pulse"
+#: Likewise: a batch asks the client to put its files' rows into the view ARRIVED, and is told its position.
+QUESTION, ANSWER, ARRIVED = "smartlake.stream.question", "smartlake.stream.answer", "smartlake_stream_arrived"
+AGAIN, NEW_CHECKPOINT, REFUSED, FAILED = "again", "new checkpoint", "refused", "failed"
+#: Views of a batch: the source's rows, and what they do to the sink.
+BATCH, CHANGES = "smartlake_stream_batch", "smartlake_stream_changes"
+#: ORDER is STEP times the row's source version or its file's time, plus the kind of the change.
+ORDER, FILE = "_smartlake_order", "_smartlake_file"
+DELETED, BEFORE, PUT, STEP = 0, 1, 2, 4
+
+_FENCE = ("commitInfo.userMetadata", "write.txnAppId", "write.txnVersion")
+_CONFLICT = re.compile(r"\[DELTA_(CONCURRENT_|METADATA_CHANGED|PROTOCOL_CHANGED|SCHEMA_CHANGE_SINCE_ANALYSIS)")
+_ATTEMPTS = 50
+_SECONDS_WITHOUT_CLIENT, _SECONDS_FOR_AN_ANSWER = 30, 900
+
+
+def rewrites_history(operation: str) -> bool:
+    return operation in ("RESTORE", "CLONE") or "REPLACE TABLE" in operation
+
+
+def note_in(user_metadata: str | None, stream: str) -> dict[str, Any] | None:
+    try:
+        note: dict[str, Any] = json.loads(user_metadata or "null")[NOTE]
+        return note if note["stream"] == stream else None
+    except (ValueError, TypeError, KeyError):
+        return None
+
+
+class _Ended(Exception):
+    """Its arguments are how the query ends, and what the client needs to explain that."""
+
+
+@dataclass
+class Source:
+    """Makes a batch's rows of those that Spark hands over. Tables are named as in SQL."""
+
+    #: None for files.
+    table: str | None = None
+    #: For a change feed: the select list over its rows, which ends with ORDER.
+    feed: list[str] = field(default_factory=list)
+    #: Whether rows take their order from the time of their file.
+    by_file_time: bool = False
+
+    def read(self, rows: Any, batch: int, checkpoint: str, last: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The frozen rows that the sink lacks, and how they move its position."""
+        spark = rows.sparkSession
+        if self.table is None:
+            if batch == last["batch"]:
+                return rows, {}
+            moved = _ask(spark, [batch, rows.count()])
+            return self._in_order(spark.table(ARRIVED).localCheckpoint()), moved
+        offsets = spark.read.text(f"{checkpoint}/offsets/{batch}", wholetext=True).collect()[0][0]
+        offset = json.loads(offsets.splitlines()[-1])
+        if _detail(spark, self.table)["id"] != last["source"]:
+            raise _Ended(AGAIN, "its source was rebuilt")
+        version, snapshot = offset["reservoirVersion"], offset["isStartingVersion"]
+        split = snapshot or offset["index"] >= 0
+        if self.feed:
+            rows = self._whole_commits(rows, version, split, snapshot, last["version"])
+            return rows.localCheckpoint(), {"offset": offset, "version": version - (not split)}
+        moved = {"offset": offset, "version": None if snapshot else version - 1, "split": split}
+        return self._in_order(rows.localCheckpoint()), moved
+
+    def _whole_commits(self, rows: Any, version: int, split: bool, snapshot: bool, done: int | None) -> Any:
+        """Spark may end a batch between the new rows of an overwrite and its deletes, which would then take them."""
+        done = -1 if done is None else done
+        rows = rows.where(f"{ORDER} DIV {STEP} > {done} AND {ORDER} DIV {STEP} < {version}")
+        if not split or version <= done:
+            return rows
+        reader = rows.sparkSession.read
+        if snapshot:
+            whole = reader.options(versionAsOf=version).table(self.table)
+            return whole.selectExpr(*self.feed[:-1], f"{version * STEP + PUT}L AS {ORDER}")
+        whole = reader.options(readChangeFeed=True, startingVersion=version, endingVersion=version).table(self.table)
+        return rows.union(whole.selectExpr(*self.feed))
+
+    def _in_order(self, rows: Any) -> Any:
+        """Without a change feed, only the time of its file tells a later row from an earlier."""
+        uris = [row[0] for row in rows.select(FILE).distinct().collect()] if self.by_file_time else []
+        if len(uris) < 2:
+            return rows
+        paths = [re.sub(r"([\\*?\[\]{}])", r"\\\1", unquote(uri)) for uri in uris]
+        files = rows.sparkSession.read.format("binaryFile").option("recursiveFileLookup", True).load(paths)
+        bare = f"regexp_replace({{}}, '^[^:/]+:(//[^/]*)?', '') AS {FILE}"
+        place = f"{STEP}L * row_number() OVER (ORDER BY modificationTime, path) + {PUT} AS {ORDER}"
+        places = files.selectExpr(bare.format("_metadata.file_path"), place)
+        # A file that has gone meanwhile must not take its rows with it.
+        ordered = rows.selectExpr(f"* EXCEPT ({ORDER}, {FILE})", bare.format(FILE))
+        return ordered.join(places.hint("broadcast"), FILE, "left").fillna({ORDER: PUT})
+
+
+def _ask(spark: Any, question: list[int]) -> dict[str, Any]:
+    spark.conf.set(QUESTION, json.dumps(question))
+    deadline = time.monotonic() + _SECONDS_FOR_AN_ANSWER
+    while time.monotonic() < deadline:
+        asked, answer = json.loads(spark.conf.get(ANSWER, None) or "[null, null]")
+        if asked == question:
+            return dict(answer)
+        time.sleep(0.05)
+    raise _Ended(AGAIN, "its client did not answer")
+
+
+@dataclass
+class Writer:
+    source: Source
+    sink: str
+    #: Properties of the sink, with the values that they must keep for the query to go on.
+    expected: dict[str, str | None]
+    #: The sink's version when it was last looked at.
+    seen: int
+    #: The stream's last note, or what stands for one.
+    note: dict[str, Any]
+    checkpoint: str
+    parallelism: int
+    changes: str
+    #: Queries that refuse the batch if they give a row, by name.
+    checks: dict[str, str]
+    write: str
+    #: Commits without writing a row.
+    no_write: str
+    settings: dict[str, str]
+    _pulse: tuple[str | None, float] = (None, 0)
+
+    def __call__(self, rows: Any, batch: int) -> None:
+        spark = rows.sparkSession
+        try:
+            self._check_that_the_client_lives(spark)
+            self._load(spark, rows, batch)
+        except (_Ended, PySparkException) as error:
+            # The query's own error would bury this in Python's traceback and the JVM's.
+            spark.conf.set(ENDED, json.dumps(error.args if isinstance(error, _Ended) else [FAILED, str(error)]))
+            raise
+
+    def _check_that_the_client_lives(self, spark: Any) -> None:
+        pulse = spark.conf.get(PULSE, "")
+        if pulse != self._pulse[0]:
+            self._pulse = (pulse, time.monotonic())
+        elif time.monotonic() - self._pulse[1] > _SECONDS_WITHOUT_CLIENT:
+            raise _Ended(AGAIN, "its client did not answer")
+
+    def _load(self, spark: Any, rows: Any, batch: int) -> None:
+        started, last = time.time(), self.note["position"]
+        rows, moved = self.source.read(rows, batch, self.checkpoint, last)
+        position = {**last, **moved, "batch": batch}
+        if position == last:  # It was committed, and the query ended before Spark had noted that.
+            return
+        if batch != last["batch"] + 1:
+            raise _Ended(NEW_CHECKPOINT, "its checkpoint does not match the sink")
+        self._spread(rows).createOrReplaceTempView(BATCH)
+        changes = spark.sql(self.changes).localCheckpoint()
+        changes.createOrReplaceTempView(CHANGES)
+        read, changed = spark.sql(f"SELECT (SELECT count(*) FROM {BATCH}), count(*) FROM {CHANGES}").collect()[0]
+        for name, query in self.checks.items() if read else ():
+            if found := spark.sql(query).collect():
+                raise _Ended(REFUSED, name, [row.asDict(recursive=True) for row in found])
+        note = {**self.note, "load_id": uuid.uuid4().hex, "started": started, "rows_read": read, "position": position}
+        self._commit(spark, self.write if changed else self.no_write, {**note, "seq": self.note["seq"] + 1})
+
+    def _spread(self, rows: Any) -> Any:
+        return rows.coalesce(1) if self.parallelism == 1 else rows.repartition(self.parallelism)
+
+    def _commit(self, spark: Any, statement: str, note: dict[str, Any]) -> None:
+        self._look(spark, note)
+        for attempt in range(_ATTEMPTS):
+            detail = _detail(spark, self.sink)
+            found = {**detail["properties"], "": detail["id"]}
+            if any(found.get(key) != value for key, value in self.expected.items()):
+                raise _Ended(AGAIN, "its sink has changed")
+            conflict = self._try(spark, statement, {**note, "after": self.seen})
+            if self._look(spark, note):
+                self.note = note
+                return
+            if not conflict:
+                # Delta remembers a transaction version that log cleanup took from history. None exceeds the table's.
+                note = {**note, "seq": max(note["seq"], self.seen) + 2}
+            time.sleep(random.uniform(0, min(5, 0.2 * attempt)))
+        raise _Ended(FAILED, f"Other writers got to the sink first, {_ATTEMPTS} times in a row.")
+
+    def _try(self, spark: Any, statement: str, note: dict[str, Any]) -> bool:
+        """Whether it lost to another writer."""
+        values = (json.dumps({NOTE: note}), f"smartlake-stream-{note['stream']}", str(note["seq"]))
+        fence = {f"spark.databricks.delta.{key}": value for key, value in zip(_FENCE, values, strict=True)}
+        spark.conf._set_all({**self.settings, **fence}, silent=False)
+        conflict = False
+        try:
+            spark.sql(statement)
+        except PySparkException as error:
+            # After any other error the statement may still be running, and must keep its fence.
+            if not _CONFLICT.search(str(error)):
+                raise
+            conflict = True
+        for key in fence:
+            spark.conf.unset(key)
+        return conflict
+
+    def _look(self, spark: Any, note: dict[str, Any]) -> bool:
+        """Whether the sink's new commits hold this note. Delta skips a late write without a word."""
+        limit = 3
+        while True:
+            history = spark.sql(f"DESCRIBE HISTORY {self.sink} LIMIT {limit}")
+            commits = history.select("version", "operation", "userMetadata").collect()
+            if len(commits) < limit or commits[-1][0] <= self.seen + 1:
+                break
+            limit = commits[0][0] - self.seen + 2
+        ours = False
+        for _, operation, user_metadata in (commit for commit in commits if commit[0] > self.seen):
+            found = note_in(user_metadata, note["stream"])
+            if rewrites_history(operation):
+                raise _Ended(AGAIN, "its sink was restored or replaced")
+            if found and found["load_id"] != note["load_id"]:
+                raise _Ended(AGAIN, "another run of it committed first")
+            ours = ours or found is not None
+        self.seen = commits[0][0]
+        return ours
+
+
+def _detail(spark: Any, table: str) -> Any:
+    return spark.sql(f"DESCRIBE DETAIL {table}").select("id", "properties").collect()[0]

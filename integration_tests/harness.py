@@ -123,6 +123,21 @@ class Project:
             text=True,
         )
 
+    def smartlake(self, *args: str, ok: bool = True):
+        """Run the `smartlake` command in this process. Gives click's result, with `stdout` and all `output`."""
+        from click.testing import CliRunner
+
+        from dbt_smartlake.cli.main import main
+
+        before = Path.cwd()
+        try:
+            places = ["--project-dir", str(self.root), "--profiles-dir", str(self.root)]
+            result = CliRunner().invoke(main, [*args, *places], catch_exceptions=False)
+        finally:
+            os.chdir(before)
+        assert (result.exit_code == 0) == ok, result.output
+        return result
+
     def rows(self, sql: str) -> list[tuple]:
         return self.lake.rows(sql.replace("{schema}", self.schema))
 

@@ -14,6 +14,7 @@ from dbt_smartlake.config.run import Run
 from dbt_smartlake.config.source import External
 from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.inputs.input import Input
+from dbt_smartlake.operations.repair import Subject
 from dbt_smartlake.sql import TableName, literal
 from dbt_smartlake.tables import catalog
 from dbt_smartlake.tables.commits import commits
@@ -88,6 +89,10 @@ class Loads:
         with pytest.raises(SmartlakeError, match=message) as caught:
             yield caught
         assert self.commit_files() == before
+
+    @property
+    def subject(self):
+        return Subject(self.lake, self.name, self.name.name)
 
     def commit_files(self):
         return sorted(path.name for path in self.folder.glob("_delta_log/*.json"))

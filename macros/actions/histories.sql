@@ -12,3 +12,8 @@
 {% test smartlake_valid_history(model) %}
   {{ adapter.smartlake_history_faults(model) }}
 {% endtest %}
+
+{# A join to the version of a history that was valid at `at`. `on` and `at` are SQL, and may use `alias`. #}
+{% macro smartlake_join_as_of(relation, alias, on, at, join='left') -%}
+  {{ return(adapter.smartlake_join_as_of(relation, alias, on, at, join)) }}
+{%- endmacro %}

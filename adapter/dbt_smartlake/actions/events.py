@@ -14,6 +14,7 @@ from dbt_smartlake.config.historize import HistorizeConfig
 from dbt_smartlake.errors import ConfigError, LoadRefused
 from dbt_smartlake.sql import all_of, assignments, enclosed, insert_clause, quote, quote_all, select_list
 from dbt_smartlake.tables.event_store import DELETED, TIME, EventStore
+from dbt_smartlake.tables.marker import Marker
 from dbt_smartlake.tables.types import columns, comparable, ddl, resolve, row_of
 
 _END, _FRESH, _STEP = "_smartlake_end", "_smartlake_fresh", "_smartlake_step"
@@ -52,7 +53,7 @@ class Events:
         def progress() -> dict[str, object]:
             return {"events": self._store.save(unsaved or None)}
 
-        values = self._keyed.values("new") | self._layout.values(f"new.{KEY}", f"new.{TIME}", f"new.{_END}")
+        values = self._values()
         if table is None:
             return Changes(counts, f"SELECT {select_list(values)} FROM {steps} new", progress=progress)
         if not (counts.rows_inserted or counts.rows_updated or counts.rows_deleted):
@@ -66,6 +67,17 @@ WHEN MATCHED AND new.{_STEP} = 'delete' THEN DELETE
 WHEN MATCHED THEN UPDATE SET {assignments({name: value for name, value in values.items() if name not in kept})}
 WHEN NOT MATCHED AND new.{_STEP} = 'insert' THEN {insert_clause(values)}"""
         return Changes(counts, statement, progress=progress)
+
+    def replayed(self, state: Marker) -> str:
+        """A query for the whole history, from the events that had been loaded by `state`."""
+        load = self._load
+        store = EventStore(load.lake, load.name, state.inputs["events"], self._data, load.seq)
+        none = f"SELECT {columns('e', T.StructType(), store.schema)} WHERE FALSE"
+        events = self._all_events(f"({self._with_key(store.committed() or none)})", 0)
+        return f"SELECT {select_list(self._values())} FROM ({self._versions(f'({events})')}) new"
+
+    def _values(self) -> dict[str, str]:
+        return self._keyed.values("new") | self._layout.values(f"new.{KEY}", f"new.{TIME}", f"new.{_END}")
 
     def _incoming(self) -> str:
         load, time = self._load, self._time

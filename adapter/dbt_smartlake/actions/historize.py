@@ -58,9 +58,9 @@ class Historize(Action[HistorizeConfig]):
     def changes(self, load: Load) -> Changes:
         config = self.config
         if config.change_time:
-            return Events(load, config, self.layout, self._compared(load)).changes()
+            return Events(load, config, self.layout, self.compared(load)).changes()
         keyed = Keyed(load, config.unique_key, config.sequence_by)
-        same = keyed.same(name for name in self._compared(load) if name.lower() not in load.scope.dating)
+        same = keyed.same(name for name in self.compared(load) if name.lower() not in load.scope.dating)
         decision = f"CASE WHEN {UNMATCHED} THEN '{NEW}' WHEN {same} THEN '{SAME}' ELSE '{CHANGED}' END"
         found = keyed.compare(decision, where=self._open_versions(), gone=self._gone(load))
         new, changed, gone = (found.count[state] for state in (NEW, CHANGED, GONE))
@@ -74,7 +74,7 @@ class Historize(Action[HistorizeConfig]):
         self._check(load, counts)
         return Changes(counts, self._merge(load, load.table, keyed, found) if counts.records_written else None)
 
-    def _compared(self, load: Load) -> list[str]:
+    def compared(self, load: Load) -> list[str]:
         config, schema = self.config, load.schema.final
         if config.historize_whitelist:
             return resolve(schema, config.historize_whitelist, "historize_whitelist")

@@ -21,6 +21,8 @@ _SDLB_OPEN_END = datetime(9999, 12, 31, tzinfo=timezone.utc)
 _FAR_OFF = datetime(2200, 1, 1, tzinfo=timezone.utc)
 _SCD_ID, _UPDATED_AT = T.StructField("dbt_scd_id", T.StringType()), T.StructField("dbt_updated_at", T.TimestampType())
 
+OTHER_COLUMNS = (_SCD_ID.name, _UPDATED_AT.name, "dl_hash")
+
 
 @dataclass(frozen=True)
 class Layout:

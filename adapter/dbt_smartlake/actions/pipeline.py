@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import random
 import time
 import uuid
@@ -244,8 +243,10 @@ class _Attempt:
             return False
         markers = [table.marker]
         if run.attempt > 1:
-            history = itertools.takewhile(lambda each: each.operation != "RESTORE", commits(self._lake, table.location))
-            markers += map(Marker.of, history)
+            for commit in commits(self._lake, table.location):
+                markers.append(marker := Marker.of(commit))
+                if commit.operation == "RESTORE" or (marker and marker.repair in ("undo", "restore")):
+                    break
         return any(
             (marker.run_id, marker.partitions) == (run.run_id, self._record.partitions[:MAX_PARTITIONS])
             and (marker.attempt < run.attempt or marker.reference_timestamp == run.reference_timestamp)
@@ -276,6 +277,7 @@ class _Attempt:
             **((previous and previous.model_extra) or {}),
             seq=load.seq,
             load_id=uuid.uuid4().hex,
+            previous=previous.load_id if previous else None,
             run_id=self._run.run_id,
             attempt=self._run.attempt,
             target=self._run.target,

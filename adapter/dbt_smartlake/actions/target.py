@@ -13,23 +13,24 @@ from dbt_smartlake.actions.model import Model
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD, refuse_replacement
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.config.run import Run
-from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.errors import LoadRefused, NoData
+from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import ownership, properties
+from dbt_smartlake.tables.alteration import Alteration
 from dbt_smartlake.tables.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import FORMAT
 from dbt_smartlake.tables.opening import Opener, Vacancy
-from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.table import Table, reopen
 from dbt_smartlake.tables.types import find, resolve
-from dbt_smartlake.tables.writer import create_statement
+from dbt_smartlake.tables.writer import TableWriter, create_statement
 
 
-def _location(lake: Lake, model: Model, config: TableConfig) -> str | None:
+def configured_location(lake: Lake, name: TableName, location: str | None, connection: str | None) -> str | None:
     """None leaves it to the catalog."""
-    if config.location is None and lake.profile.connection(config.connection).path_prefix is None:
+    if location is None and lake.profile.connection(connection).path_prefix is None:
         return None
-    location = config.location or model.relation.key.replace(".", "/", 1)
-    return ownership.resolve_location(lake, location, config.connection)
+    return ownership.resolve_location(lake, location or name.key.replace(".", "/", 1), connection)
 
 
 class Target:
@@ -42,7 +43,7 @@ class Target:
         self.opener = Opener(
             lake,
             model.relation,
-            _location(lake, model, action.config),
+            configured_location(lake, model.relation, self._config.location, self._config.connection),
             must_confirm=action.protected and not confirmed,
             model_name=model.name,
             model_schema=model_schema,
@@ -50,6 +51,8 @@ class Target:
             connection=self._config.connection,
         )
         found = self.opener.open()
+        self._pending = Alteration.of(found) if isinstance(found, Table) else None
+        found = self._admitted(found) if isinstance(found, Table) else found
         #: Where the table is, or will be.
         self.location = found.location
         self._replaces_view = isinstance(found, Vacancy) and found.view
@@ -83,7 +86,7 @@ class Target:
             raise LoadRefused(
                 f"The table is partitioned by ({', '.join(table.partition_by)}), but partition_by says "
                 f"({', '.join(partition_by)}).",
-                f"Set partition_by back to the table's. {self._how_to_rebuild()}",
+                f"Set partition_by back, or change the table with `smartlake alter`. {self._how_to_rebuild()}",
             )
         return plan
 
@@ -133,8 +136,19 @@ class Target:
     def _partition_by(self, plan: SchemaPlan) -> list[str]:
         return resolve(self.whole_schema(plan), self._config.partition_by, "partition_by")
 
+    def _admitted(self, table: Table) -> Table:
+        """Stop at a pause, and finish a change that `smartlake alter` left to this load."""
+        pending, reason = self._pending, table.properties.get(properties.PAUSED)
+        if reason is not None and not (pending and pending.run_id == self._run.run_id):
+            raise NoData(f"paused: {reason}")
+        if pending is None or pending.recreate or reason is not None or self._run.rehearsal:
+            return table
+        table = pending.apply(self._lake, table, self._run)
+        TableWriter(self._lake, table.name, table).unset_properties([properties.ALTER])
+        return reopen(self._lake, table.name)
+
     def _rebuilds(self, table: Table) -> bool:
-        if table.rehearsal:
+        if table.rehearsal or (self._pending and self._pending.recreate):
             return True
         if not self._run.full_refresh or self._run.rehearsal:
             return False
@@ -175,6 +189,6 @@ class Target:
             raise LoadRefused(
                 f"The table's unique_key is ({', '.join(table.unique_key)}), but the model's is "
                 f"({', '.join(self._config.unique_key)}).",
-                f"Set unique_key back. {self._how_to_rebuild()}",
+                f"Set unique_key back, or change the table with `smartlake alter`. {self._how_to_rebuild()}",
             )
         action.check_table(self._lake.session, table)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 from dbt_smartlake.sql import TableName, quote
 
@@ -24,9 +25,8 @@ _NOT_AN_ALIAS = re.compile(
 )
 
 
-def tokens(sql: str) -> Iterator[re.Match[str]]:
+def tokens(sql: str, position: int = 0) -> Iterator[re.Match[str]]:
     """The statement's words, names, strings and signs, without comments."""
-    position = 0
     while match := _TOKEN.match(sql, position):
         position = _end_of_comment(sql, position) if match["comment"] else match.end()
         if not match["skip"] and not match["comment"]:
@@ -135,3 +135,10 @@ def _end_of_table_reference(words: list[str], last: int) -> int:
 
 def _is_alias(word: str) -> bool:
     return _is_quoted(word) or (bool(re.fullmatch(r"\w+", word)) and not _NOT_AN_ALIAS.fullmatch(word))
+
+
+def only_reads(sql: str) -> bool:
+    words = [token[0].lower() for token in tokens(sql)]
+    writes = {("insert", "into"), ("insert", "overwrite"), ("merge", "into"), ("delete", "from")} & {*pairwise(words)}
+    reading = ("(", "select", "with", "from", "values", "table", "show", "describe", "desc", "explain")
+    return words[0] in reading and not writes and not (words[0] == "with" and {"update", "set"} <= {*words})

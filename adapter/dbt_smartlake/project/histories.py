@@ -14,7 +14,7 @@ from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.inputs.rewriting import relations
 from dbt_smartlake.project.manifest import Nodes, config_of
-from dbt_smartlake.sql import enclosed, literal
+from dbt_smartlake.sql import enclosed, literal, quote
 from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.history import HistoryShape
 from dbt_smartlake.tables.lake import Lake
@@ -42,6 +42,12 @@ class History:
                 raise ConfigError(f"smartlake_as_of: {error}") from None
             moment = enclosed(time)
         return self._described()[0].as_of(self.relation, moment)
+
+    def join_as_of(self, alias: str, on: str, at: str, join: str) -> str:
+        if join.lower() not in ("left", "inner"):
+            raise ConfigError(f"smartlake_join_as_of: join is {join!r}. It must be left or inner.")
+        valid = self._described()[0].holds(quote(alias), enclosed(at))
+        return f"{join.upper()} JOIN (SELECT * FROM {self.relation}) {quote(alias)} ON {enclosed(on)} AND {valid}"
 
     def faults(self) -> str:
         shape, key = self._described()

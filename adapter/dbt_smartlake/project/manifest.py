@@ -105,6 +105,14 @@ def relation_of(node: Any) -> TableName:
     return TableName(node.schema, node.identifier)
 
 
+def loaded_table(node: Any) -> TableName:
+    """A stream may write another table than its own."""
+    from dbt_smartlake.config.stream import StreamConfig
+
+    sink = node.config.get("sink") if node.config.materialized == "stream" else None
+    return parse(StreamConfig, {"sink": sink}, "config").sink_of(relation_of(node))
+
+
 def config_of(node: Any) -> dict[str, Any]:
     return dict(node.config.to_dict(omit_none=True))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from dbt_smartlake.config.base import did_you_mean
 from dbt_smartlake.engine.client import Client
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError, SmartlakeError
-from dbt_smartlake.project.invoke import dbt_result
+from dbt_smartlake.project.invoke import dbt_result, invoke
 from dbt_smartlake.project.manifest import Nodes
 from dbt_smartlake.project.profiles import ProjectOptions, dbt_flags, load_target
 from dbt_smartlake.tables.lake import Lake
@@ -31,6 +31,10 @@ class Workspace:
         # The last run's manifest.json and run_results.json stay as they are, for `dbt retry` and `--state`.
         arguments = ["parse", "--no-write-json", *dbt_flags(self._options)]
         return Nodes(dbt_result(self.profile.project_root, arguments, self._say))
+
+    def dbt(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> list[Any]:
+        """Run a dbt command on this project and target, and give its nodes' results."""
+        return invoke(self.profile.project_root, [*arguments, *dbt_flags(self._options)], self._say, env)
 
     def models(self, selectors: Sequence[str]) -> list[Any]:
         """The models that names or dbt's selectors pick, parents first. Each of them must pick some."""

@@ -18,7 +18,7 @@ from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.ledger import Ledger
 from dbt_smartlake.tables.side import SideTable
 from dbt_smartlake.tables.table import Table, describe, read_table
-from dbt_smartlake.tables.types import columns, ddl
+from dbt_smartlake.tables.types import columns, ddl, find, renamed
 from dbt_smartlake.tables.writer import TableWriter
 
 TIME, DELETED, LOAD = "_smartlake_time", "_smartlake_deleted", "_smartlake_load"
@@ -76,3 +76,18 @@ class EventStore:
                 "Restore it from a backup, or load all events again with allow_full_refresh and --full-refresh.",
             )
         return table
+
+
+def reshaped_events(
+    lake: Lake, owner: TableName, stored: Mapping[str, Any], renames: Mapping[str, str], data: T.StructType, seq: int
+) -> Mapping[str, Any]:
+    """Progress for a store in the history's new columns. The old store stays, for backups and earlier versions."""
+    old = EventStore(lake, owner, stored, T.StructType(), seq)
+    if not old._loads.entries:
+        return stored
+    have = T.StructType([field for field in old._table().schema if field.name not in (LOAD, TIME, DELETED)])
+    if all((find(data, field.name) or T.StructField("", T.NullType())).dataType == field.dataType for field in have):
+        return stored
+    old, new = EventStore(lake, owner, stored, have, seq), EventStore(lake, owner, None, data, seq)
+    named = renamed(old.schema, renames)
+    return new.save(f"SELECT {columns('e', named, new.schema)} FROM ({old.committed()}) e ({quote_all(named.names)})")

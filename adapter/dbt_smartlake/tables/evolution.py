@@ -14,6 +14,7 @@ Path = tuple[str, ...]
 
 #: Whole-number types with the decimal digits that Delta wants for them.
 _DIGITS: dict[type, int] = {T.ByteType: 10, T.ShortType: 10, T.IntegerType: 10, T.LongType: 20}
+_ALTER = "`smartlake alter MODEL` shows what changing the table would take."
 _WHOLE = list(_DIGITS)
 _EXACT_IN_DOUBLE = (T.ByteType, T.ShortType, T.IntegerType, T.FloatType, T.DoubleType)
 
@@ -75,12 +76,14 @@ class _Planner:
         listed += "; ".join(self._lossy + self._additions + self._others) + "."
         if self._lossy:
             raise LoadRefused(
-                listed, "That change of type could lose data. Cast the column to the table's type, or rename it."
+                listed, f"That change of type could lose data. Cast the column to the table's type. {_ALTER}"
             )
         if self._others and allowed != "true":
-            raise LoadRefused(listed, "Change the model back, or set allow_schema_evolution: true.")
+            raise LoadRefused(listed, f"Change the model back, or set allow_schema_evolution: true. {_ALTER}")
         if self._additions and allowed == "false":
-            raise LoadRefused(listed, "Change the model back, or set allow_schema_evolution to additions or true.")
+            raise LoadRefused(
+                listed, f"Change the model back, or set allow_schema_evolution to additions or true. {_ALTER}"
+            )
         return plan
 
     def _struct(self, old: T.StructType, new: T.StructType, path: Path) -> tuple[T.StructType, T.StructType]:

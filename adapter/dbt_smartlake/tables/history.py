@@ -41,10 +41,10 @@ class HistoryShape(BaseModel):
         return f"(SELECT * FROM (SELECT * FROM {relation}) history WHERE {self.is_open('history')})"
 
     def as_of(self, relation: str, time: str) -> str:
-        return (
-            f"(SELECT * FROM (SELECT * FROM {relation}) history WHERE history.{quote(self.valid_from)} <= {time} "
-            f"AND ({self.is_open('history')} OR {self.end('history')} > {time}))"
-        )
+        return f"(SELECT * FROM (SELECT * FROM {relation}) history WHERE {self.holds('history', time)})"
+
+    def holds(self, row: str, time: str) -> str:
+        return f"{row}.{quote(self.valid_from)} <= {time} AND ({self.is_open(row)} OR {self.end(row)} > {time})"
 
     def faults(self, relation: str, key: Sequence[str], schema: T.StructType) -> str:
         """One row per version that is empty, or that lasts into its key's next version."""

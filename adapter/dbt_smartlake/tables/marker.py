@@ -26,6 +26,11 @@ class Marker(BaseModel):
     seq: int
     #: Empty where no load of ours is known, and the marker only carries `seq`.
     load_id: str = ""
+    #: The load whose rows and progress this one started from.
+    previous: str | None = None
+    #: The command that made this commit, where it is a repair, and for `undo` the version that it went back to.
+    repair: str | None = None
+    back_to: int | None = None
     run_id: str = ""
     attempt: int = 1
     target: str = ""

@@ -16,6 +16,13 @@ TARGET = "smartlake.target"
 PROTECTED = "smartlake.protected"
 UNIQUE_KEY = "smartlake.unique_key"
 HISTORY = "smartlake.history"
+#: Why the table is paused, and the stream models that `resume` starts again.
+PAUSED = "smartlake.paused"
+PAUSED_STREAMS = "smartlake.paused_streams"
+#: A change of shape that is agreed and not finished.
+ALTER = "smartlake.alter"
+#: In a backup: what it is a copy of.
+BACKUP = "smartlake.backup"
 
 DELETION_VECTORS = "delta.enableDeletionVectors"
 COLUMN_MAPPING = "delta.columnMapping.mode"

@@ -71,3 +71,11 @@ def read_table(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> Table:
         detail["description"] or "",
         progress,
     )
+
+
+def reopen(lake: Lake, name: TableName) -> Table:
+    return read_table(lake, name, describe(lake, name))
+
+
+def count_rows(lake: Lake, table: Table) -> int:
+    return int(lake.session.rows(f"SELECT count(*) AS n FROM {table.name.sql}")[0]["n"])

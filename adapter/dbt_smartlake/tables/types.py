@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pyspark.sql import types as T
 
@@ -51,6 +51,11 @@ def walk(kind: T.DataType, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[s
 
 def find(schema: T.StructType, name: str) -> T.StructField | None:
     return next((field for field in schema if field.name.lower() == name.lower()), None)
+
+
+def renamed(schema: T.StructType, renames: Mapping[str, str]) -> T.StructType:
+    new = {old.lower(): name for old, name in renames.items()}
+    return T.StructType([T.StructField(new.get(f.name.lower(), f.name), f.dataType, True, f.metadata) for f in schema])
 
 
 def resolve(schema: T.StructType, names: Sequence[str], key: str) -> list[str]:

@@ -84,6 +84,10 @@ class TableWriter:
             self.maintain(f"ALTER TABLE {self._name.sql} SET TBLPROPERTIES ({key_values(changed)})")
             self._properties.update(changed)
 
+    def unset_properties(self, keys: Sequence[str]) -> None:
+        if present := [key for key in keys if self._properties.pop(key, None) is not None]:
+            self.maintain(f"ALTER TABLE {self._name.sql} UNSET TBLPROPERTIES ({', '.join(map(literal, present))})")
+
     def widen_schema(self, plan: SchemaPlan) -> None:
         """Add and widen columns. New ones go after the data columns, so that technical columns stay last."""
         if plan.widened:
@@ -92,7 +96,7 @@ class TableWriter:
             self.maintain(f"ALTER TABLE {self._name.sql} ALTER COLUMN {changes}")
         if plan.added:
             if properties.needs_column_mapping(plan.written):
-                self._map_columns()
+                self.map_columns()
             last, additions = plan.stored.names[-1], []
             for path, kind in plan.added:
                 additions.append(f"{quote_path(path)} {ddl(kind)}" + (f" AFTER {quote(last)}" if not path[1:] else ""))
@@ -103,7 +107,7 @@ class TableWriter:
         if not plan.dropped:
             return
         try:
-            self._map_columns()
+            self.map_columns()
             self.maintain(f"ALTER TABLE {self._name.sql} DROP COLUMNS ({', '.join(map(quote_path, plan.dropped))})")
         except LostRace:
             # The load has committed, and must not start again.
@@ -115,7 +119,7 @@ class TableWriter:
         clause = f"NOT MATCHED THEN INSERT ({quote(column)}) VALUES (NULL)" if append_only else "MATCHED THEN DELETE"
         return f"MERGE INTO {self._name.sql} USING (SELECT 1 AS _none WHERE FALSE) ON FALSE WHEN {clause}"
 
-    def _map_columns(self) -> None:
+    def map_columns(self) -> None:
         if self._properties.get(properties.COLUMN_MAPPING, "none") == "none":
             self.set_properties({properties.COLUMN_MAPPING: "name"})
 

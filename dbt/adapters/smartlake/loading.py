@@ -98,6 +98,11 @@ class LoadingMixin(SparkAdapter):
             return self._history(relation).as_of(timestamp)
 
     @available.parse(lambda *arguments: "")
+    def smartlake_join_as_of(self, relation: Any, alias: str, on: str, at: str, join: str) -> str:
+        with self.connections.exception_handler(str(relation)):
+            return self._history(relation).join_as_of(alias, on, at, join)
+
+    @available.parse(lambda *arguments: "")
     def smartlake_history_faults(self, relation: Any) -> str:
         with self.connections.exception_handler(str(relation)):
             return self._history(relation).faults()

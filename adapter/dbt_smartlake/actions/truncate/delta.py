@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Counts
 from dbt_smartlake.actions.truncate.subject import Doomed, Subject
-from dbt_smartlake.errors import ConfigError, SparkError
+from dbt_smartlake.errors import ConfigError, NoData, SparkError
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.attempt import Attempt
@@ -42,6 +42,8 @@ class DeltaTable(Subject):
         return f"SELECT * FROM {self._table.name.sql}"
 
     def select(self, condition: str, count_all: bool) -> Doomed | None:
+        if properties.PAUSED in self._table.properties:
+            raise NoData(f"paused: {self._table.properties[properties.PAUSED]}")
         rows = self._count("" if condition == "TRUE" else f" WHERE {condition}")
         # Delta counts a whole table from its log.
         return Doomed(rows, rows if condition == "TRUE" else self._count("")) if rows else None
@@ -74,6 +76,8 @@ class DeltaTable(Subject):
                 "load_id": uuid.uuid4().hex if previous else "",
                 "run_id": record.run.run_id,
                 "attempt": record.run.attempt,
+                "previous": previous.load_id if previous else None,
+                "repair": None,
                 "fingerprint": "",
                 "feed": record.feed,
                 "partitions": [],

@@ -1,0 +1,154 @@
+"""`smartlake alter`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dbt_smartlake.cli.operating import (
+    Operator,
+    confirm,
+    model_argument,
+    operating,
+    printable,
+    report,
+    yes_option,
+)
+from dbt_smartlake.cli.options import json_option, project_options
+from dbt_smartlake.cli.pausing import pause_table, resume_table
+from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.project.profiles import ProjectOptions
+
+if TYPE_CHECKING:
+    from dbt_smartlake.operations.alter import Plan
+
+_REASON = "smartlake alter has not finished. If it is not running, run the same command again"
+
+
+def _renames(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs = [each.partition("=")[::2] for each in given]
+    if not all(old and new for old, new in pairs) or len(dict(pairs)) < len(pairs):
+        raise click.BadParameter("write it as old=new, once for each column.")
+    return dict(pairs)
+
+
+@click.command()
+@model_argument
+@click.option(
+    "--rename", "renames", metavar="OLD=NEW", multiple=True, callback=_renames, help="Keep a column's values."
+)
+@click.option("--apply", is_flag=True, help="Pause, back up, change the table, run the model, verify and resume.")
+@click.option("--recreate", is_flag=True, help="Discard rows and progress, and load the whole input instead.")
+@click.option("--on-next-run", is_flag=True, help="Back up now, and leave the change to the next load.")
+@click.option("--no-backup", is_flag=True, help="Make no backup first.")
+@yes_option
+@json_option
+@project_options
+def alter(
+    options: ProjectOptions,
+    selector: str,
+    renames: dict[str, str],
+    apply: bool,
+    recreate: bool,
+    on_next_run: bool,
+    no_backup: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Show how MODEL differs from its table, and with --apply change the table to match.
+
+    If it fails or is killed, the table is as before, or the same command finishes the job.
+    """
+    from dbt_smartlake.operations.alter import plan_alter
+    from dbt_smartlake.project.shapes import model_shape
+    from dbt_smartlake.tables.alteration import Alteration
+
+    with operating(options, "alter", selector) as operator:
+        node = operator.nodes[0]
+        subject = operator.subject(node)
+        pending = Alteration.of(subject.table())
+        action, incoming = model_shape(operator.project, operator.lake, node, operator.run)
+        plan = plan_alter(subject, action, incoming, {**(pending.renames if pending else {}), **renames}, recreate)
+        below = operator.downstream([node])
+        lines = _described(plan, [each.name for each in below])
+        to_do = bool(plan.differences or recreate or pending)
+        result = {
+            "model": node.name,
+            "changes": plan.changes(),
+            "losses": plan.losses,
+            "applied": False,
+            "backup": None,
+        }
+        if to_do and (apply or on_next_run):
+            click.echo("\n".join(map(printable, lines)), err=True)
+            if plan.losses:
+                confirm(f"This loses {'; '.join(plan.losses)}." + " There will be no backup." * no_backup, yes)
+            result["backup"] = _carry_out(operator, node, plan, below, not no_backup, on_next_run)
+            result["applied"] = not on_next_run
+            lines = [f"The next load of {node.name} makes the change." if on_next_run else f"Altered {subject.name}."]
+        elif to_do:
+            lines.append("An earlier change is pending. --apply finishes it." if pending else "To do it, add --apply.")
+    report(as_json, {**result, "downstream": [each.name for each in below]}, lines)
+
+
+def _described(plan: Plan, downstream: list[str]) -> list[str]:
+    name, found = plan.table.name, plan.differences
+    if not (found or plan.alteration.recreate):
+        return [f"{name} matches its model."]
+    how = (
+        "rebuilt from its input"
+        if plan.alteration.recreate
+        else "changed in place"
+        if found.in_place
+        else "written anew"
+    )
+    lines = [f"{name} ({plan.rows} rows) would be {how}:", *(f"  {each}" for each in plan.changes())]
+    lines.append(f"Lost: {'; '.join(plan.losses) or 'nothing'}")
+    if found.added and found.dropped and not plan.alteration.recreate:
+        lines.append(f"If a column was renamed, say so, as in --rename {found.dropped[0].name}={found.added[0].name}")
+    return [*lines, f"Downstream: {', '.join(downstream) or 'none'}"]
+
+
+def _carry_out(operator: Operator, node: Any, plan: Plan, below: list[Any], back_up: bool, later: bool) -> str | None:
+    from dbt_smartlake.operations import alter as steps
+    from dbt_smartlake.operations import backups
+    from dbt_smartlake.project.shapes import redeploy
+    from dbt_smartlake.tables import properties
+    from dbt_smartlake.tables.alteration import Alteration
+
+    subject, say, run = operator.subject(node), operator.lake.say, operator.run
+    earlier, reason = Alteration.of(plan.table), plan.table.properties.get(properties.PAUSED)
+    stays_paused = reason not in (None, _REASON)
+    if not later:
+        say(f"Pausing {node.name} ...")
+        pause_table(operator, subject, reason or _REASON)
+    taken = earlier.backup if earlier and earlier.run_id else None
+    try:
+        taken = taken or (backups.backup(subject, run) if back_up else None)
+    except SmartlakeError:
+        if reason is None:
+            resume_table(operator, subject)
+        raise
+    alteration = plan.alteration.model_copy(update={"backup": taken, "run_id": "" if later else run.run_id})
+    steps.record(subject, run, alteration)
+    if later:
+        return taken
+    say(f"Changing {subject.name} ...")
+    steps.change(subject, run, alteration)
+    if stays_paused:
+        say(f"{node.name} stays paused, as it was. Its next load after `smartlake resume` uses the new shape.")
+        return taken
+    views = [each for each in below if each.config.materialized == "view"]
+    say(f"Running {', '.join(each.name for each in (node, *views))} ...")
+    try:
+        redeploy(operator.project, [node, *views], run, say)
+    except SmartlakeError as error:
+        way_back = f" `smartlake restore {node.name} --backup {taken}` puts it back." if taken else ""
+        raise SmartlakeError(
+            f"{error}\n{node.name} stays paused. Put this right and run the same command.{way_back}"
+        ) from None
+    rebuilt = steps.verify(subject, alteration)
+    say(f"Resuming {node.name} ...")
+    resume_table(operator, subject, altered=rebuilt)
+    return taken

@@ -1,0 +1,35 @@
+"""`smartlake reload`."""
+
+from __future__ import annotations
+
+import click
+
+from dbt_smartlake.cli.operating import (
+    confirm,
+    models_argument,
+    operating,
+    report,
+    yes_option,
+)
+from dbt_smartlake.cli.options import json_option, project_options
+from dbt_smartlake.project.profiles import ProjectOptions
+
+
+@click.command()
+@models_argument
+@yes_option
+@json_option
+@project_options
+def reload(options: ProjectOptions, selectors: tuple[str, ...], yes: bool, as_json: bool) -> None:
+    """Make MODEL's next load read its whole input. Appended rows are then replaced, not doubled."""
+    from dbt_smartlake.operations import pausing
+
+    with operating(options, "reload", selectors) as operator:
+        subjects = [operator.subject(node) for node in operator.nodes]
+        replaced = [each.model for each in subjects if pausing.reload_replaces(each.table())]
+        if replaced:
+            confirm(
+                f"The next load replaces {', '.join(replaced)}. Rows that the input no longer has will be lost.", yes
+            )
+        lines = [f"{each.model}: {pausing.reload(each, operator.run)}" for each in subjects]
+    report(as_json, [{"model": each.model, "replaces": each.model in replaced} for each in subjects], lines)

@@ -1,0 +1,37 @@
+"""`smartlake restore`."""
+
+from __future__ import annotations
+
+import click
+
+from dbt_smartlake.cli.operating import (
+    confirm,
+    model_argument,
+    operating,
+    report,
+    yes_option,
+)
+from dbt_smartlake.cli.options import json_option, project_options
+from dbt_smartlake.project.profiles import ProjectOptions
+
+
+@click.command()
+@model_argument
+@click.option("--backup", "taken", metavar="ID", help="Which one. Default: the newest.")
+@yes_option
+@json_option
+@project_options
+def restore(options: ProjectOptions, selector: str, taken: str | None, yes: bool, as_json: bool) -> None:
+    """Put MODEL's rows and progress back from a backup, also if its table is gone."""
+    from dbt_smartlake.actions.target import configured_location
+    from dbt_smartlake.operations import backups
+    from dbt_smartlake.project.manifest import config_of
+
+    with operating(options, "restore", selector) as operator:
+        node = operator.nodes[0]
+        subject, config = operator.subject(node), config_of(node)
+        taken = backups.chosen(subject, taken)
+        confirm(f"Whatever {subject.name} has gained since the backup {taken} will be lost.", yes)
+        location = configured_location(operator.lake, subject.name, config.get("location"), config.get("connection"))
+        message = backups.restore(subject, operator.run, taken, location)
+    report(as_json, {"model": node.name, "backup": taken, "run_id": operator.run.run_id}, [message])

@@ -1,0 +1,52 @@
+"""`smartlake undo`."""
+
+from __future__ import annotations
+
+import click
+
+from dbt_smartlake.cli.operating import (
+    confirm,
+    operating,
+    report,
+    yes_option,
+)
+from dbt_smartlake.cli.options import json_option, project_options
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.project.profiles import ProjectOptions
+
+
+@click.command()
+@click.option("--run", "run_id", metavar="ID", required=True, help="The run's id, as `smartlake loads` shows it.")
+@click.option("--select", "-s", "selectors", multiple=True, help="Only these models' tables.")
+@yes_option
+@json_option
+@project_options
+def undo(options: ProjectOptions, run_id: str, selectors: tuple[str, ...], yes: bool, as_json: bool) -> None:
+    """Take back the rows and progress of every table that a run loaded, so that the next run reads that input again."""
+    from dbt_smartlake.operations.undo import plan_undo, tables_of
+
+    with operating(options, "undo", selectors or None) as operator:
+        operator.lake.say(f"Looking for the loads of run {run_id} ...")
+        tables = [
+            each for node in operator.nodes for each in tables_of(operator.subject(node), node.config.get("outputs"))
+        ]
+        plans = [plan for subject, table in tables if (plan := plan_undo(subject, table, run_id))]
+        if not plans:
+            raise ConfigError(
+                f"No table holds a load of run {run_id}. It may be undone already, or older than the tables' logs. "
+                "`smartlake loads MODEL` shows the ids."
+            )
+        models = {plan.subject.model for plan in plans}
+        below = [node.name for node in operator.downstream([node for node in operator.nodes if node.name in models])]
+        downstream = [f"Downstream, to run again: {', '.join(below)}"] * bool(below)
+        gone = ". Its input was deleted or archived, so put that back before the next run"
+        lines = [
+            f"  {plan.subject.name}: {plan.loads} load{'s' * (plan.loads > 1)}{gone * plan.consumed}" for plan in plans
+        ]
+        confirm("\n".join([f"This takes run {run_id} back from:", *lines, *downstream]), yes)
+        done = []
+        for plan in plans:
+            operator.lake.say(f"Putting {plan.subject.name} back ...")
+            done.append(plan.apply(operator.run) + (f"{gone[1:]}." if plan.consumed else ""))
+    result = {"run_id": run_id, "tables": [str(plan.subject.name) for plan in plans], "downstream": below}
+    report(as_json, result, [*done, *downstream])

@@ -1,0 +1,1 @@
+"""What operators do to a live table: pause, back up, alter, undo, rewind."""

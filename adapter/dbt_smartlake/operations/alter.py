@@ -1,0 +1,180 @@
+"""`alter`: how a table differs from its model, and what closing the gap would lose."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.actions.base import Action
+from dbt_smartlake.actions.historize import Historize
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.errors import ConfigError, LoadRefused, SmartlakeError, SparkError
+from dbt_smartlake.operations.repair import Subject, repairing
+from dbt_smartlake.sql import quote
+from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.alteration import Alteration, Differences
+from dbt_smartlake.tables.declared import shortfalls
+from dbt_smartlake.tables.evolution import plan_schema
+from dbt_smartlake.tables.table import Table, count_rows
+from dbt_smartlake.tables.types import comparable, convert, ddl, find, renamed, resolve, row_of
+from dbt_smartlake.tables.writer import TableWriter
+
+_RECREATE = "Or rebuild the table with --recreate."
+
+
+@dataclass(frozen=True)
+class Plan:
+    table: Table
+    alteration: Alteration
+    differences: Differences
+    rows: int
+    losses: list[str]
+
+    def changes(self) -> list[str]:
+        found, table, wanted = self.differences, self.table, self.alteration
+        lines = [f"rename {old} to {new}" for old, new in found.renamed.items()]
+        lines += [f"add {field.name} {_shown(field)}" for field in found.added]
+        lines += [f"drop {field.name} {_shown(field)}" for field in found.dropped]
+        lines += [f"retype {new.name} from {_shown(old)} to {_shown(new)}" for old, new in found.retyped]
+        if found.reordered:
+            lines.append(f"reorder the columns: {', '.join(wanted.wanted.names)}")
+        if found.rekeyed:
+            lines.append(f"change the key from ({', '.join(table.unique_key)}) to ({', '.join(wanted.unique_key)})")
+        if found.repartitioned:
+            lines.append(f"partition by ({', '.join(wanted.partition_by)}), not ({', '.join(table.partition_by)})")
+        return lines
+
+
+def plan_alter(
+    subject: Subject, action: Action[Any], incoming: T.StructType, renames: Mapping[str, str], recreate: bool
+) -> Plan:
+    """`incoming` is what the model returns now."""
+    table, session, config = subject.table(), subject.lake.session, action.config
+    action.adapt_to(session, None if recreate else table)
+    unstored = action.unstored_columns(incoming, table.schema)
+    data = T.StructType([field for field in incoming if field.name not in unstored])
+    technical = T.StructType(list(action.technical_columns().values()))
+    if lacking := [field.name for field in technical if not find(table.schema, field.name) and not recreate]:
+        raise ConfigError(
+            f"{table.name} has no column {lacking[0]}, which {action.name} needs. Set its name back. {_RECREATE}"
+        )
+    # A column that is only NULL in the model has no type of its own.
+    have = renamed(table.schema, renames)
+    typed = [(find(have, f.name) or f) if isinstance(f.dataType, T.NullType) else f for f in data]
+    wanted = T.StructType([*plan_schema(None, T.StructType(typed), config).final, *technical])
+    alteration = Alteration(
+        recreate=recreate,
+        columns=wanted.jsonValue(),
+        renames=_checked(renames, table.schema, wanted),
+        partition_by=resolve(wanted, config.partition_by, "partition_by"),
+        unique_key=resolve(wanted, config.unique_key, "unique_key"),
+    )
+    found, rows = alteration.differences(table), count_rows(subject.lake, table)
+    if recreate:
+        return Plan(table, alteration, found, rows, [f"all {rows} rows, and the table's progress"] * bool(rows))
+    losses = _losses(subject, table, alteration, found)
+    if action.merges and (found.rekeyed or any(new.name in alteration.unique_key for _, new in found.retyped)):
+        _check_key(subject, action, alteration, alteration.new_rows(table))
+    return Plan(table, alteration, found, rows, losses)
+
+
+def _checked(renames: Mapping[str, str], have: T.StructType, wanted: T.StructType) -> dict[str, str]:
+    checked: dict[str, str] = {}
+    for old, new in renames.items():
+        new = resolve(wanted, [new], "--rename")[0]
+        # Where only the new name is there, an earlier try got this far.
+        if find(have, old) or not find(have, new):
+            old = resolve(have, [old], "--rename")[0]
+        if find(wanted, old) or (find(have, old) and find(have, new)) or new in checked.values():
+            raise ConfigError(f"--rename {old}={new}: one of the two names is still in use. Rename in two steps.")
+        checked[old] = new
+    return checked
+
+
+def _losses(subject: Subject, table: Table, alteration: Alteration, found: Differences) -> list[str]:
+    rows, losses = alteration.renamed_rows(table)[0], []
+
+    def count(condition: str, value: str) -> tuple[int, str]:
+        query = f"SELECT count(*) AS n, first(CAST({value} AS STRING)) AS example FROM ({rows}) old WHERE {condition}"
+        row = subject.lake.session.rows(query)[0]
+        return row["n"], repr((row["example"] or "")[:60])
+
+    for field in found.dropped:
+        if values := count(f"{quote(field.name)} IS NOT NULL", "NULL")[0]:
+            losses.append(f"{values} values of {field.name}")
+    for old, new in found.retyped:
+        value = f"old.{quote(old.name)}"
+        there = convert(value, old.dataType, new.dataType)
+        back = convert(f"({there})", new.dataType, old.dataType)
+        try:
+            count(f"{value} IS NOT NULL AND hash(CAST({there} AS STRING)) = 0", "NULL")
+        except SparkError as error:
+            raise LoadRefused(
+                f"{new.name} cannot become {_shown(new)}: {str(error).split('. ')[0]}.",
+                f"Correct those rows, or give the column a new name in the model. {_RECREATE}",
+            ) from None
+        try:
+            values, example = count(
+                f"NOT {comparable(back, old.dataType)} <=> {comparable(value, old.dataType)}", value
+            )
+        except SparkError:
+            values, example = count(f"{value} IS NOT NULL", value)
+        if values:
+            gone = "".join(
+                f"; {each}" for each in shortfalls(new.dataType, old.dataType, old.name) if "missing" in each
+            )
+            losses.append(f"detail of {values} values of {new.name}, such as {example}{gone}")
+    return losses
+
+
+def _check_key(subject: Subject, action: Action[Any], alteration: Alteration, rows: str) -> None:
+    key, wanted = alteration.unique_key, alteration.wanted
+    if isinstance(action, Historize):
+        query = action.layout.shape.faults(f"({rows})", key, wanted)
+    else:
+        same = row_of([comparable(quote(name), wanted[name].dataType) for name in key])
+        query = f"SELECT * FROM (SELECT *, count(*) OVER (PARTITION BY {same}) AS _n FROM ({rows})) r WHERE _n > 1"
+    shown = ", ".join(f"CAST({quote(name)} AS STRING)" for name in key)
+    if clash := subject.lake.session.rows(f"SELECT array({shown}) AS key FROM ({query}) LIMIT 1"):
+        example = ", ".join(f"{name}={value}" for name, value in zip(key, clash[0]["key"], strict=True))
+        raise LoadRefused(
+            f"Under the new key, {subject.name} would have several rows at once for {example}.",
+            f"Pick a key that tells them apart. {_RECREATE}",
+        )
+
+
+def _shown(field: T.StructField) -> str:
+    return ddl(field.dataType).replace("`", "")
+
+
+def record(subject: Subject, run: Run, alteration: Alteration) -> None:
+    """From here on, the next load that gets to the table finishes the change."""
+    with repairing(subject, "alter", run) as attempt:
+        writer = TableWriter(subject.lake, subject.name, subject.table())
+        writer.set_properties({properties.ALTER: alteration.model_dump_json()})
+        attempt.message = "the change is pending"
+
+
+def change(subject: Subject, run: Run, alteration: Alteration) -> None:
+    if not alteration.recreate:
+        with repairing(subject, "alter", run) as attempt:
+            table = alteration.apply(subject.lake, subject.table(), run)
+            attempt.message, attempt.location = "changed the table", table.location
+
+
+def verify(subject: Subject, alteration: Alteration) -> bool:
+    """After the model has run. False if a rebuild is still pending, because there was nothing to load."""
+    table = subject.table()
+    if alteration.recreate and Alteration.of(table):
+        subject.lake.say(f"{subject.name} is as it was, and the next load that has input replaces it.")
+        return False
+    rows, marker = count_rows(subject.lake, table), table.marker
+    # A rebuild in one load holds what that load wrote, less what housekeeping took.
+    rebuilt = alteration.recreate and marker and marker.previous is None
+    if alteration.differences(table) or (rebuilt and marker and rows > marker.counts["records_written"]):
+        raise SmartlakeError(f"After its run, {subject.name} differs from the plan. Run `smartlake alter` again.")
+    subject.lake.say(f"{subject.name} matches its model, and has {rows} rows.")
+    return True

@@ -1,0 +1,68 @@
+"""What changed in a history between two times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from dbt_smartlake.actions.history_layout import OTHER_COLUMNS
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.operations.repair import Subject
+from dbt_smartlake.sql import literal, quote
+from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.history import HistoryShape
+from dbt_smartlake.tables.types import comparable, row_of
+
+KINDS = ("new", "changed", "deleted")
+
+
+@dataclass(frozen=True)
+class Diff:
+    counts: dict[str, int]
+    #: Each has `change`, `key`, and the columns that differ under `before` and `after`. Values are text.
+    keys: list[dict[str, Any]]
+
+
+def diff(subject: Subject, start: datetime, end: datetime, limit: int) -> Diff:
+    table, session = subject.table(), subject.lake.session
+    if properties.HISTORY not in table.properties:
+        raise ConfigError(f"{subject.model} is not a history. Name a historize model.")
+    shape, key = HistoryShape.model_validate_json(table.properties[properties.HISTORY]), table.unique_key
+    technical = {name.lower() for name in (shape.valid_from, shape.valid_to, *OTHER_COLUMNS, *key)}
+    data = [field for field in table.schema if field.name.lower() not in technical]
+
+    def at(time: datetime) -> str:
+        same = row_of([comparable(quote(name), table.schema[name].dataType) for name in key])
+        return f"(SELECT {same} AS _smartlake_key, * FROM {shape.as_of(table.name.sql, literal(time))} h)"
+
+    entries = ", ".join(
+        f"IF({comparable(f'a.{quote(f.name)}', f.dataType)} <=> {comparable(f'b.{quote(f.name)}', f.dataType)}, NULL, "
+        f"struct({literal(f.name)} AS name, string(a.{quote(f.name)}) AS before, string(b.{quote(f.name)}) AS after))"
+        for f in data
+    )
+    shown = ", ".join(f"string(IF(a._smartlake_key IS NULL, b.{quote(name)}, a.{quote(name)}))" for name in key)
+    compared = (
+        "SELECT CASE WHEN a._smartlake_key IS NULL THEN 'new' WHEN b._smartlake_key IS NULL THEN 'deleted' "
+        f"ELSE 'changed' END AS change, coalesce(a._smartlake_key, b._smartlake_key) AS place, array({shown}) AS key, "
+        f"array_compact(array({entries})) AS columns FROM {at(start)} a FULL JOIN {at(end)} b "
+        "ON a._smartlake_key = b._smartlake_key"
+    )
+    found = session.freeze(
+        session.sql(f"SELECT * FROM ({compared}) c WHERE change != 'changed' OR size(columns) > 0"), "diff"
+    )
+    counts = session.rows(
+        f"SELECT {', '.join(f'count_if(change = {literal(k)}) AS {quote(k)}' for k in KINDS)} FROM {found}"
+    )
+    rows = session.rows(f"SELECT change, key, columns FROM {found} ORDER BY place" + f" LIMIT {limit}" * bool(limit))
+    return Diff(
+        counts[0],
+        [
+            {
+                "change": row["change"],
+                "key": dict(zip(key, row["key"], strict=True)),
+                **{side: {each["name"]: each[side] for each in row["columns"]} for side in ("before", "after")},
+            }
+            for row in rows
+        ],
+    )

@@ -1,0 +1,83 @@
+"""What all repairs share: the table's lock, and a line in the loads log."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timezone
+
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.errors import ConfigError, SmartlakeError, SparkError
+from dbt_smartlake.sql import TableName
+from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.attempt import OK, Attempt
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.lock import table_lock
+from dbt_smartlake.tables.opening import A_VIEW, NOT_IN_CATALOG
+from dbt_smartlake.tables.table import Table, reopen
+from dbt_smartlake.tables.writer import LostRace, TableWriter
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model's table."""
+
+    lake: Lake
+    name: TableName
+    model: str
+
+    def table(self) -> Table:
+        try:
+            table = reopen(self.lake, self.name)
+        except SparkError as error:
+            if not (error.condition or "").startswith((*NOT_IN_CATALOG, A_VIEW)):
+                raise
+            raise ConfigError(f"{self.model} has no table {self.name} yet. Run it first.") from None
+        if table.properties.get(properties.OWNER, self.name.key) != self.name.key:
+            raise ConfigError(f"{self.name} is loaded by {table.properties[properties.OWNER]}. Name that model.")
+        return table
+
+
+def new_run(kind: str, target: str = "") -> Run:
+    return Run.model_validate(
+        {
+            "run_id": f"{kind}-{uuid.uuid4().hex[:12]}",
+            "reference_timestamp": datetime.now(timezone.utc),
+            "target": target,
+        }
+    )
+
+
+@contextmanager
+def repairing(subject: Subject, kind: str, run: Run) -> Iterator[Attempt]:
+    """A load in flight finishes first. The block sets the attempt's message."""
+    attempt = Attempt(subject.name, subject.model, kind, run)
+    try:
+        with table_lock(subject.lake, subject.name):
+            yield attempt
+        attempt.state = OK
+    except LostRace:
+        attempt.message = f"Someone else wrote to {subject.name} meanwhile, so {kind} stopped. Run it again."
+        raise SmartlakeError(attempt.message) from None
+    except BaseException as error:
+        attempt.message = str(error) or type(error).__name__
+        raise
+    finally:
+        attempt.ended = datetime.now(timezone.utc)
+        subject.lake.record(attempt)
+
+
+def committed(attempt: Attempt, writer: TableWriter, message: str) -> str:
+    marker = writer.progress.marker
+    attempt.message, attempt.location = message, writer.location
+    if marker and marker.load_id:
+        attempt.marker, attempt.version = marker, writer.progress.version
+    return message
+
+
+def check_unchanged(seen: Table, table: Table) -> None:
+    """The user agreed to a loss that was worked out from `seen`."""
+    if (seen.id, seen.progress.seq) != (table.id, table.progress.seq):
+        raise LostRace

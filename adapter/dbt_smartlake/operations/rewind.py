@@ -1,0 +1,106 @@
+"""`rewind`: a history and its progress as they stood at a time, from the history's own rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.actions.base import Load
+from dbt_smartlake.actions.events import Events
+from dbt_smartlake.actions.historize import Historize
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.inputs.batch import Scope
+from dbt_smartlake.operations.repair import Subject, check_unchanged, committed, repairing
+from dbt_smartlake.sql import literal, quote
+from dbt_smartlake.tables.commits import commits
+from dbt_smartlake.tables.evolution import plan_schema
+from dbt_smartlake.tables.loads_log import LoadsLog
+from dbt_smartlake.tables.marker import Marker
+from dbt_smartlake.tables.rewrite import Content, repair_marker, rewrite
+from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.types import find
+from dbt_smartlake.tables.writer import TableWriter
+
+
+@dataclass(frozen=True)
+class Rewind:
+    subject: Subject
+    table: Table
+    history: Historize
+    to: datetime
+    #: The last load up to then. None if there was none, or if no record of it is left.
+    state: Marker | None
+    loads: int
+    removed: int
+    reopened: int
+
+    def __str__(self) -> str:
+        versions = f"{self.removed} versions go and {self.reopened} open again"
+        return f"{self.loads} loads" + ("" if self.state and "events" in self.state.inputs else f", so {versions}")
+
+    def apply(self, run: Run) -> str:
+        subject, shape, to = self.subject, self.history.layout.shape, literal(self.to)
+        with repairing(subject, "rewind", run) as attempt:
+            table = subject.table()
+            check_unchanged(self.table, table)
+            marker = repair_marker(table, self.state, "rewind", run)
+            if self.state is None:
+                unknown: dict[str, object] = {"inputs": {}, "fingerprint": "", "once": None, "previous": None}
+                marker = repair_marker(table, table.marker, "rewind", run, loaded_until=self._last_change(), **unknown)
+            if self.state and "events" in self.state.inputs:
+                rows = self._from_events(table, self.state)
+                with_columns = Content.like(table, rows, table.schema)
+                writer = rewrite(subject.lake, subject.name, table, with_columns, marker)
+            else:
+                writer = TableWriter(subject.lake, subject.name, table)
+                later, closed_later = _after(self.history, to)
+                statement = (
+                    f"MERGE INTO {table.name.sql} h USING (SELECT 1 AS _smartlake_one) ON {later} OR {closed_later} "
+                    f"WHEN MATCHED AND {later} THEN DELETE "
+                    f"WHEN MATCHED THEN UPDATE SET {quote(shape.valid_to)} = {shape.closing('NULL')}"
+                )
+                writer.commit(marker, statement, {})
+            return committed(attempt, writer, f"Rewound {subject.name} to {self.to.isoformat()}.")
+
+    def _last_change(self) -> datetime | None:
+        shape, to = self.history.layout.shape, literal(self.to)
+        times = f"array(h.{quote(shape.valid_from)}, {shape.end('h')})"
+        query = f"SELECT max(array_max(filter({times}, t -> t <= {to}))) AS t FROM {self.table.name.sql} h"
+        last: datetime | None = self.subject.lake.session.rows(query)[0]["t"]
+        return last
+
+    def _from_events(self, table: Table, state: Marker) -> str:
+        """A late event changes the past, so the rows cannot tell how they stood. The events loaded by then can."""
+        technical = T.StructType(list(self.history.technical_columns().values()))
+        data = T.StructType([field for field in table.schema if not find(technical, field.name)])
+        plan = plan_schema(None, data, self.history.config)
+        load = Load(self.subject.lake, table.name, 0, None, "", plan, self.to, Scope())
+        return Events(load, self.history.config, self.history.layout, self.history.compared(load)).replayed(state)
+
+
+def plan_rewind(subject: Subject, history: Historize, to: datetime) -> Rewind:
+    table, session = subject.table(), subject.lake.session
+    history.adapt_to(session, table)
+    state, loads, known = table.marker, 0, _markers(subject, table)
+    while state and state.loaded_until and state.loaded_until > to:
+        loads += state.repair is None
+        state = known.get(state.previous or "")
+    later, closed_later = _after(history, literal(to))
+    counted = f"count_if({later}) AS removed, count_if({closed_later} AND NOT {later}) AS reopened"
+    found = session.rows(f"SELECT {counted} FROM {table.name.sql} h")[0]
+    return Rewind(subject, table, history, to, state, loads, found["removed"], found["reopened"])
+
+
+def _after(history: Historize, to: str) -> tuple[str, str]:
+    shape = history.layout.shape
+    return f"h.{quote(shape.valid_from)} > {to}", f"(NOT ({shape.is_open('h')}) AND {shape.end('h')} > {to})"
+
+
+def _markers(subject: Subject, table: Table) -> dict[str, Marker]:
+    """Delta's log forgets after 30 days, and the loads log does not."""
+    logged = LoadsLog(subject.lake, subject.name.schema).read(subject.name, None, False)
+    found = [Marker.model_validate_json(entry.marker) for entry in logged if entry.marker]
+    found += filter(None, map(Marker.of, commits(subject.lake, table.location)))
+    return {marker.load_id: marker for marker in found if marker.load_id}

@@ -1,0 +1,115 @@
+"""`undo`: taking back the loads of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.engine.session import spark_errors
+from dbt_smartlake.errors import ConfigError, LoadRefused, SparkError
+from dbt_smartlake.operations.repair import Subject, check_unchanged, committed, repairing
+from dbt_smartlake.sql import TableName
+from dbt_smartlake.tables.commits import Commit, commits
+from dbt_smartlake.tables.marker import Marker, read_progress, undone
+from dbt_smartlake.tables.rewrite import Content, repair_marker, rewrite
+from dbt_smartlake.tables.table import Table
+
+#: A load makes these just before its rows, so they go with it.
+_PREPARATIONS = ("ADD COLUMNS", "CHANGE COLUMN", "SET TBLPROPERTIES")
+_WAYS_OUT = "Or restore a backup, or for a history use smartlake rewind."
+
+
+@dataclass(frozen=True)
+class Undo:
+    subject: Subject
+    table: Table
+    run_id: str
+    loads: int
+    #: The version to go back to. -1 if the run made the table.
+    version: int
+    #: Whether the loads deleted or archived their input, which the next run then cannot read again.
+    consumed: bool
+
+    def apply(self, run: Run) -> str:
+        subject, lake = self.subject, self.subject.lake
+        with repairing(subject, "undo", run) as attempt:
+            table = subject.table()
+            check_unchanged(self.table, table)
+            state = read_progress(each for each in commits(lake, table.location) if each.version <= self.version).marker
+            marker = repair_marker(table, state, "undo", run, back_to=self.version)
+            if self.version < 0:
+                fresh = {"rehearsal": True, "inputs": {}, "loaded_until": None, "previous": None, "once": None}
+                marker = repair_marker(table, table.marker, "undo", run, back_to=-1, **fresh)
+            rows = f"SELECT * FROM {self.before}"
+            with spark_errors():
+                schema = lake.session.sql(rows).schema
+            writer = rewrite(lake, subject.name, table, Content.like(table, rows, schema), marker)
+            return committed(attempt, writer, f"Took back run {self.run_id} from {subject.name}.")
+
+    @property
+    def before(self) -> str:
+        return f"{self.table.name.sql} " + ("LIMIT 0" if self.version < 0 else f"VERSION AS OF {self.version}")
+
+
+def plan_undo(subject: Subject, table: Table, run_id: str) -> Undo | None:
+    """None if the run has no load in the table as it stands."""
+    later: list[str] = []
+    loads: list[Marker] = []
+    version, preparing = -1, False
+    for commit in _standing(commits(subject.lake, table.location)):
+        marker = Marker.of(commit)
+        if marker and not marker.restated and marker.run_id == run_id:
+            if later:
+                raise LoadRefused(
+                    f"Undoing run {run_id} would also lose what came after it in {subject.name}: {later[0]}.",
+                    f"Undo the later runs first, newest first. {_WAYS_OUT}",
+                )
+            loads.append(marker)
+            version, preparing = commit.version - 1, True
+        elif marker and marker.restated:
+            preparing = preparing and commit.operation.startswith(_PREPARATIONS)
+            version = commit.version - 1 if preparing else version
+        else:
+            preparing = False
+            if marker:
+                later.append(f"run {marker.run_id}")
+            elif commit.changes_data:
+                later.append(f"someone's {commit.operation} (version {commit.version})")
+    if not loads:
+        return None
+    plan = Undo(subject, table, run_id, len(loads), version, any("consumed" in each.inputs for each in loads))
+    try:
+        # VACUUM leaves the log, so only a read shows whether the files are still there.
+        subject.lake.session.rows(f"SELECT count(*), max(hash(_metadata.file_name)) FROM {plan.before}")
+    except SparkError as error:
+        raise LoadRefused(
+            f"Version {version} of {subject.name}, from before the run, can no longer be read ({error.condition}).",
+            f"Leave the table out with --select. {_WAYS_OUT}",
+        ) from None
+    return plan
+
+
+def _standing(history: Iterator[Commit]) -> Iterator[Commit]:
+    """The commits that no undo and no RESTORE has taken back, without those two."""
+    back_to: int | None = None
+    restore: Commit | None = None
+    for commit in history:
+        if (back_to is not None and commit.version > back_to) or (restore and undone(commit, restore)):
+            continue
+        marker = Marker.of(commit)
+        if marker and marker.repair == "undo" and not marker.restated:
+            back_to = marker.back_to
+        elif commit.operation == "RESTORE":
+            restore = commit
+        else:
+            yield commit
+
+
+def tables_of(subject: Subject, outputs: Collection[str] | None) -> Iterator[tuple[Subject, Table]]:
+    """The model's table and those of its further outputs, as far as they exist."""
+    names = (TableName(subject.name.schema, f"{subject.name.name}__{output}") for output in outputs or ())
+    for each in (subject, *(replace(subject, name=name) for name in names)):
+        with suppress(ConfigError):
+            yield each, each.table()

@@ -1,0 +1,1 @@
+"""CREATE ETL statements, as stream models."""

@@ -1,0 +1,119 @@
+"""The files of the stream model that a CREATE ETL statement stands for."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dbt_smartlake.errors import ConfigError, SparkError
+from dbt_smartlake.project.etl.statement import Etl, Name
+from dbt_smartlake.project.manifest import relation_of
+from dbt_smartlake.project.workspace import Workspace
+from dbt_smartlake.sql import TableName, quote_all
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.opening import NOT_IN_CATALOG
+from dbt_smartlake.tables.table import Table, describe, read_table
+from dbt_smartlake.tables.types import resolve
+
+
+@dataclass(frozen=True)
+class Draft:
+    files: dict[Path, str]
+    key: list[str]
+
+
+def model_name(etl_name: str) -> str:
+    """Two names that differ never share a model."""
+    if re.fullmatch(r"[a-z][a-z0-9_]{0,99}", etl_name):
+        return etl_name
+    stem = re.sub(r"[^a-z0-9]+", "_", etl_name.lower()).strip("_")[:80]
+    return f"etl_{stem}_{hashlib.sha256(etl_name.encode()).hexdigest()[:6]}"
+
+
+def exists(project: Workspace, etl: Etl) -> bool:
+    name = model_name(etl.name)
+    node: Any = next((node for node in project.nodes.manifest.nodes.values() if node.name == name), None)
+    if node is not None and node.config.meta.get("etl_name") != etl.name:
+        raise ConfigError(f"This project already has a {node.resource_type} named {name}. Give the ETL another name.")
+    return node is not None
+
+
+def draft(project: Workspace, lake: Lake, etl: Etl, key: Sequence[str]) -> Draft:
+    name, folder = model_name(etl.name), _folder(project)
+    sink = _opened(lake, etl.sink, "sink")
+    columns = resolve(sink.schema, etl.columns, "INSERT INTO")
+    given = resolve(sink.schema, key, "--key")
+    if given and sink.unique_key and set(given) != set(sink.unique_key):
+        raise ConfigError(f"{sink.name} records the key ({', '.join(sink.unique_key)}). Leave --key out.")
+    unique_key = sink.unique_key or given
+    if missing := [column for column in unique_key if column not in columns]:
+        raise ConfigError(f"The key of {sink.name} includes {missing[0]}. Add that column to the INSERT.")
+    files = {}
+    reference = _known(project, _resolved(lake, etl.source))
+    if reference is None:
+        source = _opened(lake, etl.source, "source").name
+        reference = f"source({_literal(name)}, {_literal(source.name)})"
+        declared = {"name": name, "schema": source.schema, "tables": [{"name": source.name}]}
+        files[folder / f"{name}.yml"] = yaml.safe_dump({"sources": [declared]}, sort_keys=False)
+    before, after = map(_as_text, etl.select)
+    query = f"{before}{{{{ {reference} }}}}{after}"
+    if not etl.names_match:
+        query = f"SELECT * FROM (\n{query}\n) AS mapped ({_as_text(quote_all(columns))})"
+    config = {"materialized": "stream", "sink": str(sink.name), **({"unique_key": unique_key} if unique_key else {})}
+    settings = {**config, **etl.config, "meta": {"etl_name": etl.name}}
+    listed = ",\n".join(f"    {each}={_literal(value)}" for each, value in settings.items())
+    files[folder / f"{name}.sql"] = f"{{{{ config(\n{listed}\n) }}}}\n\n{query}\n"
+    if taken := next((path for path in files if path.exists()), None):
+        raise ConfigError(f"{taken} exists, and is never overwritten. Give the ETL another name.")
+    return Draft(files, unique_key)
+
+
+def _folder(project: Workspace) -> Path:
+    root = project.profile.project_root
+    paths = yaml.safe_load((root / "dbt_project.yml").read_text(encoding="utf-8")).get("model-paths") or ["models"]
+    return root / str(paths[0]) / "etl"
+
+
+def _resolved(lake: Lake, name: Name) -> TableName:
+    return TableName(name.schema or lake.profile.schema_name, name.table)
+
+
+def _opened(lake: Lake, name: Name, role: str) -> Table:
+    table = _resolved(lake, name)
+    try:
+        detail = describe(lake, table)
+    except SparkError as error:
+        if error.condition not in NOT_IN_CATALOG:
+            raise
+        raise ConfigError(f"The {role} {table} does not exist. Create it first, or correct its name.") from None
+    if detail["format"] != "delta":
+        raise ConfigError(f"The {role} {table} is not a Delta table. Convert it first.")
+    return read_table(lake, table, detail)
+
+
+def _known(project: Workspace, table: TableName) -> str | None:
+    """How the project already names the table, so that lineage follows."""
+    manifest: Any = project.nodes.manifest
+    for node in manifest.nodes.values():
+        if node.is_refable and node.is_relational and relation_of(node).key == table.key:
+            return f"ref({_literal(node.name)})"
+    for source in manifest.sources.values():
+        if relation_of(source).key == table.key:
+            return f"source({_literal(source.source_name)}, {_literal(source.name)})"
+    return None
+
+
+def _literal(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _as_text(sql: str) -> str:
+    """So that Jinja gives it back as it is."""
+    return re.sub(r"\{(?=[{%#]|$)", "{{ '{' }}", sql)

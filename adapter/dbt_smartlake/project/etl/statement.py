@@ -1,0 +1,205 @@
+"""Reading `CREATE ETL [IF NOT EXISTS] name [WITH (…)] AS INSERT INTO sink (columns) SELECT …`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from dbt_smartlake.config.base import did_you_mean, parse
+from dbt_smartlake.config.stream import StreamConfig
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.inputs.rewriting import tokens
+
+_PROPERTIES = {
+    "parallelism": "parallelism",
+    "sink.ignore-update-before": "ignore_update_before",
+    "sink.ignore-delete": "ignore_delete",
+    "sink.null-mode": "null_mode",
+    "stream.execution.checkpointing.interval": "trigger_interval",
+}
+_CATALOGS = ("lindorm_table", "spark_catalog")
+
+
+@dataclass(frozen=True)
+class Name:
+    schema: str | None
+    table: str
+
+
+@dataclass(frozen=True)
+class Etl:
+    name: str
+    if_not_exists: bool
+    config: dict[str, Any]
+    sink: Name
+    columns: list[str]
+    source: Name
+    #: The SELECT as it was typed, before and after the source's name.
+    select: tuple[str, str]
+    #: Whether the SELECT's own names are the sink's.
+    names_match: bool
+
+
+def read_statement(text: str) -> Etl:
+    return _Parser(text).statement()
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._text, self._tokens, self._at = text, list(tokens(text)), 0
+
+    def statement(self) -> Etl:
+        self._expect("CREATE", "ETL")
+        if_not_exists = self._peek().upper() == "IF" and self._peek(1).upper() == "NOT"
+        if if_not_exists:
+            self._expect("IF", "NOT", "EXISTS")
+        name = self._etl_name()
+        config = self._properties() if self._accept("WITH") else {}
+        self._expect("AS", "INSERT", "INTO")
+        sink = self._table()
+        self._expect("(")
+        columns = [self._column([])]
+        while self._accept(","):
+            columns.append(self._column(columns))
+        self._expect(")")
+        return self._select(name, if_not_exists, config, sink, columns)
+
+    def _etl_name(self) -> str:
+        start = self._position()
+        if self._peek().startswith("`"):
+            name = self._identifier("a name")
+        else:
+            name = re.match(r"[^\s;(]*", self._text[start:])[0]  # type: ignore[index]
+            # A name may hold two hyphens, which start a comment anywhere else.
+            self._tokens[self._at :] = tokens(self._text, start + len(name))
+        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,254}", name):
+            raise self._error("a name has 1 to 255 letters, digits and . - _, and does not start with . or -", start)
+        return name
+
+    def _properties(self) -> dict[str, Any]:
+        config: dict[str, Any] = {}
+        seen: set[str] = set()
+        self._expect("(")
+        while not seen or self._accept(","):
+            start = self._position()
+            if not self._peek().startswith("`"):
+                raise self._error("expected a property's name in backticks")
+            key = self._identifier("a property")
+            self._expect("=")
+            value_at, value = self._position(), self._string()
+            if key in seen:
+                raise self._error(f"{key} is set twice", start)
+            seen.add(key)
+            prefix, _, rest = key.partition(".")
+            if key in _PROPERTIES:
+                in_milliseconds = _PROPERTIES[key] == "trigger_interval" and value.isdecimal()
+                config[_PROPERTIES[key]] = f"{value} milliseconds" if in_milliseconds else value
+            elif prefix in ("udf", "stream") and rest:
+                config.setdefault("udfs" if prefix == "udf" else "stream_options", {})[rest] = value
+            else:
+                hint = did_you_mean(key, _PROPERTIES) or f" They are {', '.join(_PROPERTIES)}, udf.* and stream.*."
+                raise self._error(f"{key} is not a property.{hint}".removesuffix("."), start)
+            try:
+                checked = parse(StreamConfig, config, key)
+            except ConfigError as error:
+                raise self._error(str(error).removesuffix("."), value_at) from None
+            config |= {each: getattr(checked, each) for each in config if each != "trigger_interval"}
+        self._expect(")")
+        return config
+
+    def _select(self, name: str, if_not_exists: bool, config: dict[str, Any], sink: Name, columns: list[str]) -> Etl:
+        from sqlglot import exp
+
+        start = self._position()
+        if self._peek().upper() != "SELECT":
+            raise self._error("expected SELECT")
+        ends = [token.start() for token in self._tokens[self._at :] if token[0] == ";"]
+        if ends and self._tokens[-1].start() != ends[0]:
+            raise self._error("expected one statement only", ends[0])
+        text = self._text[start : ends[0] if ends else None].rstrip()
+        query = self._parsed(text, start)
+        tables = list(query.find_all(exp.Table))
+        if not isinstance(query, exp.Select) or len(tables) != 1 or not isinstance(tables[0].this, exp.Identifier):
+            raise self._error("the SELECT must read one table", start)
+        if query.find(exp.AggFunc, exp.Group, exp.Window, exp.Distinct, exp.Limit, exp.Order):
+            raise self._error("the SELECT may only filter and map rows", start)
+        if not query.is_star and len(query.selects) != len(columns):
+            raise self._error(f"INSERT names {len(columns)} columns, but SELECT gives {len(query.selects)}", start)
+        parts = tables[0].parts
+        first, last = parts[0].meta["start"], parts[-1].meta["end"] + 1
+        source = self._name([part.name for part in parts], start + first)
+        names_match = [each.lower() for each in query.named_selects] == [each.lower() for each in columns]
+        select = (text[:first], text[last:])
+        return Etl(name, if_not_exists, config, sink, columns, source, select, names_match)
+
+    def _parsed(self, text: str, start: int) -> Any:
+        import sqlglot
+
+        try:
+            return sqlglot.parse_one(text, read="spark")
+        except sqlglot.ParseError as error:
+            first = error.errors[0]
+            line = sum(len(each) for each in text.splitlines(keepends=True)[: first["line"] - 1])
+            at = start + line + max(0, first["col"] - len(first["highlight"]))
+            raise self._error(f"the SELECT is not valid at {first['highlight']!r}", at) from None
+        except sqlglot.errors.SqlglotError:
+            raise self._error("the SELECT has a quote or a comment that is not closed", start) from None
+
+    def _table(self) -> Name:
+        start, parts = self._position(), [self._identifier("a table")]
+        while self._accept("."):
+            parts.append(self._identifier("a table"))
+        return self._name(parts, start)
+
+    def _name(self, parts: list[str], start: int) -> Name:
+        if len(parts) > 3 or (len(parts) == 3 and parts[0].lower() not in _CATALOGS):
+            raise self._error(f"{parts[0]} is not a catalog. Leave it out, or write lindorm_table", start)
+        if not all(re.fullmatch(r"\w+", part, re.ASCII) for part in parts):
+            raise self._error("the names of schemas and tables have only letters, digits and _", start)
+        return Name(parts[-2] if parts[1:] else None, parts[-1])
+
+    def _column(self, before: list[str]) -> str:
+        start, name = self._position(), self._identifier("a column")
+        if name.lower() in map(str.lower, before):
+            raise self._error(f"{name} is named twice", start)
+        return name
+
+    def _identifier(self, what: str) -> str:
+        word = self._peek()
+        if not re.fullmatch(r"\w+|`.+`", word, re.DOTALL):
+            raise self._error(f"expected {what}")
+        self._at += 1
+        return word[1:-1].replace("``", "`") if word[0] == "`" else word
+
+    def _string(self) -> str:
+        start = self._position()
+        found = re.compile(r"'((?:''|[^'])*)'").match(self._text, start)
+        if found is None:
+            raise self._error("expected a value in single quotes")
+        self._tokens[self._at :] = tokens(self._text, found.end())
+        return found[1].replace("''", "'")
+
+    def _peek(self, ahead: int = 0) -> str:
+        return self._tokens[self._at + ahead][0] if self._at + ahead < len(self._tokens) else ""
+
+    def _position(self) -> int:
+        return self._tokens[self._at].start() if self._at < len(self._tokens) else len(self._text.rstrip())
+
+    def _accept(self, word: str) -> bool:
+        found = self._peek().upper() == word
+        self._at += found
+        return found
+
+    def _expect(self, *words: str) -> None:
+        for word in words:
+            if not self._accept(word):
+                raise self._error(f"expected {word}, found {self._peek() or 'the end'}")
+
+    def _error(self, problem: str, position: int | None = None) -> ConfigError:
+        before = self._text[: self._position() if position is None else position].split("\n")
+        line = self._text.split("\n")[len(before) - 1].rstrip()
+        ending = "" if problem.endswith("?") else "."
+        return ConfigError(
+            f"Line {len(before)}, column {len(before[-1]) + 1}: {problem}{ending}\n  {line}\n  {' ' * len(before[-1])}^"
+        )

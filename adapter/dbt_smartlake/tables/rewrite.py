@@ -1,0 +1,88 @@
+"""Commits that repair a table instead of loading it."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.sql import TableName, quote, quote_all
+from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.comments import comment_statements
+from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.marker import Marker
+from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.types import columns, storable_schema
+from dbt_smartlake.tables.writer import TableWriter, create_statement
+
+_CONSTRAINT = "delta.constraints."
+#: Delta sets these itself, and refuses them from anyone else.
+_DELTAS_OWN = (
+    _CONSTRAINT,
+    "delta.columnMapping.maxColumnId",
+    "delta.rowTracking.",
+    "delta.inCommitTimestampEnablement",
+)
+
+
+def repair_marker(table: Table | None, state: Marker | None, kind: str, run: Run, **changes: Any) -> Marker:
+    """The marker of a repair that leaves the table with the progress of `state`."""
+    own = {"seq": (table.progress.seq if table else 0) + 1, "run_id": run.run_id, "attempt": run.attempt}
+    if state is None:  # Progress that is unknown must stay so, and not become "nothing loaded yet".
+        return Marker.model_validate({**own, "repair": kind, **changes})
+    fresh = {"load_id": uuid.uuid4().hex, "previous": state.load_id, "repair": kind, "back_to": None}
+    return state.model_copy(update={**own, **fresh, "counts": {}, "restated": False, **changes})
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a table is to hold."""
+
+    #: A query with the columns of `schema`.
+    rows: str
+    schema: T.StructType
+    partition_by: Sequence[str]
+    properties: Mapping[str, str]
+    comment: str = ""
+
+    @staticmethod
+    def like(table: Table, rows: str, schema: T.StructType) -> Content:
+        partition_by = [name for name in table.partition_by if name in schema.names]
+        return Content(rows, schema, partition_by, table.properties, table.comment)
+
+
+def rewrite(
+    lake: Lake, name: TableName, table: Table | None, content: Content, marker: Marker, location: str | None = None
+) -> TableWriter:
+    """Replace rows and progress in one commit. The table keeps its id unless its columns or partitions change."""
+    writer, schema = TableWriter(lake, name, table), storable_schema(content.schema)
+    rows = f"SELECT {columns('kept', content.schema, schema)} FROM ({content.rows}) kept"
+    settable = {key: value for key, value in content.properties.items() if not key.startswith(_DELTAS_OWN)}
+    if table and (storable_schema(table.schema), table.partition_by) == (schema, list(content.partition_by)):
+        statement = f"INSERT OVERWRITE {name.sql} ({quote_all(schema.names)}) {rows}"
+        writer.commit(marker, statement, {"spark.sql.sources.partitionOverwriteMode": "static"})
+        writer.set_properties({key: value for key, value in settable.items() if key != properties.COLUMN_MAPPING})
+        return writer
+    if properties.needs_column_mapping(schema):
+        settable[properties.COLUMN_MAPPING] = "name"
+    statement = create_statement(
+        name,
+        rows,
+        replace=table is not None,
+        location=location,
+        partition_by=content.partition_by,
+        table_properties=settable,
+    )
+    writer.commit(marker, statement, {"spark.sql.sources.partitionOverwriteMode": "static"})
+    comments = {field.name: field.metadata["comment"] for field in content.schema if field.metadata.get("comment")}
+    for statement in comment_statements(name, "", schema, content.comment, comments):
+        writer.maintain(statement)
+    for key, condition in content.properties.items():
+        if key.startswith(_CONSTRAINT):
+            constraint = quote(key.removeprefix(_CONSTRAINT))
+            writer.maintain(f"ALTER TABLE {name.sql} ADD CONSTRAINT {constraint} CHECK ({condition})")
+    return writer

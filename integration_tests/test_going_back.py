@@ -1,0 +1,128 @@
+"""`undo`, `rewind`, `backup`, `restore`, `reload` and `pause`, without the command line around them."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+
+import pytest
+
+from dbt_smartlake.actions.journal import Journal
+from dbt_smartlake.actions.registry import table_action
+from dbt_smartlake.operations import backups, pausing
+from dbt_smartlake.operations.repair import new_run
+from dbt_smartlake.operations.rewind import plan_rewind
+from dbt_smartlake.operations.undo import plan_undo
+from loading import APR, FEB, JAN, MAR, Loads, file_source, table_source, write
+from test_events import TYPED, events, spans
+
+ALL = "select * from {0}"
+
+
+def undo(loads, run_id):
+    plan = plan_undo(loads.subject, loads.table(), run_id)
+    return plan and plan.apply(new_run("undo"))
+
+
+def rewind(history, to):
+    plan_rewind(history.subject, table_action("historize", history.config), to).apply(new_run("rewind"))
+
+
+def test_undo_takes_back_rows_columns_and_progress(lake, tmp_path):
+    copy = Loads(lake, "copy", save_mode="append", execution_mode="new_files", allow_schema_evolution=True)
+    load = lambda run_id: copy.load(JAN, ALL, inputs=[file_source(tmp_path)], run={"run_id": run_id})
+    write(tmp_path / "a.csv", "id\n1\n")
+    load("good")
+    write(tmp_path / "b.csv", "id,junk\nbad,x\n")
+    load("bad")
+    with copy.refused("would also lose what came after it .*: run bad"):
+        undo(copy, "good")
+    undo(copy, "bad")
+    assert (copy.rows(), undo(copy, "bad")) == ([("1",)], None)
+    write(tmp_path / "b.csv", "id\n2\n")
+    load("again")
+    assert copy.rows() == [("1",), ("2",)]
+    undo(copy, "again")
+    undo(copy, "good")
+    assert copy.rows() == []
+    assert load("anew").metrics["rows_read"] == 2
+
+
+def test_rewind_needs_no_old_log_and_a_replay_gives_the_clean_history(lake, tmp_path):
+    mode = {"type": "dated_extracts", "extract_time": {"file_name": r"[\d-]{10}"}}
+    history, journal = Loads(lake, "historize", unique_key="id", execution_mode=mode), Journal()
+    history.config["tblproperties"] = {"delta.checkpointInterval": 1}
+    history.lake = replace(history.lake, record=journal.record)
+    for day, rows in {"01": "1,a\n2,x", "02": "1,bad", "03": "1,c\n2,x"}.items():
+        write(tmp_path / f"2024-{day}-01.csv", f"id,v\n{rows}\n")
+    history.load(APR, ALL, inputs=[file_source(tmp_path)])
+    assert journal.flush(history.lake) == []
+    for old in sorted((history.folder / "_delta_log").glob("0*0[01].*")):
+        old.unlink()
+
+    rewind(history, JAN.replace(day=31))
+    assert history.rows() == [("1", "a", JAN, None), ("2", "x", JAN, None)]
+    assert history.table().marker.inputs["done"] == {"recent": {JAN.isoformat(): 1}}
+    write(tmp_path / "2024-02-01.csv", "id,v\n1,b\n2,x\n")
+    history.load(APR, ALL, inputs=[file_source(tmp_path)])
+    assert history.rows() == [("1", "a", JAN, FEB), ("1", "b", FEB, MAR), ("1", "c", MAR, None), ("2", "x", JAN, None)]
+
+
+@pytest.mark.slow
+def test_rewind_takes_a_late_event_out_of_the_past(lake):
+    history = Loads(lake, "historize", unique_key="id", change_time="at", delete_when="gone")
+    history.load(FEB, events((1, "a", 1), (1, "a", 5)), TYPED)
+    history.load(MAR, events((1, "bad", 3)), TYPED)
+    rewind(history, FEB)
+    assert history.versions(1) == spans(("a", 1, None))
+    history.load(MAR, events((1, "b", 4)), TYPED)
+    assert history.versions(1) == spans(("a", 1, 4), ("b", 4, 5), ("a", 5, None))
+
+
+def test_a_backup_outlives_its_table(lake):
+    mode = {"type": "watermark", "compare_column": "id"}
+    copy = Loads(lake, "copy", save_mode="append", partition_by="v", tblproperties={"team": "a"}, execution_mode=mode)
+    source = table_source(lake, "tblproperties ('delta.columnMapping.mode' = 'name') as select 1 id, 'a' v, 2 `x y`")
+    copy.load(JAN, ALL, inputs=[source])
+    copy.sql("alter table {this} add constraint positive check (id > 0)")
+    copy.sql("alter table {this} alter column id comment 'It''s the id'")
+    before = copy.table()
+    taken = backups.backup(copy.subject, new_run("backup"))
+    shutil.rmtree(copy.folder)
+
+    backups.restore(copy.subject, new_run("restore"), backups.chosen(copy.subject, None))
+    table = copy.table()
+    assert (table.partition_by, table.properties) == (["v"], before.properties)
+    assert table.schema["id"].metadata["comment"] == before.schema["id"].metadata["comment"]
+    lake.rows(f"insert into {source.relation.sql} values (2, 'b', 0)")
+    copy.load(FEB, ALL, inputs=[source])
+    assert copy.rows("id") == [(1,), (2,)]
+    backups.restore(copy.subject, new_run("restore"), taken)
+    assert (copy.rows("id"), copy.table().id) == ([(1,)], table.id)
+
+    pausing.reload(copy.subject, new_run("reload"))
+    assert copy.load(MAR, ALL, inputs=[source]).metrics["rows_read"] == 2
+    assert copy.rows("id") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("remote", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_pause_lets_no_load_land_after_it(lake, remote):
+    history = Loads(lake, "historize", unique_key="id", skip_unchanged=True)
+    if remote:
+        history.lake = replace(history.lake, profile=lake.profile.model_copy(update={"remote": "sc://localhost"}))
+    history.load(JAN, [(1, "a")])
+    pauses = []
+    with ThreadPoolExecutor(1) as pool:
+
+        def pause_meanwhile(binder):
+            pauses.append(pool.submit(pausing.pause, history.subject, new_run("pause"), "audit"))
+            # With no lock to wait for, the pause gets in first.
+            assert bool(wait(pauses, timeout=120 if remote else 1).done) == remote
+            return lake.session.sql("select 1 id, 'b' v")
+
+        in_flight = history.load(FEB, "", producer=pause_meanwhile)
+    pauses[0].result()
+    assert in_flight.code == ("NO_DATA" if remote else "OK")
+    assert history.load(MAR, [(1, "c")], run={"full_refresh": True}).message == "NO_DATA: paused: audit"
+    pausing.resume(history.subject, new_run("resume"))
+    history.load(MAR, [(1, "c")])
+    assert history.rows("v") == ([("a",), ("c",)] if remote else [("a",), ("b",), ("c",)])

@@ -1,7 +1,13 @@
 """Continuing a history that a dbt snapshot or Smart Data Lake Builder has made."""
 
+import os
 from datetime import datetime, timedelta, timezone
 
+import pytest
+import yaml
+
+from dbt_smartlake.engine.jars import class_path
+from dbt_smartlake.engine.java import find_java
 from dbt_smartlake.tables.history import HistoryShape
 from loading import APR, FEB, JAN, MAR, Loads, counts
 
@@ -45,3 +51,41 @@ def test_a_snapshot_with_an_open_end_of_its_own_goes_on_once_it_has_no_overlaps(
         ("b", FEB, FEB, APR, 1),
         ("c", APR, APR, datetime(2999, 1, 1, tzinfo=timezone.utc), 32),
     ]
+
+
+@pytest.mark.slow
+def test_a_snapshot_of_stock_dbt_spark_is_continued(project, lake):
+    """dbt-spark runs a Spark of its own here, and writes where the model then takes over."""
+    lake.rows("select 1")
+    rows = "select * from values {{ var('rows') }} t(id, v)"
+    config = f"strategy='check', check_cols='all', hard_deletes='invalidate', location_root='{project.root}/kept'"
+    snapshot = project.write(
+        "snapshots/s.sql",
+        f"{{% snapshot history %}}{{{{ config(unique_key='id', file_format='delta', {config}) }}}} {rows} {{% endsnapshot %}}",
+    )
+    stock = {"type": "spark", "method": "session", "host": "localhost", "schema": "stock"}
+    project.write("profiles.yml", yaml.safe_dump({"shop": {"target": "dev", "outputs": {"dev": stock}}}))
+    settings = {
+        "spark.driver.extraClassPath": os.pathsep.join(map(str, class_path(lake.profile, find_java(), print))),
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.sql.shuffle.partitions": 2,
+        "spark.databricks.delta.snapshotPartitions": 1,
+        "spark.ui.enabled": "false",
+    }
+    project.write("conf/spark-defaults.conf", "".join(f"{key} {value}\n" for key, value in settings.items()))
+    for listed in ("(1, 'a'), (2, 'x')", "(1, 'b'), (3, 'n')"):
+        process = project.spawn("snapshot", vars={"rows": listed}, env={"SPARK_CONF_DIR": str(project.root / "conf")})
+        output = process.communicate(timeout=500)[0]
+        assert process.returncode == 0, output
+
+    snapshot.unlink()
+    project.configure()
+    own = f"materialized='historize', unique_key='id', history_style='dbt', location='{project.root}/kept/history'"
+    project.model("history", f"{{{{ config({own}) }}}} {rows}")
+    project.write("models/tests.yml", "models: [{name: history, data_tests: [smartlake_valid_history]}]")
+    assert "0 new, 0 changed, 0 deleted" in project.dbt("run", vars={"rows": "(1, 'b'), (3, 'n')"}).output
+    project.dbt("build", vars={"rows": "(1, 'c'), (2, 'x')"})
+    versions = project.rows("select v, dbt_valid_to is null from {schema}.history order by id, dbt_valid_from")
+    assert versions == [("a", False), ("b", False), ("c", True), ("x", False), ("x", True), ("n", False)]
+    assert project.rows("select count(distinct dbt_scd_id) from {schema}.history") == [(6,)]

@@ -134,7 +134,8 @@ def test_dated_extracts_load_in_order_and_resume(lake, tmp_path, monkeypatch):
         load()
     assert load().message == "2 extracts: 0 new, 1 changed, 1 deleted"
     assert history.rows() == [("1", "a", JAN, MAR), ("1", "b", MAR, None), ("2", "x", JAN, MAR)]
-    assert load().code == "NO_DATA"
+    write(folder / "c_1.1.2024-c.csv", "id,v\n3,late\n")
+    assert load().code == "NO_DATA" and "2024-01-01T00:00:00+00:00 has grown" in history.said[-1]
     late = write(folder / "c_15.1.2024.csv", "id,v\n1,late\n")
     with history.refused("extract of 2024-01-15.* came after the one of 2024-03-01"):
         load()

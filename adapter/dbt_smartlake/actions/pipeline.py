@@ -223,10 +223,12 @@ class _Attempt:
                 raise
 
     def _without_a_load(self) -> None:
+        existing = self._target.existing
+        sampled = existing and existing.marker and existing.rehearsal and existing.marker.counts.get("records_written")
         if self._target.continued:
             self._reading.finish(committed=False)
             self._upkeep.tidy(self._writer)
-        elif self._target.existing is None and self._model.language == "sql" and self._request.producer is None:
+        elif (existing is None or sampled) and self._model.language == "sql" and self._request.producer is None:
             # Children still run, so they get an empty table, which the first load replaces.
             try:
                 rows = self._rows(self._reading.whole).limit(0)

@@ -16,7 +16,7 @@ from dbt_smartlake.config.model import pick_config
 _TABLE_ACTIONS: dict[str, type[Action[Any]]] = {
     action.name: action for action in (Copy, Deduplicate, Historize, StreamTable)
 }
-ACTIONS = frozenset({*_TABLE_ACTIONS, TRANSFER, TRANSFORM})
+ACTIONS = frozenset({*_TABLE_ACTIONS, TRANSFER, TRANSFORM, "transform"})
 
 # Keys of dbt and dbt-spark that look like a misspelling of ours.
 _DBT_KEYS = {"full_refresh", "location_root", "options", "clustered_by", "column_types", "incremental_predicates"}

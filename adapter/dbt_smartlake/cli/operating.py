@@ -63,6 +63,11 @@ def operating(options: ProjectOptions, kind: str, selectors: Sequence[str] | str
             f"{picked[0].name} is a {picked[0].config.materialized} model, and {kind} works on the tables of "
             f"{', '.join(sorted(ACTIONS))}. Name one of those."
         )
+    several = [node.name for node in nodes if node.config.materialized == "transform"]
+    if several and kind in ("backup", "restore", "reload"):
+        raise ConfigError(
+            f"{several[0]} has several outputs, which {kind} would put out of step. Use undo, or --full-refresh."
+        )
     with project.lake() as lake:
         yield Operator(options, project, lake, new_run(kind, project.target), nodes)
 

@@ -93,6 +93,8 @@ class Reading:
         scope, narrowed = Scope(self._named or None), {}
         for source in self._filtered if self._named else ():
             narrowed[source.name] = self._within(self.whole.open(source), self._named, expected=True)
+        if self._named:
+            self._lake.say(f"{self._reader.name}: loading only {parts.listed(self._named)}.")
         if self._consuming or self._kind in _MODES:
             self.batch = self._pick(narrowed.get(self._main.source.name, self._main))
             scope = self.batch.scope

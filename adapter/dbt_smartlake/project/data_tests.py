@@ -99,8 +99,8 @@ class Subject:
     def _configured(self, key: str) -> Any:
         if node := self.nodes.built_by(self.name):
             return config_of(node).get(key)
-        source = self.nodes.external_source(self.name)
-        return getattr(source.external, key, None) or None if source else None
+        source = self.nodes.source_at(self.name)
+        return getattr(source.expected, key, None) or None if source else None
 
     def _schema(self) -> T.StructType | None:
         name = self.name

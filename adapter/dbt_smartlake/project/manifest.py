@@ -46,6 +46,10 @@ class Nodes:
         source = self._external_sources.get(relation.key)
         return _source_input(source) if source else None
 
+    def source_at(self, relation: TableName) -> Input | None:
+        found = (each for each in self.manifest.sources.values() if relation_of(each).key == relation.key)
+        return next(map(_source_input, found), None)
+
     def has_external_sources(self) -> bool:
         return bool(self._external_sources)
 
@@ -94,11 +98,21 @@ class Nodes:
             elif parent is not None and parent.is_ephemeral_model:
                 found += self._inputs(parent)
             elif parent is not None:
-                is_view = parent.config.materialized == "view"
+                # Which of a transform's tables a view reads is not known, so such a view is not seen through.
+                is_view = parent.config.materialized == "view" and not self._reads_a_transform(parent)
                 expected = _expectations(config_of(parent), f"config of {parent.name}")
                 parents = tuple(self._inputs(parent)) if is_view else ()
                 found.append(Input(parent.name, relation_of(parent), None, expected, parents))
         return found
+
+    def _reads_a_transform(self, node: Any) -> bool:
+        parents: list[Any] = [
+            self.manifest.nodes[each] for each in node.depends_on_nodes if each in self.manifest.nodes
+        ]
+        return any(
+            each.config.materialized == "transform" or (each.is_ephemeral_model and self._reads_a_transform(each))
+            for each in parents
+        )
 
 
 def relation_of(node: Any) -> TableName:

@@ -76,11 +76,6 @@ class PythonModelsMixin(LoadingMixin):
 
         return super()._act(with_outputs, unique_id, code, full_refresh)
 
-    def _guard(self, name: TableName, by: str, *, look_in_folder: bool) -> None:
-        # The pipeline guards a transform's tables, as it does every action's.
-        if by != "this transform":
-            super()._guard(name, by, look_in_folder=look_in_folder)
-
     def submit_python_job(self, parsed_model: dict[str, Any], compiled_code: str) -> Any:
         raise DbtRuntimeError(
             f"The materialization {parsed_model['config']['materialized']} submits Python to a cluster, which "

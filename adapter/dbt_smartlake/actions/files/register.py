@@ -121,6 +121,7 @@ class Register:
             **run.model_dump(include={"run_id", "attempt", "target", "reference_timestamp"}),
             seq=self._writer.progress.seq + 1,
             load_id=uuid.uuid4().hex,
+            previous=previous.load_id if previous else None,
             fingerprint=record.fingerprint,
             feed=record.feed,
             inputs=dict(progress),

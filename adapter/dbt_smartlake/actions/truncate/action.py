@@ -100,6 +100,8 @@ def _named(lake: Lake, model: Model, config: TruncateConfig, run: Run) -> _Named
         check_no_body(model)
         return _files(lake, model, _inline(lake, config.relation), config.relation.location)
     source = named_input(model, shrunk=bool(run.rehearsal))
+    if source.database:
+        raise ConfigError(f"{source.name} is in a database, and truncate changes only the lake and files.")
     if source.external:
         return _files(lake, model, _source(lake, source.external), source.name)
     name = source.relation

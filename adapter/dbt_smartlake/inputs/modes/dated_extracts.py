@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -32,21 +33,30 @@ def pick(mode: DatedExtracts, now: Situation) -> Batch:
         for time in extracts
         if time.isoformat() not in now.ledger.entries and not (since and time <= instant(since))
     )
+    for loaded, members in () if now.consuming else extracts.items():
+        if _size(members) > now.ledger.entries.get(loaded.isoformat(), math.inf):
+            now.lake.say(
+                f"{name}: the extract of {loaded.isoformat()} has grown since it was loaded. That is not read."
+            )
     if not waiting:
         raise NoData(f"{name} has no new extract" + (f" after {newest.isoformat()}" if newest else ""))
     time = waiting[0]
     if newest and time <= newest and now.effect is not Effect.APPENDS:
         raise LoadRefused(
             f"The extract of {time.isoformat()} in {name} came after the one of {newest.isoformat()} was loaded.",
-            "Move it away to go on without it, or take the table back to before its date.",
+            "Move it away to go on without it, or take a history back to before its date with `smartlake rewind`.",
         )
-    now.ledger.add({time.isoformat(): 1})
+    now.ledger.add({time.isoformat(): _size(extracts[time])})
     scope, more = Scope(dating=(by.lower(),) if isinstance(by, str) else ()), len(waiting) > 1
     members = extracts[time]
     files = [each for each in members if isinstance(each, File)]
     partitions = [each for each in members if not isinstance(each, File)]
     main = now.main.only(files) if files else now.main.within(partitions)
     return Batch(main, scope, {"since": since}, time, partitions or None, backlog=more, more=more)
+
+
+def _size(members: Sequence[File | Partition]) -> int:
+    return sum(each.size if isinstance(each, File) else 1 for each in members)
 
 
 def _by_column(mode: DatedExtracts, name: str, main: Opened) -> Extracts:

@@ -61,7 +61,8 @@ def test_a_snapshot_of_stock_dbt_spark_is_continued(project, lake):
     config = f"strategy='check', check_cols='all', hard_deletes='invalidate', location_root='{project.root}/kept'"
     snapshot = project.write(
         "snapshots/s.sql",
-        f"{{% snapshot history %}}{{{{ config(unique_key='id', file_format='delta', {config}) }}}} {rows} {{% endsnapshot %}}",
+        f"{{% snapshot history %}}{{{{ config(unique_key='id', file_format='delta', {config}) }}}}"
+        f"{rows} {{% endsnapshot %}}",
     )
     stock = {"type": "spark", "method": "session", "host": "localhost", "schema": "stock"}
     project.write("profiles.yml", yaml.safe_dump({"shop": {"target": "dev", "outputs": {"dev": stock}}}))

@@ -38,7 +38,7 @@ def test_every_property_becomes_its_key():
         ("CREATE ETL x AS INSERT INTO other.db.sink (a) SELECT a FROM s", "column 29: other is not a catalog"),
         ("CREATE ETL x AS INSERT INTO sink SELECT a FROM s", "column 34: expected \\(, found SELECT"),
         ("CREATE ETL x AS INSERT INTO sink (a, b) SELECT a FROM s", "names 2 columns, but SELECT gives 1"),
-        (f"CREATE ETL x {BODY}\nWHERE a > > 1", "Line 2, column .*: the SELECT is not valid"),
+        (f"CREATE ETL x {BODY}\nWHERE a > ) 1", "Line 2, column .*: the SELECT is not valid"),
         (f"CREATE ETL x {BODY} GROUP BY a", "may only filter and map"),
         (f"CREATE ETL x {BODY} JOIN t USING (a)", "must read one table"),
         (f"CREATE ETL x {BODY}; DROP TABLE sink", "column 58: expected one statement only"),

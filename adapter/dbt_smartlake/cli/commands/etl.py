@@ -1,0 +1,67 @@
+"""`smartlake etl`: streams from CREATE ETL statements."""
+
+from __future__ import annotations
+
+from typing import IO
+
+import click
+
+from dbt_smartlake.cli.options import project_options, workspace
+from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.project.profiles import ProjectOptions
+
+
+@click.group()
+def etl() -> None:
+    """Make stream models from CREATE ETL statements."""
+
+
+@etl.command()
+@click.argument("statement", required=False)
+@click.option("--file", "-f", type=click.File("rb"), help="Read the statement from a file, or with - from stdin.")
+@click.option("--key", multiple=True, help="The sink's key columns, if its table records none. Separate with commas.")
+@click.option("--no-start", is_flag=True, help="Only write the model.")
+@project_options
+def create(
+    options: ProjectOptions, statement: str | None, file: IO[bytes] | None, key: tuple[str, ...], no_start: bool
+) -> None:
+    """Write the stream model that STATEMENT stands for, and start it.
+
+    \b
+    CREATE ETL [IF NOT EXISTS] name [WITH (`property` = 'value', ...)]
+    AS INSERT INTO sink (column, ...) SELECT ... FROM source [WHERE ...]
+    """
+    from dbt_smartlake.jobs import streams
+    from dbt_smartlake.project.etl import model
+    from dbt_smartlake.project.etl.statement import read_statement
+
+    if (statement is None) == (file is None):
+        raise click.UsageError("Give the statement as an argument or with --file, and not both.")
+    read = read_statement(_decoded(file.read()) if file else statement or "")
+    project, name = workspace(options), model.model_name(read.name)
+    if model.exists(project, read):
+        if not read.if_not_exists:
+            raise ConfigError(f"The ETL {read.name} exists, as the model {name}. Edit that, or add IF NOT EXISTS.")
+        click.echo(f"The ETL {read.name} exists, as the model {name}. Nothing was changed.")
+        return
+    with project.lake() as lake:
+        draft = model.draft(project, lake, read, [each.strip() for given in key for each in given.split(",")])
+    for path, text in draft.files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as written:
+            written.write(text)
+        click.echo(f"Wrote {path}")
+    if not draft.key:
+        click.echo("The sink records no key and --key names none, so rows are appended.")
+    if not no_start:
+        try:
+            streams.start(options, name, click.echo)
+        except SmartlakeError as error:
+            raise SmartlakeError(f"{error}\nCorrect the model, then run: smartlake stream start {name}") from None
+
+
+def _decoded(content: bytes) -> str:
+    try:
+        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError("The statement's file is not UTF-8. Save it as UTF-8.") from None

@@ -2,6 +2,7 @@
 
 import pyarrow
 import pyarrow.parquet
+import pytest
 import yaml
 
 
@@ -67,7 +68,28 @@ def test_bad_files_are_errors(project):
         project.model(name, f"{{{{ config(materialized='table') }}}} select id from {{{{ source('crm', '{name}') }}}}")
     results = project.dbt("run", ok=False).results
     assert "ragged.csv" in results["ragged"].message and "1,a,extra" in results["ragged"].message
-    assert "Malformed records" in results["broken"].message
+    assert "broken.json: this is not valid JSON" in results["broken"].message
     assert "Source crm.absent has no csv files at absent.csv" in results["absent"].message
     assert "external of source crm.unknown: file_format" in results["unknown"].message
     assert not any("\tat " in result.message for result in results.values())
+
+
+@pytest.mark.slow
+def test_declared_types_reach_python_models_freshness_and_views(project):
+    project.write("in/c/c.csv", "Export\n\nID;Seen\n007;31.01.2024 10:00\n".encode("utf-16"))
+    folder = project.write("in/p/code=007/_SUCCESS", "").parent
+    pyarrow.parquet.write_table(pyarrow.table({"id": [1]}), folder / "p.parquet", compression="gzip")
+    fresh = {"loaded_at_field": "seen", "freshness": {"warn_after": {"count": 1, "period": "day"}}}
+    columns = [{"name": "seen", "data_type": "timestamp", "data_tests": ["not_null"]}]
+    sources(
+        project,
+        c={"external": {"location": "in/c", "file_format": "csv"}, "columns": columns, "config": fresh},
+        p={"external": {"location": "in/p", "file_format": "parquet"}},
+    )
+    project.write("models/py.py", "def model(dbt, session):\n    return dbt.source('crm', 'c')\n")
+    project.model("both", "select c.*, code from {{ source('crm', 'c') }}, {{ source('crm', 'p') }}")
+    project.dbt("build")
+    assert project.rows("select id, day(seen) from {schema}.py") == [("007", 31)]
+    assert project.rows("select id, day(seen), code from {schema}.both") == [("007", 31, "007")]
+    (result,) = project.dbt("source", "freshness").returned.results
+    assert (result.status, result.max_loaded_at.isoformat()) == ("warn", "2024-01-31T10:00:00+00:00")

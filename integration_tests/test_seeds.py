@@ -17,7 +17,7 @@ and \\",,,,null,,, padded\x20
 
 def test_cells_are_exact(project):
     project.write("seeds/cells.csv", CELLS)
-    project.write("seeds/typed.csv", "ID;word;price\r\n1;null;2.5\r\n")
+    project.write("seeds/typed.csv", "Prices\r\n\r\nID;word;price\r\n1;null;2,5\r\n".encode("utf-16"))
     project.write("seeds/no_rows.csv", "id,name\n")
     config = {"delimiter": ";", "column_types": {"id": "smallint", "word": "string", "price": "decimal(5,2)"}}
     project.write("seeds/seeds.yml", yaml.safe_dump({"seeds": [{"name": "typed", "config": config}]}))
@@ -46,7 +46,7 @@ def test_a_bad_seed_keeps_the_old_table_and_a_good_one_may_change_its_columns(pr
     project.dbt("seed")
 
     project.write("seeds/codes.csv", "id\n2\nthree\n")
-    assert "three" in project.dbt("seed", ok=False).results["codes"].message
+    assert "codes.csv: the column id holds 'three'" in project.dbt("seed", ok=False).results["codes"].message
     assert project.rows("select * from {schema}.codes") == [(1,)]
 
     project.write("seeds/codes.csv", "name,id\nb,2\n")

@@ -4,6 +4,7 @@ import pytest
 
 from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs.seeds import infer_type, read_seed
+from dbt_smartlake.inputs.text.sniffing import sniff_csv
 
 
 @pytest.mark.parametrize(
@@ -36,12 +37,17 @@ def test_a_type_is_chosen_only_if_it_loses_nothing(values, expected):
     ("content", "problem"),
     [
         (b"", "is empty"),
-        (b"a,b\n1,2\n1,2,3\n", "line 3: 3 cells, but the header has 2"),
+        (b"a,b\n1,2\n1,2,3\n", "line 3: 3 cells, but the header has 2. The row ends past the column b: 1,2,3"),
         (b"a,b\n1\n", "line 2: 1 cells"),
         (b'a,b\n1,"open\n2,x\n', "Close each quoted cell"),
         (b"a,A\n1,2\n", "2 columns are named a"),
         (b"a,\n1,2\n", "column 2 has no name"),
-        (b"a\ncaf\xe9\n", "not UTF-8"),
+        ("a\nМосква\n".encode("cp1251"), "line 2 is neither UTF-8 nor Windows-1252"),  # noqa: RUF001
+        (b"1,a\n2,b\n", "line 1 is data, not a header"),
+        (b"full name\nDoe, Jane\nRoe, Rick\n", "line 1 or line 2 may be the header"),
+        (b"a,n\nx,1\ny,2\nTotal,3\n", "line 4 is a total"),
+        (b"a,n\n,(kg)\ny,2\n", "line 2 holds units"),
+        (b"PK\x03\x04rest", "an Excel workbook"),
     ],
 )
 def test_a_malformed_file_is_refused(tmp_path, content, problem):
@@ -57,3 +63,38 @@ def test_a_blank_line_is_a_null_only_where_there_is_one_column(tmp_path):
     assert read_seed(path, {}).columns[0].cells == ["1", None, "2"]
     path.write_text("a,b\n1,x\n\n2,y\n")
     assert read_seed(path, {}).columns[0].cells == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,name,n\n1,Zoë €,1234.5\n2,b,1000\n".encode("utf-8-sig"),
+        "id;name;n\r\n1;Zoë €;1.234,5\r\n2;b;1.000\r\n;;\r\n".encode("cp1252"),
+        'id\tname\tn\r\n1\t"Zoë €"\t1234.5\r\n\r\n2\tb\t1000'.encode("utf-16"),
+        "sep=|\n id | name |n|\n1|Zoë €|1234.5|\n2|b|1000|\n".encode(),
+        "Made by,me\n\nid,name,n\r1,Zoë €,1234.5\r2,b,1000\r".encode(),
+        'id, name, n\n1, "Zoë €", 1234.5\n2, b, 1000\n'.encode(),
+    ],
+)
+def test_a_seed_is_the_same_however_it_was_saved(tmp_path, content):
+    path = tmp_path / "seed.csv"
+    path.write_bytes(content)
+    assert [(each.name, each.data_type, each.cells) for each in read_seed(path, {}).columns] == [
+        ("id", "bigint", ["1", "2"]),
+        ("name", "string", ["Zoë €", "b"]),
+        ("n", "decimal(18,1)", ["1234.5", "1000"]),
+    ]
+
+
+def test_a_number_that_may_be_thousands_stays_text(tmp_path):
+    path = tmp_path / "seed.csv"
+    path.write_text("a;n\nx;1.234\n")
+    assert read_seed(path, {}).columns[1].data_type == "string"
+
+
+def test_detected_options_give_the_same_rows():
+    sample = 'Report\n\nid;name\n1;"é \\"x\\""\n2;cut of'.encode("cp1252") + b"\n3"
+    found = sniff_csv(sample, False, {})
+    assert found.options() == {"sep": ";", "encoding": "windows-1252", "escape": "\\", "skipRows": "2"}
+    assert found.header == ["id", "name"]
+    assert found.rows[0] == sniff_csv(sample, False, found.options()).rows[0] == ["1", 'é "x"']

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from dbt_smartlake.config.base import Config, Settings
 
@@ -34,3 +34,12 @@ class External(Config):
     options: Settings = {}
     connection: str | None = None
     partitions: list[Annotated[PartitionColumn, BeforeValidator(_as_column)]] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _json_lines_are_json(cls, values: object) -> object:
+        if isinstance(values, Mapping) and str(values.get("file_format")).lower() == "jsonl":
+            options = values.get("options") or {}
+            options = {"multiline": "false", **options} if isinstance(options, Mapping) else options
+            return {**values, "file_format": "json", "options": options}
+        return values

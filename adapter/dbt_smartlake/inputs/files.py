@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,15 @@ from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.config.source import External
 from dbt_smartlake.engine.session import spark_errors
-from dbt_smartlake.errors import ConfigError, SparkError
+from dbt_smartlake.errors import ConfigError, SmartlakeError, SparkError
 from dbt_smartlake.inputs import partitions as parts
 from dbt_smartlake.inputs.input import Input
 from dbt_smartlake.inputs.listing import base_of, list_files
 from dbt_smartlake.inputs.opened import File, Opened, digest
 from dbt_smartlake.inputs.tables import DeltaInput
-from dbt_smartlake.sql import key_values, quote
+from dbt_smartlake.inputs.text.place import Place, partition_values
+from dbt_smartlake.inputs.text.source import TextFiles, left_to_spark
+from dbt_smartlake.sql import key_values, quote, select_list
 from dbt_smartlake.storage import locations
 from dbt_smartlake.tables.declared import declared_schema
 from dbt_smartlake.tables.lake import Lake
@@ -30,8 +33,8 @@ from dbt_smartlake.tables.types import find
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-# Spark's own defaults misread doubled quotes and line breaks in cells, turn a bad row into NULLs, and match the
-# columns of several files by position.
+# For Spark's own readers, whose defaults misread doubled quotes and line breaks in cells, turn a bad row into
+# NULLs, and match the columns of several files by position.
 _DEFAULTS = {
     "csv": {"header": "true", "escape": '"', "multiline": "true", "mode": "FAILFAST", "enforceschema": "false"},
     "json": {"mode": "FAILFAST"},
@@ -52,6 +55,8 @@ class FileInput(Opened):
         #: Whether the location is not there at all.
         self.missing = False
         self._all = self._files = self.list_again()
+        self._frame: DataFrame | None = None
+        self._text = text_files(lake, external, self._declared if external.file_format != "parquet" else T.StructType())
 
     def list_again(self) -> list[File]:
         try:
@@ -65,17 +70,45 @@ class FileInput(Opened):
     def frame(self) -> DataFrame:
         if not self._all:
             raise no_files(self.source)
-        files = self._files or self._all
-        options, columns = options_of(self.external), self._columns
+        if self._frame is None:
+            with _explained(self.source), spark_errors():
+                frame = self._read(self._files) if self._files else None
+                if frame is None:  # These files have no columns to go by, so the others lend theirs.
+                    whole = self._read(self._all)
+                    if whole is None:
+                        raise _only_empty_files(self.source)
+                    frame = whole.limit(0)
+            self._frame = frame
+        return self._frame
+
+    def stored(self) -> str:
+        """The source as it can stand in a stored view."""
+        if not self._all:
+            raise no_files(self.source)
+        if not left_to_spark(self.external.file_format, self._text.options):
+            with spark_errors():
+                query = self._text.query(self._all, self._columns)
+            if query is None:
+                raise _only_empty_files(self.source)
+            return f"({query})"
+        options = key_values(spark_options(self.lake, self.external, self._all[0]))
+        table = f"{self.external.file_format}.{quote(self._text.place.pattern)} WITH ({options})"
+        if not self._columns:
+            return table
+        values = {name: quote(name) for name in self.schema().names}
+        return f"(SELECT {select_list(values | partition_values(self._columns, '_metadata.file_path'))} FROM {table})"
+
+    def _read(self, files: Sequence[File]) -> DataFrame | None:
+        if not left_to_spark(self.external.file_format, self._text.options):
+            return self._text.frame(files, self._columns)
+        options, columns = spark_options(self.lake, self.external, files[0]), self._columns
         if columns:
             options["basepath"] = base_of(files[0])
         paths = [locations.no_glob(file.location) for file in files]
-        with _explained(self.source), spark_errors():
-            reader = self.lake.session.spark.read.format(self.external.file_format).options(**options)
-            # With its schema given, Spark neither looks into the files again nor guesses types from a few folders.
-            data = [field for field in reader.load(paths).schema if not find(T.StructType(columns), field.name)]
-            frame = reader.schema(T.StructType([*data, *columns])).load(paths)
-        return frame if self._files else frame.limit(0)
+        reader = self.lake.session.spark.read.format(self.external.file_format).options(**options)
+        # With its schema given, Spark neither looks into the files again nor guesses types from a few folders.
+        data = [field for field in reader.load(paths).schema if not find(T.StructType(columns), field.name)]
+        return reader.schema(T.StructType([*data, *columns])).load(paths)
 
     def partition_columns(self) -> list[T.StructField]:
         return self._columns
@@ -102,11 +135,16 @@ class FileInput(Opened):
 
     def only(self, files: Sequence[File]) -> FileInput:
         narrowed = copy.copy(self)
-        narrowed._files = list(files)
+        narrowed._files, narrowed._frame = list(files), None
         return narrowed
 
     def stamp(self) -> str | None:
-        return digest([self.external.model_dump(), [(file.name, file.size, file.modified) for file in self._all]])
+        files = [(file.name, file.size, file.modified) for file in self._all]
+        return digest([self.external.model_dump(), self.source.column_types, files])
+
+    @property
+    def _declared(self) -> T.StructType:
+        return declared_schema(self.lake.session, self.source.column_types, f"Source {self.source.name}")
 
     @cached_property
     def _canonical(self) -> dict[str, Partition]:
@@ -125,7 +163,10 @@ class FileInput(Opened):
                 f"Source {self.source.name} has files in different kinds of folders: {self._all[0].name} and "
                 f"{odd.name}. Move one, or narrow external.location."
             )
-        given = {each.name: each.data_type or "void" for each in self.external.partitions}
+        in_columns = {name.lower(): kind for name, kind in self.source.column_types.items()}
+        given = {name.lower(): in_columns[name.lower()] for name in names if name.lower() in in_columns}
+        for each in self.external.partitions:
+            given[each.name.lower()] = each.data_type or given.get(each.name.lower(), "void")
         declared = declared_schema(self.lake.session, given, f"external.partitions of source {self.source.name}")
         if absent := [name for name in given if name.lower() not in map(str.lower, names)]:
             raise ConfigError(
@@ -169,12 +210,38 @@ def location_of(profile: Profile, external: External) -> str:
     return locations.resolve(profile, external.location, external.connection, profile.project_root)
 
 
+def text_files(lake: Lake, external: External, declared: T.StructType) -> TextFiles:
+    own = {key.lower(): value for key, value in external.options.items()}
+    recursive = own.get("recursivefilelookup", "").lower() == "true"
+    place = Place(lake, _pattern(lake.profile, external), external.connection, recursive)
+    return TextFiles(place, external.file_format, own, declared)
+
+
 def inline(lake: Lake, source: Input, external: External) -> str:
     """The source as it can stand in a stored view, which no temporary view can."""
-    options, profile = options_of(external), lake.profile
-    path = location_of(profile, external) if external.file_format == "delta" else _pattern(profile, external)
-    table = f"{external.file_format}.{quote(path)}"
+    if external.file_format != "delta":
+        return FileInput(lake, source, external).stored()
+    table, options = f"delta.{quote(location_of(lake.profile, external))}", options_of(external)
     return f"{table} WITH ({key_values(options)})" if options else table
+
+
+def newest_change(lake: Lake, source: Input) -> datetime:
+    """When the newest of a source's files was written, in UTC; for Delta, the time of its last commit."""
+    external = source.external
+    assert external
+    if external.file_format == "delta":
+        with _explained(source):
+            detail = lake.session.rows(f"DESCRIBE DETAIL delta.{quote(location_of(lake.profile, external))}")[0]
+        if detail["format"] == "delta":
+            modified: datetime = detail["lastModified"]
+            return modified.astimezone(timezone.utc)
+    elif files := FileInput(lake, source, external).files():
+        return datetime.fromtimestamp(0, timezone.utc) + timedelta(milliseconds=max(file.modified for file in files))
+    raise no_files(source)
+
+
+def _only_empty_files(source: Input) -> NoFiles:
+    return NoFiles(f"The files of source {source.name} are empty, so it has no columns. Get the files again.")
 
 
 @contextmanager
@@ -197,3 +264,12 @@ def _pattern(profile: Profile, external: External) -> str:
 def options_of(external: External) -> dict[str, str]:
     own = {key.lower(): value for key, value in external.options.items()}
     return {**_DEFAULTS.get(external.file_format, {}), **own}
+
+
+def spark_options(lake: Lake, external: External, sample: File | None) -> dict[str, str]:
+    """For Spark's own reader: the source's options, over the separator or the kind of JSON that `sample` has."""
+    options, detected = options_of(external), {}
+    if sample and external.file_format != "parquet" and not {"linesep", "delimiter"} & set(options):
+        with suppress(SmartlakeError):  # Spark has the last word on a file that is left to it.
+            detected = text_files(lake, external, T.StructType()).spark_options(sample)
+    return {**detected, **options}

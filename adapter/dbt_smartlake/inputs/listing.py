@@ -13,7 +13,7 @@ from dbt_smartlake.tables.lake import Lake
 
 _FILTERS = ("pathglobfilter", "modifiedbefore", "modifiedafter")
 _WILDCARD = re.compile(r"(?<!\\)(?:\\\\)*[*?\[{]")
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def list_files(lake: Lake, pattern: str, options: Mapping[str, str]) -> list[File]:
@@ -28,6 +28,10 @@ def list_files(lake: Lake, pattern: str, options: Mapping[str, str]) -> list[Fil
             below = own[min(fixed, len(own) - 1) :]
             files.append(File("/".join(below), location, size, modified, {} if recursive else _partition(below[:-1])))
     return sorted(files, key=lambda file: file.name)
+
+
+def depth_of(pattern: str) -> int:
+    return len(_steps(pattern))
 
 
 def base_of(file: File) -> str:
@@ -69,5 +73,5 @@ def _partition(folders: list[str]) -> Partition:
     for folder in reversed(folders):
         name, is_partition, value = folder.partition("=")
         if is_partition:
-            pairs.append((unquote(name), None if value == _NULL else unquote(value)))
+            pairs.append((unquote(name), None if value == NULL_PARTITION else unquote(value)))
     return dict(reversed(pairs))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, time
 from decimal import Decimal
@@ -13,7 +11,11 @@ from pathlib import Path
 
 from dbt_smartlake.engine.session import Session, spark_errors
 from dbt_smartlake.errors import ConfigError, LoadRefused
-from dbt_smartlake.sql import quote
+from dbt_smartlake.inputs.text.header import QUOTE_FIX
+from dbt_smartlake.inputs.text.limits import MAX_ROW_CHARACTERS, Unreadable
+from dbt_smartlake.inputs.text.notation import SPACERS, notation_of, number_pattern
+from dbt_smartlake.inputs.text.sniffing import Dialect, sniff_csv
+from dbt_smartlake.sql import literal, quote
 
 # A leading zero or a plus sign marks a code, such as a postcode or a phone number, which stays text.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(?:\.([0-9]+))?")
@@ -28,11 +30,15 @@ class SeedColumn:
     name: str
     data_type: str
     cells: list[str | None]
+    #: Whether the user gave the type, so that the cells may be spelt in any usual way, or not fit.
+    declared: bool = False
 
 
 @dataclass(frozen=True)
 class Seed:
+    file_name: str
     columns: list[SeedColumn]
+    sep: str = ","
 
     @property
     def row_count(self) -> int:
@@ -41,65 +47,84 @@ class Seed:
     def query(self, session: Session) -> str:
         """Send the cells to Spark. The query reads them, typed, until the session is reset."""
         import pyarrow
-        from pyspark.sql.types import StringType, StructField, StructType
+        from pyspark.sql import types as T
 
         cells = {f"c{index}": pyarrow.array(each.cells, pyarrow.string()) for index, each in enumerate(self.columns)}
-        schema = StructType([StructField(name, StringType()) for name in cells])
+        schema = T.StructType([T.StructField(name, T.StringType()) for name in cells])
         with spark_errors():
             frame = session.spark.createDataFrame(pyarrow.table(cells), schema)
-        casts = (f"CAST(c{index} AS {each.data_type}) AS {quote(each.name)}" for index, each in enumerate(self.columns))
+        query, values = self._checked(session, f"SELECT * FROM {session.view(frame, 'seed')}")
+        casts = (
+            f"CAST({values.get(index, f'c{index}')} AS {each.data_type}) AS {quote(each.name)}"
+            for index, each in enumerate(self.columns)
+        )
         # One file for a small table, in the CSV's order.
-        return f"SELECT /*+ COALESCE(1) */ {', '.join(casts)} FROM {session.view(frame, 'seed')}"
+        return f"SELECT /*+ COALESCE(1) */ {', '.join(casts)} FROM ({query})"
+
+    def _checked(self, session: Session, query: str) -> tuple[str, dict[int, str]]:
+        """Declared types are read as a source's are."""
+        from pyspark.sql import types as T
+
+        from dbt_smartlake.inputs.text.typed import MOMENTS, Cell, Typing
+        from dbt_smartlake.tables.declared import declared_schema
+
+        typed = {index: each for index, each in enumerate(self.columns) if each.declared}
+        schema = declared_schema(session, {each.name: each.data_type for each in typed.values()}, "column_types")
+
+        def texts(kinds: type | tuple[type, ...]) -> Iterator[str]:
+            columns = (each for each in typed.values() if isinstance(schema[each.name].dataType, kinds))
+            return (cell for each in columns for cell in each.cells if cell)
+
+        typing = Typing(notation_of(texts(T.NumericType), texts(MOMENTS), self.sep, {}), {}, literal(self.file_name))
+        steps, values = typing.steps(
+            [Cell(each.name, f"c{at}", schema[each.name].dataType) for at, each in typed.items()]
+        )
+        for step in steps:
+            query = f"SELECT {', '.join(step)} FROM ({query})"
+        return query, dict(zip(typed, values, strict=True))
 
 
 def read_seed(path: Path, column_types: Mapping[str, str], delimiter: str = ",") -> Seed:
-    header, rows = _read(path, delimiter)
-    # A folder's column_types reach all of its seeds, so a name that this one lacks is no error.
-    declared = {name.lower(): data_type for name, data_type in column_types.items()}
-    return Seed(
-        [_column(name, [row[index] for row in rows], declared.get(name.lower())) for index, name in enumerate(header)]
-    )
-
-
-def _read(path: Path, delimiter: str) -> tuple[list[str], list[list[str]]]:
     if len(delimiter) != 1:
         raise ConfigError(f"{path.name}: delimiter must be one character, not {delimiter!r}.")
-    csv.field_size_limit(2**31 - 1)
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=delimiter, strict=True)
-        try:
-            header = _header(path, next(filter(None, reader), []))
-            rows = []
-            for row in reader:
-                if row and len(row) != len(header):
-                    raise LoadRefused(
-                        f"{path.name}, line {reader.line_num}: {len(row)} cells, but the header has {len(header)}.",
-                        f'Give each row one cell per column, and put "quotes" around cells that hold {delimiter!r}.',
-                    )
-                # A blank line is a NULL where there is one column, and no row otherwise.
-                if row or len(header) == 1:
-                    rows.append(row or [""])
-        except UnicodeDecodeError:
-            raise LoadRefused(f"{path.name} is not UTF-8.", "Save it as UTF-8.") from None
-        except csv.Error as error:
-            raise LoadRefused(
-                f"{path.name}, line {reader.line_num}: {error}.",
-                'Close each quoted cell, and write a quote inside one as "".',
-            ) from None
-    return header, rows
+    try:
+        # dbt gives a comma where the user gave nothing.
+        dialect = sniff_csv(path.read_bytes(), True, {} if delimiter == "," else {"sep": delimiter})
+        rows = _rows(dialect)
+    except Unreadable as error:
+        raise LoadRefused(f"{path.name}: {error.problem[0].lower()}{error.problem[1:]}.", f"{error.fix}.") from None
+    # A folder's column_types reach all of its seeds, so a name that this one lacks is no error.
+    declared = {name.lower(): data_type for name, data_type in column_types.items()}
+    texts = {name: [row[at] for row in rows] for at, name in enumerate(dialect.names) if name}
+    columns = [_column(name, cells, declared.get(name.lower())) for name, cells in texts.items()]
+    return Seed(path.name, _with_decimal_commas(columns, dialect.syntax.sep), dialect.syntax.sep)
 
 
-def _header(path: Path, cells: list[str]) -> list[str]:
-    names = [cell.strip() for cell in cells]
-    remedy = "Start the file with a row that gives each column a name of its own."
-    if not names:
-        raise LoadRefused(f"{path.name} is empty.", remedy)
-    if "" in names:
-        raise LoadRefused(f"{path.name}: column {names.index('') + 1} has no name.", remedy)
-    name, count = Counter(map(str.lower, names)).most_common(1)[0]
-    if count > 1:
-        raise LoadRefused(f"{path.name}: {count} columns are named {name}.", remedy)
-    return names
+def _rows(dialect: Dialect) -> list[list[str]]:
+    names, records = dialect.names, list(dialect.records())
+    last = max(at for at, name in enumerate(names) if name)
+    unnamed = [at for at, name in enumerate(names) if not name]
+    while records and not records[-1].text.strip(" \t\x1a"):
+        records.pop()
+    rows = []
+    for record in records:
+        cells = record.cells
+        if cells is None:
+            raise Unreadable(f"Line {record.line}: a quote is misplaced, or the file is cut off", QUOTE_FIX)
+        if len(record.text) > MAX_ROW_CHARACTERS:
+            raise Unreadable(f"Line {record.line} has more than {MAX_ROW_CHARACTERS:,} characters", "Shorten it")
+        # A blank line is a NULL where there is one column, and no row otherwise.
+        if len(names) > 1 and (not record.filled or (dialect.above and record.text == dialect.above[-1].text)):
+            continue
+        if not last < len(cells) <= len(names) or any("".join(cells[at : at + 1]).strip() for at in unnamed):
+            where = f"before the column {names[len(cells)]}" if len(cells) <= last else f"past the column {names[last]}"
+            raise Unreadable(
+                f"Line {record.line}: {len(cells)} cells, but the header has {len(dialect.header)}. "
+                f"The row ends {where}: {record.text[:200]}",
+                f'Give each row one cell per column, and put "quotes" around cells that hold {dialect.syntax.sep!r}',
+            )
+        rows.append(cells)
+    return rows
 
 
 def _column(name: str, texts: list[str], declared: str | None) -> SeedColumn:
@@ -107,7 +132,29 @@ def _column(name: str, texts: list[str], declared: str | None) -> SeedColumn:
     is_text = declared is not None and declared.lower().startswith(("string", "varchar", "char"))
     nulls = ("",) if is_text else ("", "null", "NULL")
     cells = [None if text in nulls else text for text in texts]
-    return SeedColumn(name, declared or infer_type([cell for cell in set(cells) if cell is not None]), cells)
+    return SeedColumn(name, declared or infer_type([cell for cell in set(cells) if cell]), cells, bool(declared))
+
+
+def _with_decimal_commas(columns: list[SeedColumn], sep: str) -> list[SeedColumn]:
+    """Where commas do not separate cells they may mark fractions, and 1.234 may then be a thousand."""
+    if sep == ",":
+        return columns
+    forms = {mark: re.compile(number_pattern(mark), re.ASCII) for mark in ".,"}
+    values = {each.name: [cell for cell in each.cells if cell] for each in columns}
+    fit = {name: {mark for mark in forms if _match_all(forms[mark].fullmatch, cells)} for name, cells in values.items()}
+    marks = {mark for fitting in fit.values() if len(fitting) == 1 for mark in fitting}
+    result = []
+    for column in columns:
+        fitting = set() if column.declared else fit[column.name]
+        if fitting == {","} or (len(fitting) == 2 and marks == {","}):
+            cells = [cell and re.sub(f"[.{SPACERS}]", "", cell).replace(",", ".") for cell in column.cells]
+            if any(re.search("[.,]", cell) for cell in values[column.name]):
+                kind = infer_type([cell for cell in cells if cell])
+                column = SeedColumn(column.name, kind, column.cells if kind == "string" else cells)
+        elif len(fitting) == 2 and marks != {"."} and (marks or sep == ";") and "." in "".join(values[column.name]):
+            column = SeedColumn(column.name, "string", column.cells)
+        result.append(column)
+    return result
 
 
 def infer_type(values: Sequence[str]) -> str:

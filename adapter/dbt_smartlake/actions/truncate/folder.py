@@ -19,6 +19,7 @@ from dbt_smartlake.config.truncate import Selection
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.inputs import files
+from dbt_smartlake.inputs.opened import File
 from dbt_smartlake.sql import TableName, quote
 from dbt_smartlake.storage.filesystems import reach
 from dbt_smartlake.storage.hive_folder import HiveFolder, Leaf
@@ -63,6 +64,7 @@ class Folder(Subject):
         self._selected: list[Leaf] = []
         if self._folder.strangers:
             lake.say(f"{label}: subfolders that are no partitions are left alone: {', '.join(self._folder.strangers)}.")
+        self._options = self._reader_options()
         names = self._partition_names()
         self._schema = self._columns(names)
         self.partition_columns = T.StructType([self._schema[name] for name in names])
@@ -88,7 +90,7 @@ class Folder(Subject):
             self._lake.say(f"{self.label}: there are no files, so the view gets its columns on a later run.")
             return f"SELECT CAST(NULL AS STRING) AS {NO_COLUMNS} WHERE FALSE"
         external = self._declared.external
-        self._table.define(self._schema, external.file_format, files.options_of(external), self.location)
+        self._table.define(self._schema, external.file_format, self._options, self.location)
         return f"SELECT * FROM {self._table.name.sql}"
 
     def select(self, condition: str, count_all: bool) -> Doomed | None:
@@ -128,6 +130,13 @@ class Folder(Subject):
                     "Name a folder that holds only the relation's files."
                 )
 
+    def _reader_options(self) -> dict[str, str]:
+        external, sample = self._declared.external, None
+        for leaf in self._folder.leaves[:1]:
+            if self._lake.on_this_disk(self.location):
+                sample = File(leaf.files[0], f"{leaf.path}/{leaf.files[0]}")
+        return files.spark_options(self._lake, external, sample)
+
     def _partition_names(self) -> list[str]:
         """As the folders spell them."""
         declared = list(self._declared.partitions)
@@ -166,6 +175,8 @@ class Folder(Subject):
         return schema
 
     def _guess(self, name: str, found: T.StructField | None, before: T.StructField | None) -> T.DataType:
+        if self._declared.external.file_format == "csv":  # As in a source, it is text unless declared.
+            return T.StringType()
         # Spark guesses from the folders that are left: without code=A1, code=7 would turn into a number.
         if found is None or found.dataType == T.NullType() or (before and before.dataType == T.StringType()):
             return before.dataType if before else T.StringType()
@@ -203,7 +214,7 @@ class Folder(Subject):
     def _read(self, schema: T.StructType | None, options: Mapping[str, str]) -> DataFrame:
         external = self._declared.external
         reader = self._lake.session.spark.read.format(external.file_format)
-        reader = reader.options(**{**files.options_of(external), **options})
+        reader = reader.options(**{**self._options, **options})
         try:
             with spark_errors():
                 frame = (reader.schema(schema) if schema else reader).load(no_glob(self.location))

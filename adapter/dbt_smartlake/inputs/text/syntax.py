@@ -69,6 +69,13 @@ class Syntax:
         quote = exactly(self.quote)
         return f"{' *+' if self.padded else ''}(?:{quote}{self._inside('+')}{quote} *+|(?!{quote}){self._bare('+')})"
 
+    def open_row_pattern(self) -> str:
+        """The start of a row, which ends inside quotes."""
+        if not self.quote:
+            return "(?!)"
+        last = f"{' *+' if self.padded else ''}{exactly(self.quote)}{self._inside('+')}"
+        return f"(?:{self.cell_pattern()}{exactly(self.sep)})*+{last}"
+
     def empty_pattern(self) -> str:
         return f" *+(?:{exactly(self.quote * 2)} *+)?+" if self.quote else " *+"
 

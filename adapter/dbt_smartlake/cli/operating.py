@@ -51,6 +51,7 @@ def operating(options: ProjectOptions, kind: str, selectors: Sequence[str] | str
     """Of the models that the selectors pick, those that an action loads. A single string must pick one."""
     from dbt_smartlake.actions.registry import ACTIONS
     from dbt_smartlake.operations.repair import new_run
+    from dbt_smartlake.project.manifest import loaded_table, relation_of
 
     project = workspace(options)
     if selectors is None:
@@ -67,6 +68,12 @@ def operating(options: ProjectOptions, kind: str, selectors: Sequence[str] | str
     if several and kind in ("backup", "restore", "reload"):
         raise ConfigError(
             f"{several[0]} has several outputs, which {kind} would put out of step. Use undo, or --full-refresh."
+        )
+    guests = [node for node in nodes if loaded_table(node).key != relation_of(node).key]
+    if guests and kind in ("alter", "reload"):
+        raise ConfigError(
+            f"{guests[0].name} writes {loaded_table(guests[0])}, which is not its own table. To read its whole source "
+            "again, set allow_full_refresh and run with --full-refresh."
         )
     with project.lake() as lake:
         yield Operator(options, project, lake, new_run(kind, project.target), nodes)

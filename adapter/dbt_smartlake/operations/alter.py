@@ -12,6 +12,7 @@ from dbt_smartlake.actions.base import Action
 from dbt_smartlake.actions.historize import Historize
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.errors import ConfigError, LoadRefused, SmartlakeError, SparkError
+from dbt_smartlake.operations.bookmarks import landing_at, properties_at, streams_of
 from dbt_smartlake.operations.repair import Subject, repairing
 from dbt_smartlake.sql import quote
 from dbt_smartlake.tables import properties
@@ -161,7 +162,13 @@ def record(subject: Subject, run: Run, alteration: Alteration) -> None:
 def change(subject: Subject, run: Run, alteration: Alteration) -> None:
     if not alteration.recreate:
         with repairing(subject, "alter", run) as attempt:
-            table = alteration.apply(subject.lake, subject.table(), run)
+            lake, table = subject.lake, subject.table()
+            if streams_of(table.properties) and not alteration.differences(table).in_place:
+                # They hold from the rewrite on, which is the commit after this one.
+                marks = landing_at(lake, table, properties_at(lake, table, table.progress.version), ahead=2)
+                TableWriter(lake, table.name, table).set_properties(marks)
+                table = subject.table()
+            table = alteration.apply(lake, table, run)
             attempt.message, attempt.location = "changed the table", table.location
 
 

@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict
 
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.operations.bookmarks import landing_at, properties_at
 from dbt_smartlake.operations.repair import Subject, committed, repairing
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import catalog, properties
-from dbt_smartlake.tables.folder import Contents, look_into
 from dbt_smartlake.tables.marker import FORMAT, Marker, check_format
 from dbt_smartlake.tables.opening import Opener
 from dbt_smartlake.tables.rewrite import Content, repair_marker, rewrite
@@ -45,7 +45,7 @@ def backup(subject: Subject, run: Run) -> str:
         while taken in backups(subject):
             taken = f"{datetime.now(timezone.utc):%Y%m%d_%H%M%S}"
         name, version = backup_table(subject, taken), table.progress.version
-        kept = {key: value for key, value in table.properties.items() if key not in _PASSING}
+        kept = {key: value for key, value in properties_at(lake, table, version).items() if key not in _PASSING}
         origin = Origin(
             of=subject.name.key, version=version, location=table.location, properties=kept, marker=table.marker
         )
@@ -94,12 +94,14 @@ def restore(subject: Subject, run: Run, taken: str, location: str | None = None)
     with repairing(subject, "restore", run) as attempt:
         found = Opener(lake, subject.name, location, False, subject.model, lambda: copy.schema).open()
         table = found if isinstance(found, Table) else None
-        if table is None and look_into(lake.session, found.location) is Contents.OTHER_FILES:
-            raise ConfigError(f"{found.location} holds other files. Move them away first.")
         pause = {key: table.properties[key] for key in _PASSING[:2] if key in table.properties} if table else {}
         lake.say(f"Copying {copy.name} to {subject.name} ...")
         content = Content(
-            f"SELECT * FROM {copy.name.sql}", copy.schema, copy.partition_by, origin.properties | pause, copy.comment
+            f"SELECT * FROM {copy.name.sql}",
+            copy.schema,
+            copy.partition_by,
+            landing_at(lake, table, origin.properties | pause),
+            copy.comment,
         )
         marker = repair_marker(table, origin.marker, "restore", run)
         writer = rewrite(lake, subject.name, table, content, marker, None if table else location)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 
 from dbt_smartlake.config.run import Run
+from dbt_smartlake.config.stream import STREAM
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.operations.repair import Subject, committed, repairing
 from dbt_smartlake.tables import properties
@@ -17,15 +18,13 @@ from dbt_smartlake.tables.writer import LostRace, TableWriter
 _ATTEMPTS = 10
 
 
-def pause(
-    subject: Subject, run: Run, reason: str, streams: Sequence[str] = (), pending: Alteration | None = None
-) -> None:
+def pause(subject: Subject, run: Run, reason: str, streams: Sequence[str] = ()) -> None:
     """`streams` are the models whose streams `resume` is to start again."""
     with repairing(subject, "pause", run) as attempt:
         attempt.message = reason
         for left in reversed(range(_ATTEMPTS)):
             table = subject.table()
-            wanted = {properties.PAUSED: reason, **({properties.ALTER: pending.model_dump_json()} if pending else {})}
+            wanted = {properties.PAUSED: reason}
             if stopped := sorted({*streams, *paused_streams(table)}):
                 wanted[properties.PAUSED_STREAMS] = json.dumps(stopped)
             writer = TableWriter(subject.lake, subject.name, table)
@@ -64,7 +63,8 @@ def reload_replaces(table: Table) -> bool:
             f"{table.name} removes its input once it is loaded, so there is nothing to load it from again. "
             "Put the files back, and the next run reads them."
         )
-    return table.protected and (not table.unique_key or bool(table.marker and table.marker.save_mode == "append"))
+    appends = not table.unique_key or bool(table.marker and table.marker.save_mode == "append")
+    return table.action == STREAM or (table.protected and appends)
 
 
 def reload(subject: Subject, run: Run) -> str:

@@ -79,5 +79,5 @@ def committed(attempt: Attempt, writer: TableWriter, message: str) -> str:
 
 def check_unchanged(seen: Table, table: Table) -> None:
     """The user agreed to a loss that was worked out from `seen`."""
-    if (seen.id, seen.progress.seq) != (table.id, table.progress.seq):
+    if (seen.id, seen.progress.version) != (table.id, table.progress.version):
         raise LostRace

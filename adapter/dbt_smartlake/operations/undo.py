@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from dbt_smartlake.actions.stream.position import Note
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError, LoadRefused, SparkError
+from dbt_smartlake.operations.bookmarks import batch_of, landing_at, properties_at
 from dbt_smartlake.operations.repair import Subject, check_unchanged, committed, repairing
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables.commits import Commit, commits
@@ -45,7 +47,9 @@ class Undo:
             rows = f"SELECT * FROM {self.before}"
             with spark_errors():
                 schema = lake.session.sql(rows).schema
-            writer = rewrite(lake, subject.name, table, Content.like(table, rows, schema), marker)
+            wanted = landing_at(lake, table, properties_at(lake, table, self.version))
+            content = replace(Content.like(table, rows, schema), properties=wanted)
+            writer = rewrite(lake, subject.name, table, content, marker)
             return committed(attempt, writer, f"Took back run {self.run_id} from {subject.name}.")
 
     @property
@@ -56,30 +60,33 @@ class Undo:
 def plan_undo(subject: Subject, table: Table, run_id: str) -> Undo | None:
     """None if the run has no load in the table as it stands."""
     later: list[str] = []
-    loads: list[Marker] = []
+    loads: list[Marker | Note] = []
     version, preparing = -1, False
     for commit in _standing(commits(subject.lake, table.location)):
         marker = Marker.of(commit)
-        if marker and not marker.restated and marker.run_id == run_id:
+        load = marker if marker and not marker.restated else batch_of(commit, table)
+        if load and load.run_id == run_id:
             if later:
                 raise LoadRefused(
                     f"Undoing run {run_id} would also lose what came after it in {subject.name}: {later[0]}.",
                     f"Undo the later runs first, newest first. {_WAYS_OUT}",
                 )
-            loads.append(marker)
+            loads.append(load)
             version, preparing = commit.version - 1, True
         elif marker and marker.restated:
             preparing = preparing and commit.operation.startswith(_PREPARATIONS)
             version = commit.version - 1 if preparing else version
         else:
             preparing = False
-            if marker:
-                later.append(f"run {marker.run_id}")
+            if load:
+                later.append(f"run {load.run_id}")
             elif commit.changes_data:
                 later.append(f"someone's {commit.operation} (version {commit.version})")
     if not loads:
         return None
-    plan = Undo(subject, table, run_id, len(loads), version, any("consumed" in each.inputs for each in loads))
+    consumed = any(isinstance(each, Marker) and "consumed" in each.inputs for each in loads)
+    plan = Undo(subject, table, run_id, len(loads), version, consumed)
+    properties_at(subject.lake, table, version)
     try:
         # VACUUM leaves the log, so only a read shows whether the files are still there.
         subject.lake.session.rows(f"SELECT count(*), max(hash(_metadata.file_name)) FROM {plan.before}")

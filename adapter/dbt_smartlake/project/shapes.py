@@ -10,6 +10,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.actions.base import Action
 from dbt_smartlake.actions.registry import table_action
 from dbt_smartlake.actions.rows import model_rows
+from dbt_smartlake.actions.stream.udfs import register_udfs
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError
@@ -18,7 +19,7 @@ from dbt_smartlake.inputs.transformers import transform
 from dbt_smartlake.project.workspace import Workspace
 from dbt_smartlake.tables.lake import Lake
 
-_ALTERABLE = ("historize", "deduplicate", "copy")
+_ALTERABLE = ("historize", "deduplicate", "copy", "stream")
 
 
 def model_shape(project: Workspace, lake: Lake, node: Any, run: Run) -> tuple[Action[Any], T.StructType]:
@@ -30,6 +31,7 @@ def model_shape(project: Workspace, lake: Lake, node: Any, run: Run) -> tuple[Ac
     code = next(each.node.compiled_code for each in results if each.node.unique_id == node.unique_id)
     model = project.nodes.model(node.unique_id, code)
     action = table_action(model.action, model.config)
+    register_udfs(lake, getattr(action.config, "udfs", {}))
     rows = model_rows(lake, model, Binder(lake.session, lake.profile, model.input))
     with spark_errors():
         return action, transform(lake, rows, action.config, run, action.config.feed).schema

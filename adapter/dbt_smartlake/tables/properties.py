@@ -21,6 +21,8 @@ PAUSED = "smartlake.paused"
 PAUSED_STREAMS = "smartlake.paused_streams"
 #: A change of shape that is agreed and not finished.
 ALTER = "smartlake.alter"
+#: Followed by a stream's name: its bookmark.
+STREAM = "smartlake.stream."
 #: In a backup: what it is a copy of.
 BACKUP = "smartlake.backup"
 

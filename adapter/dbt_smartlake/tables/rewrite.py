@@ -58,11 +58,17 @@ class Content:
 def rewrite(
     lake: Lake, name: TableName, table: Table | None, content: Content, marker: Marker, location: str | None = None
 ) -> TableWriter:
-    """Replace rows and progress in one commit. The table keeps its id unless its columns or partitions change."""
+    """Replace rows and progress in one commit. The table keeps its id where that is possible."""
     writer, schema = TableWriter(lake, name, table), storable_schema(content.schema)
     rows = f"SELECT {columns('kept', content.schema, schema)} FROM ({content.rows}) kept"
     settable = {key: value for key, value in content.properties.items() if not key.startswith(_DELTAS_OWN)}
-    if table and (storable_schema(table.schema), table.partition_by) == (schema, list(content.partition_by)):
+    # A stream's bookmark is a property, and only REPLACE sets properties in the commit that writes the rows.
+    streamed = any(key.startswith(properties.STREAM) for key in (*settable, *(table.properties if table else ())))
+    if (
+        table
+        and not streamed
+        and (storable_schema(table.schema), table.partition_by) == (schema, list(content.partition_by))
+    ):
         statement = f"INSERT OVERWRITE {name.sql} ({quote_all(schema.names)}) {rows}"
         writer.commit(marker, statement, {"spark.sql.sources.partitionOverwriteMode": "static"})
         writer.set_properties({key: value for key, value in settable.items() if key != properties.COLUMN_MAPPING})

@@ -12,6 +12,7 @@ from dbt_smartlake.cli.operating import (
     yes_option,
 )
 from dbt_smartlake.cli.options import json_option, project_options
+from dbt_smartlake.cli.pausing import streams_held
 from dbt_smartlake.project.profiles import ProjectOptions
 
 
@@ -31,5 +32,8 @@ def reload(options: ProjectOptions, selectors: tuple[str, ...], yes: bool, as_js
             confirm(
                 f"The next load replaces {', '.join(replaced)}. Rows that the input no longer has will be lost.", yes
             )
-        lines = [f"{each.model}: {pausing.reload(each, operator.run)}" for each in subjects]
+        lines = []
+        for subject in subjects:
+            with streams_held(operator, subject):
+                lines.append(f"{subject.model}: {pausing.reload(subject, operator.run)}")
     report(as_json, [{"model": each.model, "replaces": each.model in replaced} for each in subjects], lines)

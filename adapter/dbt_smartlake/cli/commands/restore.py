@@ -12,6 +12,7 @@ from dbt_smartlake.cli.operating import (
     yes_option,
 )
 from dbt_smartlake.cli.options import json_option, project_options
+from dbt_smartlake.cli.pausing import streams_held
 from dbt_smartlake.project.profiles import ProjectOptions
 
 
@@ -33,5 +34,6 @@ def restore(options: ProjectOptions, selector: str, taken: str | None, yes: bool
         taken = backups.chosen(subject, taken)
         confirm(f"Whatever {subject.name} has gained since the backup {taken} will be lost.", yes)
         location = configured_location(operator.lake, subject.name, config.get("location"), config.get("connection"))
-        message = backups.restore(subject, operator.run, taken, location)
+        with streams_held(operator, subject):
+            message = backups.restore(subject, operator.run, taken, location)
     report(as_json, {"model": node.name, "backup": taken, "run_id": operator.run.run_id}, [message])

@@ -11,6 +11,7 @@ from dbt_smartlake.cli.operating import (
     yes_option,
 )
 from dbt_smartlake.cli.options import json_option, project_options
+from dbt_smartlake.cli.pausing import streams_held
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.project.profiles import ProjectOptions
 
@@ -27,10 +28,11 @@ def undo(options: ProjectOptions, run_id: str, selectors: tuple[str, ...], yes: 
 
     with operating(options, "undo", selectors or None) as operator:
         operator.lake.say(f"Looking for the loads of run {run_id} ...")
-        tables = [
+        found = (
             each for node in operator.nodes for each in tables_of(operator.subject(node), node.config.get("outputs"))
-        ]
-        plans = [plan for subject, table in tables if (plan := plan_undo(subject, table, run_id))]
+        )
+        tables = {subject.name.key: (subject, table) for subject, table in found}
+        plans = [plan for subject, table in tables.values() if (plan := plan_undo(subject, table, run_id))]
         if not plans:
             raise ConfigError(
                 f"No table holds a load of run {run_id}. It may be undone already, or older than the tables' logs. "
@@ -47,6 +49,7 @@ def undo(options: ProjectOptions, run_id: str, selectors: tuple[str, ...], yes: 
         done = []
         for plan in plans:
             operator.lake.say(f"Putting {plan.subject.name} back ...")
-            done.append(plan.apply(operator.run) + (f"{gone[1:]}." if plan.consumed else ""))
+            with streams_held(operator, plan.subject):
+                done.append(plan.apply(operator.run) + (f"{gone[1:]}." if plan.consumed else ""))
     result = {"run_id": run_id, "tables": [str(plan.subject.name) for plan in plans], "downstream": below}
     report(as_json, result, [*done, *downstream])

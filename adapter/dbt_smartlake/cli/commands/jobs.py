@@ -1,0 +1,195 @@
+"""`smartlake jobs`: run the jobs of jobs.yml and look at their runs. No server is needed."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any
+
+import click
+
+from dbt_smartlake.cli.grid import grid
+from dbt_smartlake.cli.job_options import site_options, target_option
+from dbt_smartlake.cli.options import json_option
+from dbt_smartlake.config.run import instant
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.jobs.schedule.cron import next_due
+from dbt_smartlake.jobs.schedule.definitions import Definitions, NotFound
+from dbt_smartlake.jobs.schedule.foreground import LogReader, run_here
+from dbt_smartlake.jobs.schedule.queue import Queue
+from dbt_smartlake.jobs.schedule.records import JobRun, Status, Step, duration
+from dbt_smartlake.jobs.schedule.site import Site
+
+_run_argument = click.argument("number", metavar="RUN", type=int)
+
+
+@click.group()
+def jobs() -> None:
+    """Run the jobs of jobs.yml, and look at their runs."""
+
+
+@jobs.command("list")
+@json_option
+@site_options
+def list_jobs(site: Site, as_json: bool) -> None:
+    """Check jobs.yml, and print each job with its next and its last run."""
+    queue = Queue(site, site.definitions(), _note)
+    queue.recover()
+    for note in queue.definitions.notes:
+        _note(note)
+    found, rows = [], [("job", "id", "name", "starts", "next run (UTC)", "last run")]
+    for job in queue.definitions.jobs.values():
+        due = next_due(job.cron, job.timezone, time.time()) if job.cron else None
+        last = queue.history.latest(job.key)
+        described = {"job": job.key, "id": job.id, "name": job.name, "cron": job.cron, "timezone": job.timezone}
+        found.append({**described, "next_run_at": _iso(due), "last_run": last and _as_json(queue, last)})
+        outcome = f"{last.id}: {last.status.word}" if last else ""
+        rows.append((job.key, str(job.id), _plain(job.name), queue.definitions.starts(job), _time(due), outcome))
+    click.echo(json.dumps(found, indent=2) if as_json else grid(rows))
+
+
+@jobs.command()
+@click.argument("job")
+@click.option("--reference-timestamp", envvar="SMARTLAKE_REFERENCE_TIMESTAMP", help="Date the loads at this time.")
+@target_option
+@site_options
+def run(site: Site, job: str, reference_timestamp: str | None) -> None:
+    """Run JOB, and the jobs that follow it. Exits with 1 unless all succeed."""
+    try:
+        as_of = instant(reference_timestamp).isoformat() if reference_timestamp else None
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    queue = Queue(site, site.definitions(), _note)
+    chosen = queue.definitions.job(job)
+    for note in queue.definitions.notes:
+        if note.startswith(f"{chosen.key}: "):
+            _note(note)
+    _run_here(queue, lambda: queue.add(chosen, "command", "Command line", as_of=as_of))
+
+
+@jobs.command()
+@_run_argument
+@target_option
+@site_options
+def retry(site: Site, number: int) -> None:
+    """Resume RUN at the step and the nodes that failed."""
+    queue = Queue(site, site.definitions(), _note)
+    if site.target and site.target != queue.history.run(number).plan.target:
+        raise ConfigError(f"Run {number} was not on the target {site.target}, and a retry cannot move it. Run it anew.")
+    _run_here(queue, lambda: queue.retry(number))
+
+
+@jobs.command()
+@click.argument("job", required=False)
+@click.option("--limit", "-n", type=click.IntRange(min=0), default=20, help="How many (20). 0 prints all.")
+@json_option
+@site_options
+def runs(site: Site, job: str | None, limit: int, as_json: bool) -> None:
+    """Print the runs of JOB, or of all jobs, newest first."""
+    queue = _despite_mistakes(site)
+    among = {}
+    if job:
+        among["job"] = [job if queue.history.latest(job) else queue.definitions.job(job).key]
+    found = queue.history.runs("-id", limit or -1, 0, **among)
+    if as_json:
+        click.echo(json.dumps([_as_json(queue, each) for each in found], indent=2))
+        return
+    rows = [("run", "job", "status", "attempt", "started (UTC)", "took", "cause", "note")]
+    for each in found:
+        state = (each.status.word, str(each.attempt), _time(each.started_at), duration(each.seconds))
+        rows.append((str(each.id), each.job, *state, _plain(each.cause), _plain(each.message)))
+    click.echo(grid(rows) if found else "There are no runs yet.")
+
+
+@jobs.command()
+@_run_argument
+@click.option("--step", type=click.IntRange(min=1), help="Only this step.")
+@click.option("--attempt", type=click.IntRange(min=1), help="Only this attempt.")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
+@site_options
+def logs(site: Site, number: int, step: int | None, attempt: int | None, follow: bool) -> None:
+    """Print what the steps of RUN have printed."""
+    queue = _despite_mistakes(site)
+    found = queue.history.run(number)
+    if found.pruned:
+        raise NotFound(f"The logs of run {number} were pruned. keep_logs_days in jobs.yml says how long they stay.")
+    if (step or 0) > len(found.plan.steps) or (attempt or 0) > found.attempt:
+        raise NotFound(f"Run {number} goes up to step {len(found.plan.steps)} and attempt {found.attempt}.")
+
+    def wanted(each: Step) -> bool:
+        return step in (None, each.number) and attempt in (None, each.attempt)
+
+    reader = LogReader(queue.history, number, _write, wanted)
+    while follow and not queue.history.run(number).status.ended:
+        reader.catch_up()
+        time.sleep(0.3)
+        queue.recover()
+    reader.catch_up()
+
+
+@jobs.command()
+@_run_argument
+@site_options
+def cancel(site: Site, number: int) -> None:
+    """Cancel RUN, whichever process runs it, and wait until it has stopped."""
+    queue = _despite_mistakes(site)
+    cancelled = queue.cancel(number)
+    while cancelled.cancelling:
+        time.sleep(0.2)
+        queue.recover()
+        cancelled = queue.history.run(number)
+    click.echo(f"Run {number} of {cancelled.job}: {cancelled.status.word}.")
+
+
+def _despite_mistakes(site: Site) -> Queue:
+    """A broken jobs.yml must not keep anyone from reading a log or stopping a run."""
+    try:
+        definitions = site.definitions()
+    except ConfigError as error:
+        _note(str(error))
+        definitions = Definitions()
+    queue = Queue(site, definitions, _note)
+    queue.recover()
+    return queue
+
+
+def _run_here(queue: Queue, add: Callable[[], JobRun]) -> None:
+    failed = [each for each in run_here(queue, add, _write) if each.status != Status.SUCCESS]
+    for each in failed:
+        _note(f"To resume {each.job}: smartlake jobs retry {each.id}")
+    if failed:
+        raise SystemExit(1)
+
+
+def _as_json(queue: Queue, found: JobRun) -> dict[str, Any]:
+    def readable(values: dict[str, Any]) -> dict[str, Any]:
+        times = {name: _iso(value) for name, value in values.items() if name.endswith("_at")}
+        private = ("plan", "owner", "run", "cancelling")
+        return {**{k: v for k, v in values.items() if k not in private}, **times, "status": values["status"].word}
+
+    steps = [readable(asdict(step)) for step in queue.history.standing(found)]
+    return {**readable(asdict(found)), "target": found.plan.target, "steps": steps}
+
+
+def _iso(moment: float | None) -> str | None:
+    return datetime.fromtimestamp(moment, timezone.utc).isoformat(timespec="seconds") if moment else None
+
+
+def _time(moment: float | None) -> str:
+    return (_iso(moment) or "")[:19].replace("T", " ")
+
+
+def _plain(text: str) -> str:
+    """A cause comes from the API's caller, whose control characters must not reach the terminal."""
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def _write(text: str) -> None:
+    click.echo(text, nl=False)
+
+
+def _note(line: str) -> None:
+    click.echo(line, err=True)

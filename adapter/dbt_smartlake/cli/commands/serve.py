@@ -1,0 +1,41 @@
+"""`smartlake serve`: the scheduler, its web page and its API."""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from dbt_smartlake.cli.job_options import site_options, target_option
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.jobs.schedule.site import Site
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8585, show_default=True, help="0 picks a free one.")
+@click.option("--max-runs", type=click.IntRange(min=1), default=4, show_default=True, help="Runs at work at once.")
+@click.option("--cert", type=_FILE, help="A PEM certificate, to serve HTTPS.")
+@click.option("--key", type=_FILE, help="Its key, if that is in another file.")
+@target_option
+@site_options
+def serve(site: Site, host: str, port: int, max_runs: int, cert: Path | None, key: Path | None) -> None:
+    """Run the schedules of jobs.yml, with a web page and dbt Cloud's API."""
+    if not all(map(find_spec, ("apscheduler", "fastapi", "uvicorn"))):
+        raise ConfigError("The server needs more packages. Install them with: pip install 'dbt-smartlake[serve]'")
+    if key and not cert:
+        raise ConfigError("--key needs --cert.")
+    if not host:
+        raise ConfigError("--host is empty. Leave it out for loopback, or pass 0.0.0.0 for every address.")
+    from dbt_smartlake.jobs.schedule.service import Service
+    from dbt_smartlake.jobs.web import app
+
+    app.serve(Service(site, max_runs, _say), host, port, cert, key)
+
+
+def _say(line: str) -> None:
+    click.echo(f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M:%S} {line}")

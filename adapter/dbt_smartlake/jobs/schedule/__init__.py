@@ -1,0 +1,1 @@
+"""Jobs: their definitions, their queue, their runs and the server that schedules them."""

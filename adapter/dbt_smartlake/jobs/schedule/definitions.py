@@ -1,0 +1,142 @@
+"""A project's jobs, read from jobs.yml and checked as a whole."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dbt_smartlake.config.base import did_you_mean, parse
+from dbt_smartlake.config.jobs import Job, JobsFile, parse_job
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.jobs.schedule.commands import Command
+from dbt_smartlake.jobs.schedule.cron import next_due
+
+
+class NotFound(ConfigError):
+    """There is no such job, run or file."""
+
+
+@dataclass(frozen=True)
+class Definitions:
+    jobs: dict[str, Job] = field(default_factory=dict)
+    #: What the file asks for and will not get.
+    notes: list[str] = field(default_factory=list)
+    keep_logs_days: float = 30
+
+    def find(self, name: str) -> Job | None:
+        """By its key or its number."""
+        return self.jobs.get(name) or next((job for job in self.jobs.values() if str(job.id) == name), None)
+
+    def job(self, name: str) -> Job:
+        if job := self.find(name):
+            return job
+        raise NotFound(f"There is no job {name}.{did_you_mean(name, self.jobs)} `smartlake jobs list` shows them.")
+
+    def leader(self, job: Job) -> Job | None:
+        """The job whose end starts this one."""
+        completion = job.job_completion_trigger_condition
+        return self.find(completion.condition.job_id) if completion else None
+
+    def followers(self, key: str, status: int) -> list[Job]:
+        return [
+            job
+            for job in self.jobs.values()
+            if (completion := job.job_completion_trigger_condition)
+            and (leader := self.leader(job))
+            and (leader.key, job.state) == (key, 1)
+            and status in completion.condition.statuses
+        ]
+
+    def starts(self, job: Job) -> str:
+        """What starts it, in words."""
+        leader = self.leader(job)
+        ways = [job.cron and f"{job.cron} ({job.timezone})", leader and job.state == 1 and f"after {leader.key}"]
+        return ", ".join(way for way in ways if isinstance(way, str)) or "on request"
+
+
+def load_definitions(path: Path, vars_file: Path | None = None) -> Definitions:
+    document = _read(path, vars_file)
+    if not isinstance(document, dict) or "jobs" not in document:
+        raise ConfigError(f"{path} has no key `jobs`. Put each job under it, by a key of its own.")
+    # Other keys hold anchors or the account.
+    known = {key: document[key] for key in JobsFile.model_fields if document.get(key)}
+    file = parse(JobsFile, known, path.name)
+    found = Definitions(keep_logs_days=file.keep_logs_days)
+    for key, given in file.jobs.items():
+        job, notes = parse_job(str(key), given, path.name)
+        try:
+            for step in job.execute_steps:
+                Command.of(step)
+            if job.cron:
+                next_due(job.cron, job.timezone, time.time())
+            if other := found.find(str(job.id)):
+                raise ConfigError(f"{other.key} has the number {job.id} too. Give one of them another linked_id.")
+        except ConfigError as error:
+            raise ConfigError(f"Invalid job {key} in {path.name}: {error}") from None
+        found.jobs[job.key] = job
+        found.notes.extend(notes)
+    for job in found.jobs.values():
+        _check_chain(found, job)
+    return found
+
+
+def _check_chain(found: Definitions, job: Job) -> None:
+    completion = job.job_completion_trigger_condition
+    if completion and not found.leader(job):
+        wanted = completion.condition.job_id
+        problem = f"{job.key}: it follows job {wanted}, which is not in this file"
+        if not wanted.isdigit():
+            raise ConfigError(f"{problem}.{did_you_mean(wanted, found.jobs)}")
+        found.notes.append(f"{problem}. Put that job's key as job_id, or give it linked_id: {wanted}.")
+    chain = [job.key]
+    while leader := found.leader(found.jobs[chain[-1]]):
+        if leader.key in chain:
+            cycle = " follows ".join([*chain[chain.index(leader.key) :], leader.key])
+            raise ConfigError(
+                f"Jobs start each other in a cycle: {cycle}. Remove one job_completion_trigger_condition."
+            )
+        chain.append(leader.key)
+
+
+def _read(path: Path, vars_file: Path | None) -> Any:
+    text = ""
+    try:
+        text = path.read_text(encoding="utf-8")
+        if vars_file:
+            text = _rendered(text, vars_file)
+        _refuse_repeats(yaml.compose(text, yaml.SafeLoader), path)
+        return yaml.safe_load(text)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {error.filename}: {error.strerror}. Write it, or pass --jobs-file.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        # The error's own text would quote a line, which may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        problem = f"{getattr(error, 'problem', error)}{f' in line {mark.line + 1}' if mark else ''}"
+        hint = " If it is a template, pass --vars-yml." if "{{" in text and not vars_file else ""
+        raise ConfigError(f"{path} is not valid YAML: {problem}.{hint}") from None
+
+
+def _rendered(text: str, vars_file: Path) -> str:
+    import jinja2
+    from jinja2.sandbox import SandboxedEnvironment
+
+    values = yaml.safe_load(vars_file.read_text(encoding="utf-8")) or {}
+    try:
+        template = SandboxedEnvironment(undefined=jinja2.StrictUndefined).from_string(text)
+        # A webhook looks these up as it is sent.
+        return template.render({**values, "env_var": lambda name: f"{{{{ env_var('{name}') }}}}"})
+    except (jinja2.TemplateError, TypeError) as error:
+        raise ConfigError(f"The jobs cannot be filled in from {vars_file}: {error}.") from None
+
+
+def _refuse_repeats(root: Any, path: Path) -> None:
+    """YAML would silently keep the last."""
+    for name, jobs in root.value if isinstance(root, yaml.MappingNode) else []:
+        if name.value == "jobs" and isinstance(jobs, yaml.MappingNode):
+            keys = [key.value for key, _ in jobs.value]
+            if repeated := [key for key in keys if keys.count(key) > 1]:
+                raise ConfigError(f"{path} has two jobs with the key {repeated[0]}. Rename one.")

@@ -1,0 +1,95 @@
+"""Running and following jobs from a terminal, with or without a server."""
+
+from __future__ import annotations
+
+import codecs
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from dbt_smartlake.jobs.schedule.history import History
+from dbt_smartlake.jobs.schedule.queue import Queue
+from dbt_smartlake.jobs.schedule.records import JobRun, Status, Step
+from dbt_smartlake.jobs.schedule.runner import Halt, execute
+
+Write = Callable[[str], None]
+
+
+class LogReader:
+    """Gives each part of a run's logs once, with a heading before each step."""
+
+    def __init__(self, history: History, run: int, write: Write, wanted: Callable[[Step], bool]) -> None:
+        self._history, self._run, self._write, self._wanted = history, run, write, wanted
+        self._read: dict[tuple[int, int], int] = {}
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def catch_up(self) -> None:
+        for step in filter(self._wanted, self._history.steps(self._run)):
+            key, path = (step.attempt, step.number), self._history.log(step)
+            if key not in self._read:
+                attempt = f", attempt {step.attempt}" if step.attempt > 1 else ""
+                self._write(f"== Step {step.number}{attempt}: {step.command}\n")
+                self._read[key] = 0
+            if path.exists():
+                with path.open("rb") as log:
+                    log.seek(self._read[key])
+                    while chunk := log.read(1 << 16):
+                        self._write(self._decoder.decode(chunk))
+                    self._read[key] = log.tell()
+
+
+def run_here(queue: Queue, add: Callable[[], JobRun], write: Write) -> list[JobRun]:
+    """Runs what `add` queues, and the jobs that follow it. Ctrl-C and SIGTERM cancel them."""
+    halt, ran = Halt((Status.CANCELLED, "The command that ran it was stopped.")), []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, lambda *_: halt.set()) for number in numbers}
+    try:
+        with queue.owned():
+            queue.recover()
+            add()
+            while waiting := queue.history.runs("queued_at", owner=[queue.owner], status=[Status.QUEUED]):
+                _see_through(queue, waiting[0], halt, write)
+                ran.append(queue.history.run(waiting[0].id))
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    queue.history.prune(time.time() - queue.definitions.keep_logs_days * 86400)
+    return ran
+
+
+def _see_through(queue: Queue, run: JobRun, halt: Halt, write: Write) -> None:
+    told = False
+    while halt.is_set() or (lock := queue.claim(run)) is None:
+        if queue.history.run(run.id).status != Status.QUEUED:
+            queue.say(f"Run {run.id} of {run.job} was cancelled while it waited.")
+            return
+        if halt.is_set():
+            queue.cancel(run.id)
+        elif not told:
+            queue.say(f"Run {run.id} waits for another run of {run.job} to end.")
+            told = True
+        time.sleep(0.2)
+    reader = LogReader(queue.history, run.id, write, lambda step: step.attempt >= run.attempt)
+    say, reading = queue.say, threading.Lock()
+
+    def say_in_order(line: str | None = None) -> None:
+        with reading:
+            reader.catch_up()
+            if line:
+                say(line)
+
+    queue.say = say_in_order
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(execute, queue, run.id, lock, halt)
+        try:
+            while not work.done():
+                say_in_order()
+                time.sleep(0.1)
+        except BaseException:
+            halt.set()
+            raise
+        finally:
+            queue.say = say
+        work.result()

@@ -1,0 +1,102 @@
+"""A command in a process of its own, which does not outlive the one that started it."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dbt_smartlake.jobs.schedule.commands import Command
+
+#: How long a command that is told to stop gets to cancel its Spark work.
+GRACE_SECONDS = 30
+
+
+def run_command(
+    command: Command,
+    environment: Mapping[str, str],
+    log: Path,
+    should_stop: Callable[[], object],
+    lock: int | None = None,
+    record_as: tuple[str, int, int, int] | None = None,
+) -> int:
+    """Its exit code. It holds `lock` too. `record_as` is the history's folder, the run, the attempt and the step."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", __name__, json.dumps([command.words, record_as])],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            # Not the project, whose files would come first on Python's path.
+            cwd=log.parent,
+            env=environment,
+            pass_fds=[] if lock is None else [lock],
+            start_new_session=True,
+        )
+    assert process.stdin
+    try:
+        with process.stdin:
+            while not _ends_within(process, 0.2) and not should_stop():
+                pass
+    finally:
+        _ends_within(process, GRACE_SECONDS)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    return process.returncode
+
+
+def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    return process.returncode is not None
+
+
+def _stop_with_parent(lifeline: int) -> None:
+    """The pipe closes when the parent wants this process to stop, and when the parent is killed."""
+    os.read(lifeline, 1)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    time.sleep(GRACE_SECONDS)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _main(words: Sequence[str], record_as: tuple[str, int, int, int] | None) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_stop_with_parent, args=(os.dup(0),), daemon=True).start()
+    # A command that asks a question gets no answer, instead of waiting for one.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.chdir(os.environ["DBT_PROJECT_DIR"])
+    if words[0] == "dbt":
+        _dbt(Command(tuple(words)), record_as)
+    else:
+        from importlib.metadata import distribution
+
+        # Its commands cancel their Spark work on Ctrl-C.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        distribution("dbt-smartlake").entry_points["smartlake"].load()(list(words[1:]), prog_name="smartlake")
+
+
+def _dbt(command: Command, record_as: tuple[str, int, int, int] | None) -> None:
+    from dbt_smartlake.jobs.schedule.history import History
+    from dbt_smartlake.project.steps import run_dbt
+
+    if not (record_as and command.runs_nodes):
+        return run_dbt(command.words[1:], (), lambda node: None)
+    folder, run, attempt, step = record_as
+    history = History(Path(folder))
+    done = history.nodes_done(run, step) if command.resumable else set()
+    if done:
+        print(f"Resuming. Nodes that earlier attempts finished are left out: {len(done)}.")
+    run_dbt(command.words[1:], done, lambda node: history.put_node(run, attempt, step, node))
+
+
+if __name__ == "__main__":
+    _main(*json.loads(sys.argv[1]))

@@ -1,0 +1,195 @@
+"""How runs come to wait, start and end. Any number of processes may do so at once.
+
+Whoever runs a job holds that job's lock, and so does the step's process. A run that is marked as running while its
+lock is free has therefore lost its process.
+"""
+
+from __future__ import annotations
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
+from pathlib import Path
+
+from dbt_smartlake.config.jobs import Job
+from dbt_smartlake.engine import locks
+from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.jobs.schedule import webhook
+from dbt_smartlake.jobs.schedule.cron import next_due
+from dbt_smartlake.jobs.schedule.definitions import Definitions
+from dbt_smartlake.jobs.schedule.history import ACTIVE, History
+from dbt_smartlake.jobs.schedule.records import JobRun, Plan, Status
+from dbt_smartlake.jobs.schedule.site import Site
+
+MAX_WAITING = 200
+_AT_WORK = (Status.STARTING, Status.RUNNING)
+
+
+class QueueFull(SmartlakeError):
+    """Too many runs are waiting."""
+
+
+class WrongState(SmartlakeError):
+    """The run is in no state for that."""
+
+
+class Queue:
+    def __init__(self, site: Site, definitions: Definitions, say: Callable[[str], None]) -> None:
+        self.site, self.definitions, self.say = site, definitions, say
+        self.history = History(site.state_dir)
+        #: Set while this process runs what it queues, in place of the server.
+        self.owner: str | None = None
+
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        self.owner = secrets.token_hex(8)
+        lock = self._lock("owner", self.owner)
+        try:
+            with locks.holding(lock):
+                yield
+        finally:
+            lock.unlink(missing_ok=True)
+            self.owner = None
+
+    def add(self, job: Job, origin: str, cause: str, plan: Plan | None = None, as_of: str | None = None) -> JobRun:
+        with self.history.db.transaction():
+            self._need_room()
+            return self._insert(job, origin, cause, plan or Plan.of(job, self.site.target), as_of)
+
+    def add_due(self, now: float) -> list[JobRun]:
+        """One run for each schedule that has come due, however often. A new or changed schedule counts from now."""
+        db, added = self.history.db, []
+        with db.transaction():
+            known = {row["job"]: row for row in db.execute("SELECT * FROM schedules")}
+            for job in self.definitions.jobs.values():
+                if not job.cron:
+                    continue
+                rule, row = f"{job.cron} {job.timezone}", known.pop(job.key, None)
+                if row and row["rule"] == rule:
+                    if now < row["due_at"]:
+                        continue
+                    if not self._waits(job, "schedule"):
+                        cause = "Missed schedule" if now - row["due_at"] > 60 else "Schedule"
+                        added.append(self._insert(job, "schedule", cause, Plan.of(job, self.site.target)))
+                due = next_due(job.cron, job.timezone, now)
+                db.execute("INSERT OR REPLACE INTO schedules VALUES (?, ?, ?)", job.key, rule, due)
+            for key in known:
+                db.execute("DELETE FROM schedules WHERE job = ?", key)
+        return added
+
+    def retry(self, number: int) -> JobRun:
+        with self.history.db.transaction():
+            run = self.history.run(number)
+            if not run.can_retry:
+                raise WrongState(
+                    f"Run {number} is {_state(run)}. Only one that failed or was cancelled can be retried."
+                )
+            self.definitions.job(run.job)
+            self._need_room()
+            again = {"attempt": run.attempt + 1, "queued_at": time.time(), "owner": self.owner, "finished_at": None}
+            self.history.update(number, status=Status.QUEUED, message="", cancelling=False, pruned=False, **again)
+            return self.history.run(number)
+
+    def cancel(self, number: int) -> JobRun:
+        """A run that is at work ends once its process has seen the request."""
+        with self.history.db.transaction():
+            run = self.history.run(number)
+            if run.status.ended:
+                raise WrongState(f"Run {number} is {_state(run)}, so there is nothing to cancel.")
+            if run.status == Status.QUEUED:
+                self._drop(run, "Cancelled while it waited.")
+            else:
+                self.history.update(number, cancelling=True)
+            return self.history.run(number)
+
+    def claim(self, run: JobRun) -> int | None:
+        """Marks it as starting and gives its job's lock, unless the job is at work or the run waits no more."""
+        lock = self._take(run.job)
+        if lock is None:
+            return None
+        try:
+            self._bury(run.job)
+            with self.history.db.transaction():
+                run, now = self.history.run(run.id), time.time()
+                if (run.status, run.owner) == (Status.QUEUED, self.owner):
+                    as_of = run.reference_timestamp or datetime.fromtimestamp(now, timezone.utc).isoformat()
+                    self.history.update(run.id, status=Status.STARTING, started_at=now, reference_timestamp=as_of)
+                    return os.dup(lock)
+            return None
+        finally:
+            os.close(lock)
+
+    def finish(self, number: int, status: Status, message: str) -> None:
+        """The runs that follow it are queued in the same commit. The caller holds the job's lock."""
+        with self.history.db.transaction():
+            self.history.close_open(number, status, time.time())
+            self.history.update(number, status=status, message=message, finished_at=time.time(), cancelling=False)
+            run = self.history.run(number)
+            for job in self.definitions.followers(run.job, status):
+                if not self._waits(job, "chain"):
+                    self._insert(job, "chain", f"After run {number} of {run.job}", Plan.of(job, self.site.target))
+        self.say(f"Run {number} of {run.job}: {status.word}. {message}".rstrip())
+        defined = self.definitions.jobs.get(run.job)
+        if defined and defined.webhook and status in defined.webhook.statuses:
+            # A slow receiver holds up no run. The process waits for the thread as it exits.
+            threading.Thread(target=webhook.send, args=(defined.webhook, run, self.say), daemon=False).start()
+
+    def recover(self) -> None:
+        """Ends the runs whose process was killed."""
+        for run in self.history.runs(status=ACTIVE):
+            if run.status in _AT_WORK:
+                if (lock := self._take(run.job)) is not None:
+                    try:
+                        self._bury(run.job)
+                    finally:
+                        os.close(lock)
+            elif run.owner and not locks.is_owned(self._lock("owner", run.owner)):
+                with self.history.db.transaction():
+                    if self.history.run(run.id) == run:
+                        self._drop(run, "The command that waited to run it has ended.")
+
+    def _bury(self, job: str) -> None:
+        for run in self.history.runs(job=[job], status=_AT_WORK):
+            status = Status.CANCELLED if run.cancelling else Status.ERROR
+            self.finish(run.id, status, "Interrupted: the process that ran it was killed.")
+            if run.owner and not locks.is_owned(lock := self._lock("owner", run.owner)):
+                lock.unlink(missing_ok=True)
+
+    def _insert(self, job: Job, origin: str, cause: str, plan: Plan, as_of: str | None = None) -> JobRun:
+        db, now = self.history.db, time.time()
+        db.execute(
+            "INSERT INTO runs (job, job_id, name, origin, cause, plan, reference_timestamp, owner, created_at, "
+            "queued_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(job.key, job.id, job.name, origin, cause, plan.model_dump_json(), as_of, self.owner, now, now),
+        )
+        number = db.execute("SELECT last_insert_rowid() AS id")[0]["id"]
+        self.history.update(number, run_id=f"{number}-{secrets.token_hex(4)}")
+        return self.history.run(number)
+
+    def _waits(self, job: Job, origin: str) -> bool:
+        waiting = self.history.runs(job=[job.key], origin=[origin], status=[Status.QUEUED], attempt=[1])
+        return any(run.owner == self.owner for run in waiting)
+
+    def _need_room(self) -> None:
+        if self.history.count(status=[Status.QUEUED]) >= MAX_WAITING:
+            raise QueueFull(f"{MAX_WAITING} runs are waiting, which is the limit. Try again later, or cancel some.")
+
+    def _drop(self, run: JobRun, message: str) -> None:
+        self.history.update(run.id, status=Status.CANCELLED, message=message, finished_at=time.time())
+
+    def _take(self, job: str) -> int | None:
+        try:
+            return locks.acquire(self._lock("job", job), wait=False)
+        except BlockingIOError:
+            return None
+
+    def _lock(self, kind: str, name: str) -> Path:
+        return self.history.folder / "locks" / f"{kind}-{name}"
+
+
+def _state(run: JobRun) -> str:
+    return f"over ({run.status.word})" if run.status.ended else run.status.word

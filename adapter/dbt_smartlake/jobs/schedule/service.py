@@ -1,0 +1,115 @@
+"""The server's work: queueing what is due, running what waits, and tidying up."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timezone
+
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from dbt_smartlake.engine import locks
+from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.jobs.schedule.queue import Queue
+from dbt_smartlake.jobs.schedule.records import JobRun, Status
+from dbt_smartlake.jobs.schedule.runner import Halt, execute
+from dbt_smartlake.jobs.schedule.site import Site
+from dbt_smartlake.jobs.schedule.stream_keeper import StreamKeeper
+
+
+class Service:
+    def __init__(self, site: Site, max_runs: int, say: Callable[[str], None]) -> None:
+        self._site, self._max_runs = site, max_runs
+        self._halt = Halt((Status.ERROR, "Interrupted: the server was stopped."))
+        self._workers: list[threading.Thread] = []
+        self._stamp = self._files_stamp()
+        self.queue = Queue(site, site.definitions(), say)
+        self.keeper = StreamKeeper(self.queue, self._halt.is_set)
+        #: Why the jobs are still those of an earlier jobs.yml.
+        self.problem: str | None = None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """As the block ends, so do the runs at work. Those that wait are kept for the next server."""
+        try:
+            lock = locks.acquire(self._site.state_dir / "locks" / "server", wait=False)
+        except BlockingIOError:
+            raise SmartlakeError(f"Another server is running for {self._site.state_dir}. Stop it first.") from None
+        # It would warn each time that a task is still busy when it is next due.
+        logging.getLogger("apscheduler").setLevel(logging.ERROR)
+        scheduler = BackgroundScheduler(timezone=timezone.utc, job_defaults={"misfire_grace_time": None})
+        tasks = ((self._schedule, 1), (self._dispatch, 0.25), (self.keeper.restart_dead, 5), (self._prune, 3600))
+        for task, seconds in tasks:
+            first = datetime.now(timezone.utc)
+            scheduler.add_job(self._reporting(task), "interval", seconds=seconds, next_run_time=first, coalesce=True)
+        for note in self.queue.definitions.notes:
+            self.queue.say(note)
+        scheduler.start()
+        try:
+            yield
+        finally:
+            self._halt.set()
+            scheduler.shutdown()
+            for worker in self._workers:
+                worker.join()
+            os.close(lock)
+
+    def _schedule(self) -> None:
+        # When a job is next due is in the history, not in APScheduler, so that one commit queues a run and moves on.
+        self._reload()
+        self.queue.add_due(time.time())
+
+    def _dispatch(self) -> None:
+        queue = self.queue
+        queue.recover()
+        self._workers = [worker for worker in self._workers if worker.is_alive()]
+        first: dict[str, JobRun] = {}
+        if len(self._workers) < self._max_runs:
+            for run in queue.history.runs("queued_at", status=[Status.QUEUED]):
+                first.setdefault(run.job, run)
+        for run in first.values():
+            if run.owner or self._halt.is_set() or len(self._workers) >= self._max_runs:
+                continue
+            if (lock := queue.claim(run)) is not None:
+                self._workers.append(threading.Thread(target=execute, args=(queue, run.id, lock, self._halt)))
+                self._workers[-1].start()
+
+    def _prune(self) -> None:
+        self.queue.history.prune(time.time() - self.queue.definitions.keep_logs_days * 86400)
+
+    def _reload(self) -> None:
+        stamp = self._files_stamp()
+        if stamp == self._stamp:
+            return
+        self._stamp = stamp
+        try:
+            self.queue.definitions, self.problem = self._site.definitions(), None
+            lines = [f"Read {self._site.jobs_file.name} again.", *self.queue.definitions.notes]
+        except ConfigError as error:
+            self.problem = f"{error} The jobs stay as they were."
+            lines = [self.problem]
+        for line in lines:
+            self.queue.say(line)
+
+    def _files_stamp(self) -> list[tuple[int, int]]:
+        found = [file.stat() for file in (self._site.jobs_file, self._site.vars_file) if file and file.exists()]
+        return [(each.st_mtime_ns, each.st_size) for each in found]
+
+    def _reporting(self, task: Callable[[], None]) -> Callable[[], None]:
+        """A fault that lasts, such as a full disk, is told once."""
+        told = ""
+
+        def guarded() -> None:
+            nonlocal told
+            try:
+                task()
+                told = ""
+            except (SmartlakeError, OSError) as error:
+                if str(error) != told:
+                    self.queue.say(told := str(error))
+
+        return guarded

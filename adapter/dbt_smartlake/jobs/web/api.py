@@ -1,0 +1,190 @@
+"""The routes of dbt Cloud's API that orchestrators use."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.responses import FileResponse
+from pydantic import BaseModel, Field
+
+from dbt_smartlake.config.base import parse
+from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.jobs.schedule.artifacts import artifacts
+from dbt_smartlake.jobs.schedule.definitions import NotFound
+from dbt_smartlake.jobs.schedule.queue import Queue
+from dbt_smartlake.jobs.schedule.records import Plan
+from dbt_smartlake.jobs.web.cloud import Shapes, envelope
+
+PAGE_SIZE = 100
+#: To run without them would write other code, or to another place, than the caller meant.
+_REFUSED = ("schema_override", "git_branch", "git_sha")
+
+
+class Trigger(BaseModel):
+    cause: str = Field(default="API", max_length=1000)
+    steps_override: list[str] | None = Field(default=None, max_length=100)
+    threads_override: int | None = Field(default=None, ge=1)
+    target_name_override: str | None = Field(default=None, pattern=r"^[^\x00]*$")
+    generate_docs_override: bool | None = None
+    timeout_seconds_override: int | None = Field(default=None, ge=0, lt=2**31)
+
+
+class Page:
+    def __init__(
+        self, limit: Annotated[int, Query(ge=1)] = PAGE_SIZE, offset: Annotated[int, Query(ge=0, lt=2**31)] = 0
+    ) -> None:
+        self.limit, self.offset = min(limit, PAGE_SIZE), offset
+
+    def of(self, data: Sequence[object], total: int, order: str, **filters: object) -> Response:
+        extra = {
+            "filters": {"limit": self.limit, "offset": self.offset, **filters},
+            "order_by": order,
+            "pagination": {"count": len(data), "total_count": total},
+        }
+        return envelope(data, extra=extra)
+
+
+def _shapes(request: Request, account: int, include_related: Annotated[list[str] | None, Query()] = None) -> Shapes:
+    if not request.app.state.access.has_token(request):
+        message = "Invalid token. Send the server's token in the header `Authorization: Token ...`."
+        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+    # Clients write this list in several ways: a,b or ["a", "b"] or repeated.
+    related = frozenset(re.findall(r"\w+", " ".join(include_related or [])))
+    return Shapes(request.app.state.service.queue, account, str(request.base_url), related)
+
+
+async def _body(request: Request) -> bytes:
+    return await request.body()
+
+
+Caller = Annotated[Shapes, Depends(_shapes)]
+Paging = Annotated[Page, Depends()]
+
+router = APIRouter(prefix="/api/v2/accounts/{account}", dependencies=[Depends(_shapes)])
+
+
+@router.get("")
+def get_account(shapes: Caller) -> Response:
+    """Clients test their connection with it."""
+    return envelope({"id": shapes.account, "name": shapes.queue.site.root.name, "state": 1})
+
+
+@router.get("/jobs")
+def list_jobs(shapes: Caller, page: Paging, order_by: str = "id", name__icontains: str = "") -> Response:
+    column = _ordered(order_by, ("id", "name"))
+    found = [job for job in shapes.queue.definitions.jobs.values() if name__icontains.lower() in job.name.lower()]
+    found.sort(key=lambda job: getattr(job, column), reverse=order_by.startswith("-"))
+    return page.of([shapes.job(job) for job in found[page.offset :][: page.limit]], len(found), order_by)
+
+
+@router.get("/jobs/{job}")
+def get_job(shapes: Caller, job: str) -> Response:
+    return envelope(shapes.job(shapes.queue.definitions.job(job)))
+
+
+@router.post("/jobs/{job}/run")
+def trigger(shapes: Caller, job: str, body: Annotated[bytes, Depends(_body)]) -> Response:
+    queue, asked = shapes.queue, _trigger(body)
+    chosen = queue.definitions.job(job)
+    target = asked.target_name_override or queue.site.target
+    plan = Plan.of(chosen, target, asked.steps_override, asked.generate_docs_override)
+    plan.threads, plan.timeout_seconds = asked.threads_override, asked.timeout_seconds_override
+    return envelope(shapes.run(queue.add(chosen, "api", asked.cause, plan)))
+
+
+@router.post("/jobs/{job}/rerun")
+def rerun(shapes: Caller, job: str) -> Response:
+    """Retries the job's last run if that failed, and otherwise starts a new one."""
+    queue, chosen = shapes.queue, shapes.queue.definitions.job(job)
+    with queue.history.db.transaction():
+        last = queue.history.latest(chosen.key)
+        run = queue.retry(last.id) if last and last.can_retry else queue.add(chosen, "api", "API")
+    return envelope(shapes.run(run))
+
+
+@router.get("/jobs/{job}/artifacts/{path:path}")
+def get_job_artifact(shapes: Caller, job: str, path: str) -> Response:
+    key = shapes.queue.definitions.job(job).key
+    for run in shapes.queue.history.runs(limit=1, job=[key], status=[10]):
+        return _artifact(shapes.queue, run.id, path, None)
+    raise NotFound(f"The job {key} has had no successful run.")
+
+
+@router.get("/runs")
+def list_runs(
+    shapes: Caller,
+    page: Paging,
+    order_by: str = "id",
+    job_definition_id: int | None = None,
+    status: int | None = None,
+    status__in: Annotated[list[str] | None, Query()] = None,
+) -> Response:
+    _ordered(order_by, ("id", "created_at", "started_at", "finished_at", "status"))
+    among: dict[str, Any] = {}
+    if job_definition_id is not None:
+        among["job_id"] = [job_definition_id]
+    if status is not None or status__in:
+        among["status"] = [status] if status is not None else re.findall(r"\d+", " ".join(status__in or []))[:10]
+    history = shapes.queue.history
+    found = history.runs(order_by, page.limit, page.offset, **among)
+    return page.of([shapes.run(run) for run in found], history.count(**among), order_by)
+
+
+@router.get("/runs/{run}")
+def get_run(shapes: Caller, run: int) -> Response:
+    return envelope(shapes.run(shapes.queue.history.run(run)))
+
+
+@router.post("/runs/{run}/cancel")
+def cancel(shapes: Caller, run: int) -> Response:
+    """A caller that gives up on a run cannot know whether it has just ended, so that is no error."""
+    with shapes.queue.history.db.transaction():
+        found = shapes.queue.history.run(run)
+        return envelope(shapes.run(found if found.status.ended else shapes.queue.cancel(run)))
+
+
+@router.post("/runs/{run}/retry")
+def retry(shapes: Caller, run: int) -> Response:
+    return envelope(shapes.run(shapes.queue.retry(run)))
+
+
+@router.get("/runs/{run}/artifacts")
+def list_artifacts(shapes: Caller, run: int, step: int | None = None) -> Response:
+    return envelope(list(artifacts(shapes.queue.history, shapes.queue.history.run(run), step)))
+
+
+@router.get("/runs/{run}/artifacts/{path:path}")
+def get_artifact(shapes: Caller, run: int, path: str, step: int | None = None) -> Response:
+    return _artifact(shapes.queue, run, path, step)
+
+
+def _artifact(queue: Queue, number: int, path: str, step: int | None) -> Response:
+    run = queue.history.run(number)
+    # The name is looked up among the files, never joined to a folder.
+    file = artifacts(queue.history, run, step).get(path)
+    if file is None:
+        raise NotFound(f"Run {number} has no artifact {path}.{' Its files were pruned.' if run.pruned else ''}")
+    return FileResponse(file, media_type="application/json" if path.endswith(".json") else "text/plain")
+
+
+def _trigger(body: bytes) -> Trigger:
+    try:
+        given = json.loads(body or b"{}")
+    except (ValueError, RecursionError):
+        given = None
+    if not isinstance(given, dict):
+        raise ConfigError('The body must be a JSON object, such as {"cause": "Nightly load"}.')
+    for name in _REFUSED:
+        if given.get(name):
+            raise ConfigError(
+                f"{name} is not supported: a job runs the project as it is on disk, on a target. Drop it."
+            )
+    return parse(Trigger, {name: value for name, value in given.items() if value is not None}, "request")
+
+
+def _ordered(order_by: str, columns: Sequence[str]) -> str:
+    if order_by.removeprefix("-") not in columns:
+        raise ConfigError(f"order_by must be one of {', '.join(columns)}, after a minus for descending.")
+    return order_by.removeprefix("-")

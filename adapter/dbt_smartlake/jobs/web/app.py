@@ -1,0 +1,124 @@
+"""The server: its routes, its limits, and how its errors look."""
+
+from __future__ import annotations
+
+import signal
+import socket
+import ssl
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.jobs.schedule.definitions import NotFound
+from dbt_smartlake.jobs.schedule.queue import QueueFull, WrongState
+from dbt_smartlake.jobs.schedule.service import Service
+from dbt_smartlake.jobs.web import api, pages
+from dbt_smartlake.jobs.web.access import Access, server_token
+from dbt_smartlake.jobs.web.cloud import envelope
+
+MAX_BODY_BYTES = 64 * 1024
+
+_CODES = {NotFound: 404, WrongState: 409, QueueFull: 429, ConfigError: 400}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def serve(service: Service, host: str, port: int, cert: Path | None, key: Path | None) -> None:
+    """Until Ctrl-C or SIGTERM. Nothing runs unless it can listen."""
+    token, place = server_token(service.queue.site.state_dir)
+    tls: dict[str, Any] = {"ssl_certfile": cert, "ssl_keyfile": key}
+    app = create_app(service, token)
+    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=5, ws="none", lifespan="off", **tls)
+    try:
+        config.load()
+    except ssl.SSLError as error:
+        raise ConfigError(f"--cert and --key are not a PEM certificate and its key: {error}") from None
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise ConfigError(f"Cannot listen on {host}:{port}: {error.strerror}. Pick another --host or --port.") from None
+    server, say = uvicorn.Server(config), service.queue.say
+    # uvicorn raises a signal again once it has stopped, which would end the process before its runs.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    with listener, service.running():
+        address, port = listener.getsockname()[:2]
+        name = f"[{address}]" if ":" in address else address
+        say(f"Serving on {'https' if cert else 'http'}://{name}:{port}/ with the token in {place}")
+        if not cert and not address.startswith(("127.", "::1")):
+            say("Other machines can reach it, and the token travels unencrypted. Pass --cert, or use a proxy for TLS.")
+        server.run([listener])
+        say("Stopping.")
+
+
+def create_app(service: Service, token: str) -> ASGIApp:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.state.service, app.state.access = service, Access(token)
+    for router in (api.router, pages.open_router, pages.router):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in (SmartlakeError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    return _Front(app)
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    headers: dict[str, str] = {}
+    if isinstance(error, HTTPException):
+        code, message, headers = error.status_code, error.detail, dict(error.headers or {})
+    elif isinstance(error, RequestValidationError):
+        code, message = 400, " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in error.errors())
+    else:
+        code, message = next((code for kind, code in _CODES.items() if isinstance(error, kind)), 500), str(error)
+    message = message.encode(errors="backslashreplace").decode()
+    response: Response
+    if request.url.path.startswith("/api/"):
+        response = envelope(None, code, message)
+    elif code == 401:
+        back = request.url.path if request.method == "GET" else "/"
+        response = pages.render(request, "login.html", code, wrong=False, back=back)
+    else:
+        response = pages.render(request, "error.html", code, message=message)
+    response.headers.update({**headers, **({"Retry-After": "30"} if code == 429 else {})})
+    return response
+
+
+class _Front:
+    """What holds for every request: a limit to its size, a last slash that means nothing, and safe headers."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        body, more = b"", True
+        while more:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return
+            body, more = body + message.get("body", b""), message.get("more_body", False)
+            if len(body) > MAX_BODY_BYTES:
+                refusal = envelope(None, 413, f"A request's body may have up to {MAX_BODY_BYTES} bytes.")
+                return await refusal(scope, receive, send_safely)
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._app({**scope, "path": scope["path"].rstrip("/") or "/"}, replay, send_safely)

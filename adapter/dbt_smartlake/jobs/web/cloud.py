@@ -1,0 +1,126 @@
+"""Jobs and runs in the shapes of dbt Cloud's API, version 2."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any
+
+from fastapi.responses import JSONResponse
+
+from dbt_smartlake.config.jobs import Job
+from dbt_smartlake.jobs.schedule.cron import next_due
+from dbt_smartlake.jobs.schedule.queue import Queue
+from dbt_smartlake.jobs.schedule.records import JobRun, Status, Step, duration
+
+#: A server has one project and one environment.
+_PLACE = {"project_id": 1, "environment_id": 1}
+
+
+def envelope(data: object, code: int = 200, message: str = "Success!", **rest: object) -> JSONResponse:
+    status = {"code": code, "is_success": code < 400, "user_message": message, "developer_message": ""}
+    return JSONResponse({"status": status, "data": data, **rest}, code)
+
+
+@dataclass(frozen=True)
+class Shapes:
+    queue: Queue
+    account: int
+    base_url: str
+    #: What `include_related` names.
+    related: frozenset[str]
+
+    def job(self, job: Job) -> dict[str, Any]:
+        completion, leader = job.job_completion_trigger_condition, self.queue.definitions.leader(job)
+        condition = None
+        if completion and leader:
+            condition = {"condition": {"job_id": leader.id, "project_id": 1, "statuses": completion.condition.statuses}}
+        shape = {
+            **job.model_dump(include={"id", "name", "description", "execute_steps", "execution", "state"}),
+            **job.model_dump(include={"generate_docs", "run_generate_sources"}),
+            **_PLACE,
+            "account_id": self.account,
+            "identifier": job.key,
+            "job_type": "scheduled" if job.cron else "other",
+            "dbt_version": None,
+            "settings": {"threads": job.settings.threads, "target_name": job.target or "default"},
+            "triggers": {"schedule": bool(job.cron), "github_webhook": False, "git_provider_webhook": False},
+            "schedule": {"cron": job.schedule and job.schedule.cron, "timezone": job.timezone},
+            "next_run": _time(next_due(job.cron, job.timezone, time.time())) if job.cron else None,
+            "job_completion_trigger_condition": condition,
+        }
+        for name, statuses in (("most_recent_run", list(Status)), ("most_recent_completed_run", [10, 20, 30])):
+            if name in self.related:
+                found = self.queue.history.runs(limit=1, job=[job.key], status=statuses)
+                shape[name] = (
+                    Shapes(self.queue, self.account, self.base_url, frozenset()).run(*found) if found else None
+                )
+        return shape
+
+    def run(self, run: JobRun) -> dict[str, Any]:
+        now, job = time.time(), self.queue.definitions.jobs.get(run.job)
+        spans = {
+            "duration": (run.finished_at or now) - run.created_at,
+            "queued_duration": max(0, (run.started_at or run.finished_at or now) - run.queued_at),
+            "run_duration": run.seconds or 0,
+        }
+        steps = self.queue.history.standing(run) if "run_steps" in self.related else []
+        return {
+            **_PLACE,
+            **_status(run.status),
+            **{name: _span(seconds) for name, seconds in spans.items()},
+            **{f"{name}_humanized": duration(seconds) for name, seconds in spans.items()},
+            "id": run.id,
+            "account_id": self.account,
+            "job_definition_id": run.job_id,
+            "job_id": run.job_id,
+            "trigger_id": run.id,
+            "attempt": run.attempt,
+            "status_message": run.message or None,
+            "in_progress": not run.status.ended,
+            "is_complete": run.status.ended,
+            "is_success": run.status == Status.SUCCESS,
+            "is_error": run.status == Status.ERROR,
+            "is_cancelled": run.status == Status.CANCELLED,
+            "can_retry": run.can_retry,
+            "artifacts_saved": run.status.ended and bool(run.started_at) and not run.pruned,
+            "git_branch": None,
+            "git_sha": None,
+            "created_at": _time(run.created_at),
+            "updated_at": _time(max(run.queued_at, run.started_at or 0, run.finished_at or 0)),
+            "dequeued_at": _time(run.started_at),
+            "started_at": _time(run.started_at),
+            "finished_at": _time(run.finished_at),
+            "href": f"{self.base_url}runs/{run.id}",
+            "trigger": {"id": run.id, "cause": run.cause, "job_definition_id": run.job_id},
+            "job": self.job(job) if job and "job" in self.related else None,
+            "run_steps": [self._step(step) for step in steps],
+        }
+
+    def _step(self, step: Step) -> dict[str, Any]:
+        return {
+            **_status(Status.CANCELLED if step.status == Status.SKIPPED else step.status),
+            "id": step.run * 10_000 + step.number,
+            "run_id": step.run,
+            "account_id": self.account,
+            "index": step.number,
+            "name": f"Invoke {step.command.split()[0]} with `{step.command}`",
+            "logs": self.queue.history.tail(step),
+            "started_at": _time(step.started_at),
+            "finished_at": _time(step.finished_at),
+            "duration": _span(step.seconds or 0),
+        }
+
+
+def _status(status: Status) -> dict[str, Any]:
+    return {"status": int(status), "status_humanized": status.word.capitalize()}
+
+
+def _time(moment: float | None) -> str | None:
+    return datetime.fromtimestamp(moment, timezone.utc).isoformat(" ", "microseconds") if moment else None
+
+
+def _span(seconds: float) -> str:
+    whole = int(seconds)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}"

@@ -59,7 +59,7 @@ def test_declared_types_and_later_files_in_a_view(lake, tmp_path):
         slow("[1, 2]", "1 is no object"),
         slow('{"n": 1}\n{"N": 2}', "differ only in letter case"),
         slow("".join(f'{{"k{at}": 1}}\n' for at in range(5001)), "more than 5,000 keys"),
-        ('{"a":' * 100 + "1" + "}" * 100, "more than 40 deep"),
+        ('{"a":' * 100 + "1" + "}" * 100, "more than 30 deep"),
     ],
     ids=lambda value: value[-12:],
 )
@@ -76,10 +76,10 @@ def test_a_document_too_large_for_memory_is_refused_unread(lake, tmp_path):
 
 @pytest.mark.slow
 def test_the_deepest_nesting(lake, tmp_path):
-    landing = Landing(lake, tmp_path / "objects", "json").put({"a.json": '{"a":' * 40 + "1" + "}" * 40})
-    assert landing.rows(".".join("a" * 40)) == [(1,)]
-    landing = Landing(lake, tmp_path / "arrays", "json").put({"a.json": '{"a":[' * 20 + "1" + "]}" * 20})
-    assert landing.rows(".".join(["a[0]"] * 20)) == [(1,)]
+    landing = Landing(lake, tmp_path / "objects", "json").put({"a.json": '{"a":' * 30 + "1" + "}" * 30})
+    assert landing.rows(".".join("a" * 30)) == [(1,)]
+    landing = Landing(lake, tmp_path / "arrays", "json").put({"a.json": '{"a":[' * 15 + "1" + "]}" * 15})
+    assert landing.rows(".".join(["a[0]"] * 15)) == [(1,)]
 
 
 @pytest.mark.slow

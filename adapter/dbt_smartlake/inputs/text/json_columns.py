@@ -104,7 +104,8 @@ class _Values:
                 )
                 members.append(f"{literal(field.name)}, {inner}")
             whole, built = f"try_cast({value} AS STRUCT<x: VARIANT>)", f"named_struct({', '.join(members)})"
-            built = built if given else self.known(value, kind.names, built)
+            keys = [(find(seen, name) or kind[name]).name for name in kind.names]
+            built = self.known(value, keys, built, some=given is not None)
         elif isinstance(kind, T.ArrayType):
             element = found.elementType if isinstance(found, T.ArrayType) else None
             inner = self.of(item, None if given is None else kind.elementType, element, path, depth + 1)
@@ -120,11 +121,16 @@ class _Values:
         misfit = refusal(f"the column {path} holds \0, which is no {kind.typeName()}", _AS_A_WHOLE, "", text)
         return f"CASE WHEN {whole} IS NOT NULL THEN {built} WHEN {text} IS NOT NULL THEN {misfit} END"
 
-    def known(self, value: str, keys: list[str], result: str) -> str:
-        if not self.unseen:
-            return result
-        new = f"get(array_except(map_keys({_entries(value)}), array({', '.join(map(literal, keys))})), 0)"
-        misfit = refusal("the key \0 is one that the view was not made for", "Run the view's model again", "", new)
+    def known(self, value: str, keys: list[str], result: str, *, some: bool = False) -> str:
+        """`result`, unless the object has a key that would be lost. A declared struct may take only `some` keys."""
+        new = f"array_except(map_keys({_entries(value)}), array({', '.join(map(literal, keys))}))"
+        if some:
+            new = f"filter({new}, _key -> lower(_key) IN ({', '.join(literal(key.lower()) for key in keys)}))"
+        new = f"get({new}, 0)"
+        if self.unseen and not some:
+            misfit = refusal("the key \0 is one that the view was not made for", "Run the view's model again", "", new)
+        else:  # Spark merges such keys when it infers a schema.
+            misfit = refusal("the key \0 and another differ only in letter case", "Spell them alike", "", new)
         return f"IF({new} IS NULL, {result}, {misfit})"
 
     def _double(self, text: str, path: str) -> str:

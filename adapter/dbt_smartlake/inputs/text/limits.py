@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dbt_smartlake.errors import SmartlakeError
 
-SAMPLE_BYTES = 64 << 10
-#: A sample grows to this if it holds too few rows.
-LARGEST_SAMPLE_BYTES = 4 << 20
+#: A sample grows for as long as it holds no header and first row.
+SAMPLE_BYTES = (64 << 10, 1 << 20, 20 << 20)
 MAX_COLUMNS = 5_000
 MAX_ROW_CHARACTERS = 16_000_000
 MAX_TITLE_ROWS = 50
 MAX_LINES_IN_A_VIEW = 10_000
-MAX_DEPTH = 40
+#: Spark Connect cannot describe a deeper schema.
+MAX_DEPTH = 30
 MAX_DOCUMENT_BYTES = 64 << 20
 
 

@@ -15,7 +15,7 @@ from dbt_smartlake.inputs.text import json_columns
 from dbt_smartlake.inputs.text.csv_lines import BLOCK
 from dbt_smartlake.inputs.text.csv_reader import CsvLayout, csv_layout, csv_reader
 from dbt_smartlake.inputs.text.json_reader import JsonLayout, json_layout, json_rows
-from dbt_smartlake.inputs.text.limits import LARGEST_SAMPLE_BYTES, MAX_ROW_CHARACTERS, SAMPLE_BYTES, Unreadable
+from dbt_smartlake.inputs.text.limits import MAX_ROW_CHARACTERS, SAMPLE_BYTES, Unreadable
 from dbt_smartlake.inputs.text.place import Place, among, bare_path, partition_values
 from dbt_smartlake.inputs.text.reader import RAW, URI, Reader
 from dbt_smartlake.inputs.text.samples import Sample, samples
@@ -147,7 +147,7 @@ class TextFiles:
         return ddl(declared.dataType) if declared else "STRING"
 
     def _groups(self, files: Sequence[File]) -> list[_Group]:
-        for size in (SAMPLE_BYTES, LARGEST_SAMPLE_BYTES):
+        for size in SAMPLE_BYTES:
             for file, sample in samples(self.place, [each for each in files if each.location not in self._seen], size):
                 with _about(bare_path(file)):
                     try:
@@ -155,7 +155,7 @@ class TextFiles:
                     except NoHeader:
                         if sample.complete:
                             self._seen[file.location] = None
-                        elif size == LARGEST_SAMPLE_BYTES:
+                        elif size == SAMPLE_BYTES[-1]:
                             raise
         groups: dict[CsvLayout | JsonLayout, _Group] = {}
         for file in files:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from pyspark.sql import types as T
 
@@ -47,13 +48,15 @@ class Typing:
             if isinstance(cell.kind, T.StringType):
                 values.append(cell.text)
                 continue
-            value = cell.text
-            for depth, rewrite in enumerate(self._rewrites(cell.kind)):
+            # Most cells need none of the rewrites, which pass quickly over a NULL.
+            value, usual = cell.text, partial(_unless, self._usual(cell.kind))
+            for depth, rewrite in enumerate([usual, *self._rewrites(cell.kind)]):
                 if depth == len(steps):
                     steps.append(["*"])
                 steps[depth].append(f"{rewrite(value)} AS _spelt{depth}_{at}")
                 value = f"_spelt{depth}_{at}"
-            checked.append(f"'_typed{at}', {self.checked(cell, value)}")
+            quick = f"CASE WHEN _spelt0_{at} IS NULL THEN try_cast({cell.text} AS {ddl(cell.kind)}) END"
+            checked.append(f"'_typed{at}', coalesce({quick}, {self.checked(cell, value)})")
             values.append(f"_typed{at}")
         last = [["*", f"inline(array(named_struct({', '.join(checked)})))"]] if checked else []
         return [*steps, *last], values
@@ -81,6 +84,16 @@ class Typing:
         else:
             return misfit
         return f"IF({matches(cell.text, form)}, {unsure}, {misfit})"
+
+    def _usual(self, kind: T.DataType) -> str:
+        """Spellings that a bare cast reads exactly, or not at all."""
+        if isinstance(kind, T.NumericType):
+            scale = kind.scale if isinstance(kind, T.DecimalType) else 0 if isinstance(kind, T.IntegralType) else 20
+            fraction = rf"(?:\.\d{{1,{scale}}})?" if scale and self.notation.decimal != "," else ""
+            return rf"(?!{self.notation.ambiguous_number}\z)-?\d{{1,30}}{fraction}"
+        if isinstance(kind, MOMENTS) and not self.options.get(_format_key(kind).lower()):
+            return _DAY if isinstance(kind, T.DateType) else _DAY + _TIME
+        return "(?!)"
 
     def _rewrites(self, kind: T.DataType) -> list[Rewrite]:
         if isinstance(kind, T.NumericType):
@@ -124,6 +137,10 @@ class Typing:
 
 def _format_key(kind: T.DataType) -> str:
     return "dateFormat" if isinstance(kind, T.DateType) else "timestampFormat" if isinstance(kind, MOMENTS) else ""
+
+
+def _unless(pattern: str, text: str) -> str:
+    return f"IF({matches(text, pattern)}, NULL, {text})"
 
 
 def _replaced(text: str, pattern: str, by: str) -> str:

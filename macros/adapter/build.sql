@@ -16,6 +16,13 @@
   {{ return({'relations': [relation]}) }}
 {% endmacro %}
 
+{% macro _smartlake_replace_table(relation, query) %}
+  {% set statement = get_create_table_as_sql(false, relation, query) %}
+  {% do write(statement) %}
+  {% if config.get('contract') and config.get('contract').enforced %}{% set query = get_select_subquery(query) %}{% endif %}
+  {% do store_result('main', adapter.smartlake_replace_table(relation, statement, query, model)) %}
+{% endmacro %}
+
 {% macro smartlake__create_table_as(temporary, relation, compiled_code, language='sql') %}
   {% if temporary %}{{ return(create_temporary_view(relation, compiled_code)) }}{% endif %}
   {% if config.get('contract') and config.get('contract').enforced %}
@@ -36,7 +43,7 @@
 {% macro smartlake__persist_constraints(relation, model) %}{% endmacro %}
 
 {% macro smartlake__alter_column_comment(relation, column_dict) %}
-  {% do adapter.smartlake_comment_columns(relation, column_dict) %}
+  {% do adapter.smartlake_comment_columns(relation, column_dict, config.get('file_format', 'delta') | lower == 'delta') %}
 {% endmacro %}
 
 {% macro smartlake__get_columns_in_relation(relation) %}

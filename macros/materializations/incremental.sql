@@ -7,9 +7,7 @@
   {% set query = _smartlake_model_query(compiled_code) %}
   {% if query is none %}{{ return(_smartlake_after_no_data()) }}{% endif %}
   {% if existing is none or existing.is_view or should_full_refresh() %}
-    {% set statement = get_create_table_as_sql(false, relation, query) %}
-    {% do write(statement) %}
-    {% do store_result('main', adapter.smartlake_replace_table(relation, statement)) %}
+    {% do _smartlake_replace_table(relation, query) %}
   {% else %}
     {% if config.get('contract') and config.get('contract').enforced %}
       {% do get_assert_columns_equivalent(query) %}

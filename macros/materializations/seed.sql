@@ -6,7 +6,7 @@
   {% set seed = adapter.smartlake_send_seed(model) %}
   {% set statement = adapter.smartlake_table_sql(relation, seed.query, model) %}
   {% do write(statement) %}
-  {% do adapter.smartlake_replace_table(relation, statement) %}
+  {% do adapter.smartlake_replace_table(relation, statement, seed.query, model) %}
   {% do store_raw_result('main', message='INSERT ' ~ seed.rows, code='INSERT', rows_affected=seed.rows) %}
   {% do store_result('agate_table', response='OK', agate_table=seed.sample) %}
 

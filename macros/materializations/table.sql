@@ -5,9 +5,7 @@
 
   {% set query = _smartlake_model_query(compiled_code) %}
   {% if query is none %}{{ return(_smartlake_after_no_data()) }}{% endif %}
-  {% set statement = get_create_table_as_sql(false, relation, query) %}
-  {% do write(statement) %}
-  {% do store_result('main', adapter.smartlake_replace_table(relation, statement)) %}
+  {% do _smartlake_replace_table(relation, query) %}
 
   {{ return(smartlake__after_build(relation, existing)) }}
 {% endmaterialization %}

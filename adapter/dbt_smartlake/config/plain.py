@@ -13,3 +13,9 @@ class PlainTableConfig(Config):
     location_root: str | None = None
     tblproperties: Settings = Field({})
     options: Settings = Field({})
+    clustered_by: Names = Field([])
+    buckets: int | None = Field(default=None, gt=0)
+
+    @property
+    def is_delta(self) -> bool:
+        return self.file_format.lower() == "delta"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from pyspark.sql import types as T
 
@@ -11,10 +12,11 @@ from dbt_smartlake.config.incremental import IncrementalConfig
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import LoadRefused
-from dbt_smartlake.sql import TableName, all_of, enclosed, quote, quote_all
+from dbt_smartlake.sql import TableName, all_of, enclosed, quote, quote_all, quote_path
 from dbt_smartlake.tables.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.tables.lake import Lake
-from dbt_smartlake.tables.table import describe, read_table
+from dbt_smartlake.tables.marker import read_progress
+from dbt_smartlake.tables.table import Table, describe, read_table
 from dbt_smartlake.tables.types import columns, ddl, find, resolve, storable, storable_schema
 from dbt_smartlake.tables.writer import LostRace, TableWriter
 
@@ -23,11 +25,54 @@ _NEW, _OLD = "DBT_INTERNAL_SOURCE", "DBT_INTERNAL_DEST"
 _REBUILD = "run with --full-refresh."
 
 
+def add_columns(lake: Lake, name: TableName, fields: Sequence[T.StructField]) -> None:
+    """Those of `fields` that the Delta table lacks."""
+    _change_columns(lake, name, lambda stored: [*stored, *(each for each in fields if not find(stored, each.name))])
+
+
+def drop_columns(lake: Lake, name: TableName, names: Sequence[str]) -> None:
+    def kept(stored: T.StructType) -> list[T.StructField]:
+        dropped = resolve(stored, names, "The columns to remove")
+        return [field for field in stored if field.name not in dropped]
+
+    _change_columns(lake, name, kept)
+
+
+def _change_columns(lake: Lake, name: TableName, wanted: Callable[[T.StructType], list[T.StructField]]) -> None:
+    with spark_errors():
+        stored = storable_schema(lake.session.spark.table(name.sql).schema)
+    rules = TableConfig.model_validate({"allow_schema_evolution": True, "ignore_old_deleted_columns": True})
+    plan = plan_schema(stored, T.StructType(wanted(stored)), rules)
+    if plan.added or plan.dropped:
+        writer = TableWriter(lake, name, read_table(lake, name, describe(lake, name)))
+        with _no_rival(name):
+            writer.widen_schema(plan)
+            writer.drop_columns(plan)
+
+
+@contextmanager
+def _no_rival(name: TableName) -> Iterator[None]:
+    try:
+        yield
+    except LostRace as error:
+        raise LoadRefused(f"Another writer changed {name} meanwhile ({error}).", "Run again.") from None
+
+
+def _without_log(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> Table:
+    with spark_errors():
+        schema = lake.session.spark.table(name.sql).schema
+    return Table(
+        name, "", detail["location"], schema, list(detail["partitionColumns"]), {}, "", read_progress(iter(()))
+    )
+
+
 class Increment:
     def __init__(self, lake: Lake, name: TableName, query: str, config: IncrementalConfig) -> None:
         """`query` is bound. Whatever can be refused is refused here."""
         self._lake, self._name, self._config = lake, name, config
-        self._table = read_table(lake, name, describe(lake, name))
+        detail = describe(lake, name)
+        self._is_delta = detail["format"] == "delta"
+        self._table = read_table(lake, name, detail) if self._is_delta else _without_log(lake, name, detail)
         self._rows = enclosed(query)
         frame = lake.session.sql(query)
         with spark_errors():
@@ -36,27 +81,43 @@ class Increment:
         self._settings: dict[str, str] = {}
         strategy = config.incremental_strategy
         deletes = strategy == "delete+insert" and bool(config.unique_key)
-        if deletes or self._plan.added or self._plan.widened:
-            # A model that fails must do so before the schema changes, and delete+insert reads its rows twice.
+        self._target = name.sql
+        if not self._is_delta:
+            self._check_possible_without_delta(detail["format"], strategy == "merge" or deletes)
+            # Its partition columns stay last, behind any new column.
+            self._target += f" ({quote_all(self._plan.written.names)})"
+        if deletes or self._plan.added or self._plan.widened or not (self._is_delta or strategy == "append"):
+            # A model that fails must do so before the schema changes, delete+insert reads its rows twice, and only
+            # Delta can overwrite what the model reads.
             self._rows = lake.session.freeze(frame, "increment")
         if strategy == "merge":
             self.statement = self._merge()
         elif strategy in ("insert_overwrite", "microbatch"):
             self.statement = self._overwrite()
         else:
-            self.statement = self._delete_and_insert() if deletes else f"INSERT INTO {name.sql}\n{self._aligned()}"
+            self.statement = self._delete_and_insert() if deletes else f"INSERT INTO {self._target}\n{self._aligned()}"
 
     @contextmanager
     def prepared(self) -> Iterator[None]:
         """The block runs `statement`."""
         writer = TableWriter(self._lake, self._name, self._table)
-        try:
-            writer.widen_schema(self._plan)
+        with _no_rival(self._name):
+            if self._is_delta:
+                writer.widen_schema(self._plan)
+            elif self._plan.added:
+                listed = ", ".join(f"{quote_path(path)} {ddl(kind)}" for path, kind in self._plan.added)
+                self._lake.session.sql(f"ALTER TABLE {self._name.sql} ADD COLUMNS ({listed})")
             with self._lake.session.settings(self._settings):
                 yield
             writer.drop_columns(self._plan)
-        except LostRace as error:
-            raise LoadRefused(f"Another writer changed {self._name} meanwhile ({error}).", "Run again.") from None
+
+    def _check_possible_without_delta(self, file_format: str, merges: bool) -> None:
+        if merges or self._plan.widened or self._plan.dropped:
+            what = f"the strategy {self._config.incremental_strategy}" if merges else "dropping or widening a column"
+            raise LoadRefused(
+                f"{self._name} is a {file_format} table, and {what} needs Delta.",
+                f"Remove file_format, then run CONVERT TO DELTA on the table, or {_REBUILD}",
+            )
 
     def _plan_schema(self) -> SchemaPlan:
         stored, incoming, mode = storable_schema(self._table.schema), self._incoming, self._config.on_schema_change
@@ -110,7 +171,7 @@ class Increment:
                 f"Set partition_by back to the table's, or {_REBUILD}",
             )
         self._settings["spark.sql.sources.partitionOverwriteMode"] = "DYNAMIC" if stored else "STATIC"
-        return f"INSERT OVERWRITE {self._name.sql}\n{self._aligned()}"
+        return f"INSERT OVERWRITE {self._target}\n{self._aligned()}"
 
     def _merge(self) -> str:
         config = self._config

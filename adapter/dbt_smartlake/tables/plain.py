@@ -25,25 +25,27 @@ def table_statement(
     config: PlainTableConfig,
     profile: Profile,
     comment: str | None,
+    *,
+    replace: bool = True,
 ) -> str:
     # Late, because `dbt parse` loads this module and must not pay for pyspark.
     from pyspark.sql.types import StructType
 
     from dbt_smartlake.tables import properties
 
-    if config.file_format.lower() != "delta":
-        raise ConfigError(
-            f"{name}: file_format is {config.file_format}, but only Delta tables can be replaced safely. "
-            "Remove file_format, or set it to delta."
-        )
     schema, wanted = StructType(list(fields)), dict(config.tblproperties)
-    if properties.needs_column_mapping(schema):
+    if config.is_delta and properties.needs_column_mapping(schema):
         wanted.setdefault(properties.COLUMN_MAPPING, "name")
-    lines = [f"CREATE OR REPLACE TABLE {name.sql}", "USING delta"]
+    lines = [f"CREATE {'OR REPLACE ' if replace and config.is_delta else ''}TABLE {name.sql}"]
+    lines.append(f"USING {quote(config.file_format.lower())}")
     if config.options:
         lines.append(f"OPTIONS ({key_values(config.options)})")
     if config.partition_by:
         lines.append(f"PARTITIONED BY ({quote_all(_column(name, each, schema) for each in config.partition_by)})")
+    # Delta has no buckets.
+    if config.clustered_by and config.buckets and not config.is_delta:
+        listed = quote_all(_column(name, each, schema, "clustered_by") for each in config.clustered_by)
+        lines.append(f"CLUSTERED BY ({listed}) INTO {config.buckets} BUCKETS")
     if folder := location(name, config, profile):
         lines.append(f"LOCATION {literal(folder)}")
         wanted[properties.OWNER] = name.key
@@ -108,10 +110,10 @@ def location(table: TableName, config: PlainTableConfig, profile: Profile) -> st
     return folder if profile.remote else locations.resolve(profile, folder, None, profile.lake)
 
 
-def _column(table: TableName, wanted: str, schema: StructType) -> str:
+def _column(table: TableName, wanted: str, schema: StructType, key: str = "partition_by") -> str:
     from dbt_smartlake.tables.types import resolve
 
     try:
-        return resolve(schema, [wanted], "partition_by")[0]
+        return resolve(schema, [wanted], key)[0]
     except ConfigError as error:
         raise ConfigError(f"{table}: {error}{did_you_mean(wanted, schema.names)}") from None

@@ -9,7 +9,8 @@ from typing import Any, get_args
 from dbt.adapters.base.meta import available
 from dbt.adapters.base.relation import BaseRelation
 from dbt.adapters.smartlake.connections import SmartlakeConnectionManager, logger
-from dbt.adapters.smartlake.response import SmartlakeResponse
+from dbt.adapters.smartlake.relation import table_name
+from dbt.adapters.smartlake.response import SmartlakeResponse, response_of
 from dbt.adapters.spark.impl import SparkAdapter
 from dbt_common.exceptions import CompilationError
 
@@ -20,7 +21,6 @@ from dbt_smartlake.errors import ConfigError, LoadRefused
 from dbt_smartlake.inputs.rewriting import without_terminator
 from dbt_smartlake.inputs.seeds import read_seed
 from dbt_smartlake.project.manifest import constraints_of
-from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import catalog, plain
 from dbt_smartlake.tables.lake import Lake
 
@@ -35,16 +35,21 @@ class BuildingMixin(SparkAdapter):
     def smartlake_table_sql(self, relation: BaseRelation, sql: str, model: Mapping[str, Any]) -> str:
         from dbt_smartlake.checks.protection import check_location_root
 
-        given = {key: model["config"].get(key) for key in PlainTableConfig.model_fields}
         with self.connections.exception_handler(sql):
-            config = parse(PlainTableConfig, {k: v for k, v in given.items() if v is not None}, "config")
+            config = _table_config(model)
+            is_snapshot = model["config"]["materialized"] == "snapshot"
+            if is_snapshot and not config.is_delta:
+                raise ConfigError(f"A snapshot needs Delta, but file_format is {config.file_format}. Remove it.")
             fields = catalog.query_fields(self.connections.session(), self.connections.bind(sql))
-            if model["config"]["materialized"] == "incremental":
+            if is_snapshot or model["config"]["materialized"] == "incremental":
                 _refuse_untyped(fields)
             profile = self.connections.profile
-            check_location_root(Lake(self.connections.session(), profile, logger.info), _name(relation), config)
+            check_location_root(self._plain_lake(), table_name(relation), config)
             query = plain.constrained(sql, constraints_of(model))
-            return plain.table_statement(_name(relation), query, fields, config, profile, _description(model))
+            # A snapshot that the catalog has lost may still lie in its location.
+            return plain.table_statement(
+                table_name(relation), query, fields, config, profile, _description(model), replace=not is_snapshot
+            )
 
     @available.parse(lambda *args, **kwargs: "")
     def smartlake_view_sql(self, relation: BaseRelation, sql: str, model: Mapping[str, Any]) -> str:
@@ -52,19 +57,29 @@ class BuildingMixin(SparkAdapter):
         if _persists(model, "columns") and model.get("columns"):
             described = {name.lower(): column.get("description") for name, column in model["columns"].items()}
             columns = {each.name: described.get(each.name.lower()) for each in self.get_column_schema_from_query(sql)}
-        return plain.view_statement(_name(relation), sql, _description(model), columns)
+        return plain.view_statement(table_name(relation), sql, _description(model), columns)
 
     @available.parse_none
-    def smartlake_replace_table(self, relation: BaseRelation, statement: str) -> SmartlakeResponse:
-        """Run the statement that creates `relation`, which may be a view so far."""
-        old = self.get_relation(relation.database or "", relation.schema or "", relation.identifier or "")
-        if old is None or not old.is_view:
-            return self.connections.execute(statement)[0]
-        with self.connections.exception_handler(statement):  # noqa: SIM117
-            with plain.view_set_aside(self.connections.session(), _name(old)):
-                response = self.connections.execute(statement)[0]
-        self.cache_dropped(old)
-        return response
+    def smartlake_replace_table(
+        self, relation: BaseRelation, statement: str, query: str, model: Mapping[str, Any]
+    ) -> SmartlakeResponse:
+        """Run the statement that creates `relation` from `query`. So far it may be a view, or have another format."""
+        from dbt_smartlake.tables import formats
+
+        name = table_name(relation)
+        old = self.get_relation("", name.schema, name.name)
+        with self.connections.exception_handler(statement):
+            lake, config = self._plain_lake(), _table_config(model)
+            if old is not None and old.is_view:
+                with plain.view_set_aside(lake.session, name):
+                    response = self.connections.execute(statement)[0]
+                self.cache_dropped(old)
+                return response
+            if old is None or formats.replaceable_in_place(lake, name, config):
+                return self.connections.execute(statement)[0]
+            query = plain.constrained(self.connections.bind(without_terminator(query)), constraints_of(model))
+            formats.swap(lake, name, query, config, _description(model), self.connections.execute)
+        return response_of(None)
 
     def valid_incremental_strategies(self) -> list[str]:
         return list(get_args(Strategy))
@@ -85,10 +100,10 @@ class BuildingMixin(SparkAdapter):
         from dbt_smartlake.tables.incremental import Increment
 
         with self.connections.exception_handler(sql):
-            lake = Lake(self.connections.session(), self.connections.profile, lambda line: logger.info("{}", line))
+            lake = self._plain_lake()
             query = plain.constrained(self.connections.bind(without_terminator(sql)), constraints_of(model))
             try:
-                increment = Increment(lake, _name(relation), query, _incremental_config(model))
+                increment = Increment(lake, table_name(relation), query, _incremental_config(model))
             except (ConfigError, LoadRefused) as error:
                 # As dbt's own on_schema_change does.
                 raise CompilationError(str(error)) from None
@@ -97,18 +112,29 @@ class BuildingMixin(SparkAdapter):
         return {"response": response, "statement": increment.statement}
 
     @available.parse_none
-    def smartlake_comment_columns(self, relation: BaseRelation, columns: Mapping[str, Any]) -> None:
+    def smartlake_comment_columns(self, relation: BaseRelation, columns: Mapping[str, Any], delta: bool) -> None:
         comments = {name: column["description"] for name, column in columns.items() if column.get("description")}
-        if comments:
-            self.connections.execute(plain.comments_statement(_name(relation), comments))
+        # Only Delta takes several columns in one statement.
+        for batch in [comments] if delta else [{name: text} for name, text in comments.items()]:
+            if batch:
+                self.connections.execute(plain.comments_statement(table_name(relation), batch))
+
+    @available.parse_none
+    def smartlake_drop_columns(self, relation: BaseRelation, names: list[str]) -> None:
+        from dbt_smartlake.tables.incremental import drop_columns
+
+        with self.connections.exception_handler(str(relation)):
+            drop_columns(self._plain_lake(), table_name(relation), names)
 
     @available.parse_none
     def smartlake_send_seed(self, model: Mapping[str, Any]) -> dict[str, Any]:
         import agate
 
         config = model["config"]
+        if len(config.get("delimiter", ",")) != 1:
+            raise CompilationError(f"delimiter must be one character, not {config['delimiter']!r}.")
         with self.connections.exception_handler(model["original_file_path"]):
-            seed = read_seed(self._seed_path(model), config.get("column_types") or {}, config.get("delimiter") or ",")
+            seed = read_seed(self._seed_path(model), config.get("column_types") or {}, config.get("delimiter", ","))
             query = seed.query(self.connections.session())
         sample = agate.Table(
             list(zip(*(column.cells[:_SEED_SAMPLE] for column in seed.columns), strict=True)),
@@ -116,6 +142,9 @@ class BuildingMixin(SparkAdapter):
             [agate.Text(cast_nulls=False)] * len(seed.columns),
         )
         return {"query": query, "rows": seed.row_count, "sample": sample}
+
+    def _plain_lake(self) -> Lake:
+        return Lake(self.connections.session(), self.connections.profile, lambda line: logger.info("{}", line))
 
     def _seed_path(self, model: Mapping[str, Any]) -> Path:
         # `root_path` is where the seed was parsed, which is elsewhere once the project has been copied.
@@ -126,8 +155,9 @@ class BuildingMixin(SparkAdapter):
         return path if path.exists() else Path(model["root_path"], model["original_file_path"])
 
 
-def _name(relation: BaseRelation) -> TableName:
-    return TableName(relation.schema or "", relation.identifier or "")
+def _table_config(model: Mapping[str, Any]) -> PlainTableConfig:
+    given = {key: model["config"].get(key) for key in PlainTableConfig.model_fields}
+    return parse(PlainTableConfig, {key: value for key, value in given.items() if value is not None}, "config")
 
 
 def _incremental_config(model: Mapping[str, Any]) -> IncrementalConfig:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from multiprocessing.context import SpawnContext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt.adapters.base.impl import ConstraintSupport
 from dbt.adapters.base.meta import available
 from dbt.adapters.base.relation import BaseRelation
 from dbt.adapters.contracts.relation import RelationType
-from dbt.adapters.events.logging import AdapterLogger
 from dbt.adapters.smartlake.building import BuildingMixin
 from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
+from dbt.adapters.smartlake.describing import DescribingMixin
 from dbt.adapters.smartlake.journal import JournalMixin
 from dbt.adapters.smartlake.moving_files import MovingFilesMixin
 from dbt.adapters.smartlake.python_models import PythonModelsMixin
 from dbt.adapters.smartlake.relation import SmartlakeColumn, SmartlakeRelation
+from dbt.adapters.smartlake.snapshots_and_clones import SnapshotsAndClonesMixin
 from dbt.adapters.smartlake.streaming import StreamingMixin
 from dbt.adapters.smartlake.truncating import TruncatingMixin
 from dbt_common.contracts.constraints import ConstraintType
@@ -26,19 +27,16 @@ from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import quote
 from dbt_smartlake.tables import catalog
 
-if TYPE_CHECKING:
-    import agate
-
-logger = AdapterLogger("Smartlake")
-
-_CATALOG_TEXT = (
-    *("table_database", "table_schema", "table_name", "table_type", "table_comment", "table_owner"),
-    *("column_name", "column_type", "column_comment"),
-)
-
 
 class SmartlakeAdapter(
-    MovingFilesMixin, StreamingMixin, TruncatingMixin, PythonModelsMixin, JournalMixin, BuildingMixin
+    MovingFilesMixin,
+    StreamingMixin,
+    TruncatingMixin,
+    PythonModelsMixin,
+    JournalMixin,
+    DescribingMixin,
+    SnapshotsAndClonesMixin,
+    BuildingMixin,
 ):
     Relation = SmartlakeRelation
     Column = SmartlakeColumn
@@ -56,6 +54,18 @@ class SmartlakeAdapter(
     @classmethod
     def quote(cls, identifier: str) -> str:
         return quote(identifier)
+
+    def pre_model_hook(self, config: Any) -> Any:
+        self.smartlake_refuse_grants(config.model.config.get("grants"))
+        return super().pre_model_hook(config)
+
+    @available.parse_none
+    def smartlake_refuse_grants(self, grants: Mapping[str, Any] | None) -> None:
+        if grants and any(grants.values()):
+            raise DbtRuntimeError(
+                "grants cannot be applied, since open-source Spark has no GRANT statement. Nothing was written.\n"
+                "Remove grants, and control access on the storage: with its own policies, or an action's acl."
+            )
 
     def list_schemas(self, database: str) -> list[str]:
         with self.connections.exception_handler("list schemas"):
@@ -103,23 +113,3 @@ class SmartlakeAdapter(
             SmartlakeColumn(field.name, catalog.type_text(field.dataType), comment=field.metadata.get("comment"))
             for field in fields
         ]
-
-    def get_catalog(self, relation_configs: Iterable[Any], used_schemas: Any) -> tuple[agate.Table, list[Exception]]:
-        """The columns of the project's relations, file sources included, for `dbt docs generate`."""
-        from dbt_common.clients.agate_helper import table_from_rows
-
-        rows = []
-        for node in relation_configs:
-            relation = self.get_relation("", node.schema, node.identifier)
-            if relation is None and getattr(node, "external", None):
-                relation = self.Relation.create(None, node.schema, node.identifier, RelationType("external"))
-            if relation is None:
-                continue
-            try:
-                columns = self.get_columns_in_relation(relation)
-            except DbtRuntimeError as error:
-                logger.warning("{} is left out of the docs: {}", relation, error.msg)
-                continue
-            table = (None, node.schema, node.identifier, str(relation.type), None, None)
-            rows += [(*table, each.name, each.dtype, each.comment, index) for index, each in enumerate(columns)]
-        return table_from_rows(rows, [*_CATALOG_TEXT, "column_index"], text_only_columns=_CATALOG_TEXT), []

@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from dbt.adapters.base.relation import BaseRelation
 from dbt.adapters.contracts.relation import ComponentName
 from dbt.adapters.spark.column import SparkColumn
 from dbt.adapters.spark.relation import SparkRelation
 
-from dbt_smartlake.sql import quote, quote_path
+from dbt_smartlake.sql import TableName, quote, quote_path
+
+
+def table_name(relation: BaseRelation) -> TableName:
+    return TableName(relation.schema or "", relation.identifier or "")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,0 +1,91 @@
+"""What the `snapshot` and `clone` materializations ask of the adapter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from dbt.adapters.base.meta import available
+from dbt.adapters.base.relation import BaseRelation
+from dbt.adapters.contracts.relation import RelationType
+from dbt.adapters.smartlake.loading import LoadingMixin
+from dbt.adapters.smartlake.relation import table_name
+from dbt.adapters.smartlake.response import SmartlakeResponse
+
+from dbt_smartlake.project.runs import rehearsal
+from dbt_smartlake.sql import quote
+from dbt_smartlake.tables import plain
+
+#: What dbt's staging query adds for its own use.
+_HELPER_COLUMNS = ("dbt_change_type", "dbt_unique_key")
+
+
+class SnapshotsAndClonesMixin(LoadingMixin):
+    @available.parse_none
+    def smartlake_existing(self, relation: BaseRelation) -> BaseRelation | None:
+        """As `get_relation`, and also a table that has come into the catalog since dbt listed it."""
+        name = table_name(relation)
+        found = self.get_relation("", name.schema, name.name)
+        if found is None and self.get_columns_in_relation(relation):
+            found = relation.incorporate(type=RelationType("table"))
+            self.cache_added(found)
+        return found
+
+    @available.parse_none
+    def smartlake_stage_snapshot(self, relation: BaseRelation, changes: str) -> dict[str, Any]:
+        """Freeze the changes and give the table their new columns. Gives `rows` and `columns`, or a `response`."""
+        from dbt_smartlake.actions.outcome import no_data
+        from dbt_smartlake.tables.incremental import add_columns
+
+        with self.connections.exception_handler(changes):
+            lake = self._lake()
+            frame = lake.session.sql(self.bind_sources(changes))
+            if flag := rehearsal():
+                # The rows that it hides would pass for deleted.
+                outcome = no_data(f"{flag} leaves a snapshot as it is")
+                return {"rows": None, "response": SmartlakeResponse(_message=outcome.message, code=outcome.code)}
+            rows = lake.session.freeze(frame, "snapshot")
+            fields = [field for field in frame.schema if field.name not in _HELPER_COLUMNS]
+            add_columns(lake, table_name(relation), fields)
+        return {"rows": rows, "columns": [quote(field.name) for field in fields]}
+
+    @available.parse_none
+    def smartlake_clone_kind(
+        self, relation: BaseRelation, original: BaseRelation, model: Mapping[str, Any]
+    ) -> str | None:
+        """What can stand for the original: a `table`, a `view`, or nothing, where the two are one."""
+        from dbt_smartlake.tables.ownership import registered_location, same_place
+        from dbt_smartlake.tables.table import describe
+
+        name = table_name(relation)
+        if name.key == table_name(original).key:
+            return None
+        with self.connections.exception_handler(str(original)):
+            lake = self._lake()
+            detail = None if original.is_view else describe(lake, table_name(original))
+            location = registered_location(lake, name)
+            if detail and location and same_place(lake, location, detail["location"]):
+                return None
+            if location and model["config"].get("allow_full_refresh") is True:
+                self._given_up.add(name.key)
+            # `pre_model_hook` leaves an action's table to the action, which does not run here.
+            self._guard(name, "a clone", look_in_folder=True)
+        return "table" if detail and detail["format"] == "delta" else "view"
+
+    @available.parse_none
+    def smartlake_clone(self, relation: BaseRelation, original: BaseRelation) -> SmartlakeResponse:
+        from dbt_smartlake.tables.cloning import clone_statement, emptied
+
+        name, old = table_name(relation), self.smartlake_existing(relation)
+        with self.connections.exception_handler(str(relation)):
+            lake = self._lake()
+            statement = clone_statement(lake, name, table_name(original))
+            making_way: AbstractContextManager[None] = nullcontext()
+            if old is not None:
+                making_way = plain.view_set_aside(lake.session, name) if old.is_view else emptied(lake, name)
+            with making_way:
+                response = self.connections.execute(statement)[0]
+        if old is not None:
+            self.cache_dropped(old)
+        return response

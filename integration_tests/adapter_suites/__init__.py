@@ -1,0 +1,1 @@
+"""dbt Labs' adapter test suites. docs/dbt.md lists those left out."""

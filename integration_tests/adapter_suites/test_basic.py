@@ -1,0 +1,77 @@
+"""The basic suite. Its quickest classes also run under `make test`."""
+
+import pytest
+from dbt.tests.adapter.basic import (
+    test_adapter_methods,
+    test_base,
+    test_empty,
+    test_ephemeral,
+    test_generic_tests,
+    test_incremental,
+    test_singular_tests,
+    test_singular_tests_ephemeral,
+    test_snapshot_check_cols,
+    test_snapshot_timestamp,
+    test_table_materialization,
+    test_validate_connection,
+)
+
+
+class TestEmpty(test_empty.BaseEmpty):
+    pass
+
+
+class TestValidateConnection(test_validate_connection.BaseValidateConnection):
+    pass
+
+
+class TestSingularTests(test_singular_tests.BaseSingularTests):
+    pass
+
+
+class TestEphemeral(test_ephemeral.BaseEphemeral):
+    pass
+
+
+class TestIncremental(test_incremental.BaseIncremental):
+    pass
+
+
+@pytest.mark.slow
+class TestSimpleMaterializations(test_base.BaseSimpleMaterializations):
+    pass
+
+
+@pytest.mark.slow
+class TestAdapterMethod(test_adapter_methods.BaseAdapterMethod):
+    pass
+
+
+@pytest.mark.slow
+class TestGenericTests(test_generic_tests.BaseGenericTests):
+    pass
+
+
+@pytest.mark.slow
+class TestIncrementalNotSchemaChange(test_incremental.BaseIncrementalNotSchemaChange):
+    pass
+
+
+@pytest.mark.slow
+class TestSingularTestsEphemeral(test_singular_tests_ephemeral.BaseSingularTestsEphemeral):
+    pass
+
+
+@pytest.mark.slow
+class TestTableMaterialization(test_table_materialization.BaseTableMaterialization):
+    pass
+
+
+@pytest.mark.slow
+class TestSnapshotCheckCols(test_snapshot_check_cols.BaseSnapshotCheckCols):
+    pass
+
+
+@pytest.mark.slow
+class TestSnapshotTimestamp(test_snapshot_timestamp.BaseSnapshotTimestamp):
+    pass

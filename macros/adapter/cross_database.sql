@@ -1,0 +1,32 @@
+{# The cross-database macros whose dbt-spark versions fail in ANSI mode or predate Spark 4. #}
+
+{% macro smartlake__safe_cast(field, type) %}
+  {#- A unit test's fixture gives an array, map or struct as a quoted expression. -#}
+  {%- set is_expression = field is string and cast_from_string_unsupported_for(type) -%}
+  try_cast({{ field.strip('"').strip("'") if is_expression else field }} as {{ type }})
+{%- endmacro %}
+
+{% macro smartlake__split_part(string_text, delimiter_text, part_number) -%}
+  try_element_at(split({{ string_text }}, concat(r'\Q', {{ delimiter_text }}, r'\E')), {{ part_number or 1 }})
+{%- endmacro %}
+
+{% macro smartlake__listagg(measure, delimiter_text, order_by_clause, limit_num) -%}
+  {%- if not order_by_clause -%}
+    {{ spark__listagg(measure, delimiter_text, none, limit_num) }}
+  {%- elif limit_num -%}
+    {#- Spark has no ordered collect_list, so the values are joined by NUL and split again. -#}
+    {%- set values = "split(listagg(" ~ measure ~ ", chr(0)) within group (" ~ order_by_clause ~ "), chr(0))" -%}
+    array_join(slice({{ values }}, 1, {{ limit_num }}), {{ delimiter_text }})
+  {%- else -%}
+    listagg({{ measure }}, {{ delimiter_text }}) within group ({{ order_by_clause }})
+  {%- endif -%}
+{%- endmacro %}
+
+{# EXPLAIN succeeds on an unknown table or column, and gives the error as its plan. #}
+{% macro smartlake__validate_sql(sql) %}
+  {% call statement('validate_sql', fetch_result=true) %}explain {{ sql }}{% endcall %}
+  {% set result = load_result('validate_sql') %}
+  {% set plan = result.table.columns[0].values() | join('\n') %}
+  {% if plan.startswith('Error occurred during query planning') %}{% do exceptions.raise_database_error(plan) %}{% endif %}
+  {{ return(result) }}
+{% endmacro %}

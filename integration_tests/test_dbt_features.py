@@ -121,7 +121,7 @@ def test_freshness_is_the_last_change_of_rows(project):
     then = datetime(2020, 1, 1, tzinfo=timezone.utc)
     project.model(
         "stale",
-        "{{ config(materialized='deduplicate', unique_key='id', update_captured_column_only_when_changed=true) }} select 1 as id",
+        "{{ config(materialized='historize', unique_key='id') }} select 1 as id",
     )
     project.model("fresh", "{{ config(materialized='table') }} select 1 as id")
     project.model("shown", "select 1 as id")
@@ -187,6 +187,14 @@ def test_hooks_run_in_order_and_functions_take_a_volatility(project):
     assert project.rows("select n from {schema}.calls") == [(6,)]
 
 
+def test_a_view_too_long_for_the_catalog_leaves_the_old_one(project):
+    project.model("shown", "select 'short' as text")
+    project.dbt("run")
+    project.model("shown", f"select '{'x' * 33_000}' as text")
+    assert "Make the model a table" in project.dbt("run", ok=False).output
+    assert project.rows("select text from {schema}.shown") == [("short",)]
+
+
 def test_listing_200_tables_opens_none(project):
     folder = project.root / "table"
     project.rows("create schema {schema}")
@@ -195,7 +203,7 @@ def test_listing_200_tables_opens_none(project):
         list(pool.map(lambda at: project.rows(f"create table {{schema}}.t{at} location '{folder}'"), range(1, 200)))
     # Opening any of them now fails.
     (folder / "_delta_log" / f"{1:020}.json").write_text('{"protocol":{"minReaderVersion":99,"minWriterVersion":99}}\n')
-    with pytest.raises(SparkError, match="(?i)protocol"):
+    with pytest.raises(SparkError, match=r"(?i)protocol"):
         project.rows("select * from {schema}.t7")
 
     listing = "adapter.list_relations_without_caching(api.Relation.create(schema=target.schema))"

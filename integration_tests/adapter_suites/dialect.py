@@ -21,7 +21,8 @@ _IN_STATEMENTS = {
     r"(?i)\bmaterialized view\b": "view",
     r"(?i) default null$": "",
     # Delta adds no column with a default, so the rows get its value afterwards.
-    r"(?i)^alter table (\S+) add column (\w+) (\w+) default (.+)$": r"alter table \1 add column \2 \3;update \1 set \2 = \4",
+    r"(?i)^alter table (\S+) add column (\w+) (\w+) default (.+)$": r"alter table \1 add column \2 \3;"
+    r"update \1 set \2 = \4",
     r"(?i)^(drop table .*) cascade$": r"\1",
 }
 

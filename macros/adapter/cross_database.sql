@@ -6,6 +6,11 @@
   try_cast({{ field.strip('"').strip("'") if is_expression else field }} as {{ type }})
 {%- endmacro %}
 
+{# In ANSI mode a bad date fails by itself. dbt-spark's check repeats its argument, 16 times where it nests. #}
+{% macro smartlake__assert_not_null(function, arg) -%}
+  {{ function }}({{ arg }})
+{%- endmacro %}
+
 {% macro smartlake__split_part(string_text, delimiter_text, part_number) -%}
   try_element_at(split({{ string_text }}, concat(r'\Q', {{ delimiter_text }}, r'\E')), {{ part_number or 1 }})
 {%- endmacro %}

@@ -12,7 +12,7 @@ from dbt.adapters.smartlake.connections import SmartlakeConnectionManager, logge
 from dbt.adapters.smartlake.relation import table_name
 from dbt.adapters.smartlake.response import SmartlakeResponse, response_of
 from dbt.adapters.spark.impl import SparkAdapter
-from dbt_common.exceptions import CompilationError
+from dbt_common.exceptions import CompilationError, DbtRuntimeError
 
 from dbt_smartlake.config.base import parse
 from dbt_smartlake.config.incremental import IncrementalConfig, Strategy
@@ -26,6 +26,8 @@ from dbt_smartlake.tables.lake import Lake
 
 #: How many of a seed's rows `dbt seed --show` picks from.
 _SEED_SAMPLE = 100
+#: Derby's LONG VARCHAR.
+_LONGEST_VIEW = 32_700
 
 
 class BuildingMixin(SparkAdapter):
@@ -53,6 +55,12 @@ class BuildingMixin(SparkAdapter):
 
     @available.parse(lambda *args, **kwargs: "")
     def smartlake_view_sql(self, relation: BaseRelation, sql: str, model: Mapping[str, Any]) -> str:
+        # Spark would drop the old view, and only then fail to store the new one.
+        if len(sql) > _LONGEST_VIEW and not self.connections.profile.remote:
+            raise DbtRuntimeError(
+                f"The view's SQL has {len(sql):,} characters, but a local lake's catalog holds {_LONGEST_VIEW:,}. "
+                "Nothing was written.\nMake the model a table, or split it."
+            )
         columns = {}
         if _persists(model, "columns") and model.get("columns"):
             described = {name.lower(): column.get("description") for name, column in model["columns"].items()}

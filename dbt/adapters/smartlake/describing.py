@@ -81,6 +81,7 @@ class DescribingMixin(LoadingMixin):
     def calculate_freshness_from_metadata(
         self, source: BaseRelation, macro_resolver: Any = None
     ) -> tuple[None, FreshnessResponse]:
+        from dbt_smartlake.inputs.files import newest_change
         from dbt_smartlake.tables.facts import last_change, no_history
 
         with self.connections.exception_handler(str(source)):
@@ -88,8 +89,6 @@ class DescribingMixin(LoadingMixin):
             if external is None:
                 changed = last_change(self._lake(), table_name(source))
             elif external.external:
-                from dbt_smartlake.inputs.files import newest_change
-
                 changed = newest_change(self._lake(), external)
             else:
                 raise no_history(external.name, "a database source")

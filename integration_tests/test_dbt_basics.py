@@ -98,13 +98,13 @@ def test_a_failed_rebuild_keeps_the_old_relation_and_a_good_one_replaces_it(proj
     project.model("to_view", "select no_such_column")
     project.model("to_table", table(FAILS_WHILE_WRITING))
     project.model("misspelt", table("select 1 as id, 2 as day", partition_by=["dya"]))
-    project.model("parqet", table("select 1 as id", file_format="parqet"))
+    project.model("hudi", table("select 1 as id", file_format="hudi"))
     failed = project.dbt("run", ok=False)
 
     assert "is bad" in failed.results["stays_table"].message
     assert "no_such_column" in failed.results["to_view"].message
     assert "Did you mean day?" in failed.results["misspelt"].message
-    assert "Failed to find the data source: parqet" in failed.results["parqet"].message
+    assert "Remove file_format" in failed.results["hudi"].message
     assert "org.apache.spark" not in failed.output and "Traceback" not in failed.output
     assert "org.apache.spark" in project.log
     everything = "from {schema}.stays_table, {schema}.to_view, {schema}.to_table"

@@ -5,34 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dbt_smartlake.config.plain import PlainTableConfig
-from dbt_smartlake.errors import LoadRefused, SparkError
+from dbt_smartlake.engine.session import spark_errors
+from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import catalog, plain
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.opening import NOT_IN_CATALOG
+from dbt_smartlake.tables.ownership import registered_location
 from dbt_smartlake.tables.table import describe
 
 
 def replaceable_in_place(lake: Lake, name: TableName, config: PlainTableConfig) -> bool:
-    """Parquet that is to become Delta is converted here, which leaves its rows as they are."""
+    """Not through CONVERT TO DELTA, after which Hive's catalog refuses to have the table replaced."""
     try:
-        stored = str(describe(lake, name)["format"]).lower()
+        stored = describe(lake, name)["format"]
     except SparkError as error:
         # Since dbt listed it, a hook has dropped it, or its folder was found to be gone.
         if error.condition in NOT_IN_CATALOG:
             return True
         raise
-    if not config.is_delta:
-        return False
-    if stored == "parquet":
-        lake.session.sql(f"CONVERT TO DELTA {name.sql}")
-        lake.say(f"{name}: converted from Parquet to Delta.")
-    elif stored != "delta" and config.location_root:
-        raise LoadRefused(
-            f"{name} is a {stored} table, and Delta cannot take over its folder.",
-            f"Set file_format: {stored}, or drop the table and empty its folder.",
-        )
-    return stored in ("delta", "parquet")
+    return config.is_delta and stored == "delta"
 
 
 def swap(
@@ -44,11 +36,16 @@ def swap(
     in_schema = config.model_copy(update={"location_root": None})
     run(f"DROP TABLE IF EXISTS {staged.sql}")
     run(plain.table_statement(staged, query, fields, in_schema, lake.profile, comment))
+    location = registered_location(lake, name)
     run(f"DROP TABLE {name.sql}")
     if not config.is_delta and not config.location_root:
         run(f"ALTER TABLE {staged.sql} RENAME TO {name.sql}")
         return
     # The files in its location are those of the table just dropped.
+    if config.is_delta and config.location_root and location:
+        # Delta creates no table among other files, but replaces one that has a log. VACUUM removes them later.
+        with spark_errors():
+            lake.session.spark.range(0).write.format("delta").mode("overwrite").save(location)
     with lake.session.settings({"spark.sql.legacy.allowNonEmptyLocationInCTAS": "true"}):
         run(plain.table_statement(name, f"SELECT * FROM {staged.sql}", fields, config, lake.profile, comment))
     run(f"DROP TABLE {staged.sql}")

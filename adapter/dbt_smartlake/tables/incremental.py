@@ -116,7 +116,7 @@ class Increment:
             what = f"the strategy {self._config.incremental_strategy}" if merges else "dropping or widening a column"
             raise LoadRefused(
                 f"{self._name} is a {file_format} table, and {what} needs Delta.",
-                f"Remove file_format, then run CONVERT TO DELTA on the table, or {_REBUILD}",
+                f"Remove file_format and {_REBUILD}",
             )
 
     def _plan_schema(self) -> SchemaPlan:

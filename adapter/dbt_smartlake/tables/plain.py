@@ -17,6 +17,8 @@ from dbt_smartlake.storage import locations
 if TYPE_CHECKING:
     from pyspark.sql.types import StructField, StructType
 
+_FORMATS = ("delta", "parquet", "orc", "csv", "json")
+
 
 def table_statement(
     name: TableName,
@@ -33,6 +35,11 @@ def table_statement(
 
     from dbt_smartlake.tables import properties
 
+    if config.file_format.lower() not in _FORMATS:
+        raise ConfigError(
+            f"{name}: file_format is {config.file_format}. "
+            f"Remove file_format, or set it to one of {', '.join(_FORMATS)}."
+        )
     schema, wanted = StructType(list(fields)), dict(config.tblproperties)
     if config.is_delta and properties.needs_column_mapping(schema):
         wanted.setdefault(properties.COLUMN_MAPPING, "name")

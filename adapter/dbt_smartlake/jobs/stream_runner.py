@@ -27,7 +27,7 @@ from dbt_smartlake.config.run import Run
 from dbt_smartlake.engine.client import Client
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.engine.state import EngineFiles
-from dbt_smartlake.errors import EngineError, NoData, SmartlakeError
+from dbt_smartlake.errors import EngineError, NoData, SmartlakeError, SparkError
 from dbt_smartlake.tables import catalog
 from dbt_smartlake.tables.attempt import Attempt
 from dbt_smartlake.tables.lake import Lake
@@ -148,6 +148,7 @@ class _Watcher(Follower):
             self._measure(query)
             self._runner.report()
         if time.monotonic() - self._logged > _LOG_SECONDS:
+            self._keep_session()
             self._runner.flush(self.lake)
             self._logged = time.monotonic()
         return not self._runner.stopping
@@ -162,6 +163,13 @@ class _Watcher(Follower):
 
     def restarting(self, cause: Exception) -> None:
         _say(f"Starting a new query: {cause}")
+
+    def _keep_session(self) -> None:
+        """The one for the loads log, which would expire while the source is quiet."""
+        try:
+            self.lake.session.sql("SELECT 1")
+        except SparkError as error:
+            raise EngineError(f"The session with Spark has ended: {error}") from None
 
     def _measure(self, query: Query) -> None:
         since = query.waiting_since()

@@ -31,7 +31,7 @@ DELETED, BEFORE, PUT, STEP = 0, 1, 2, 4
 
 _FENCE = ("commitInfo.userMetadata", "write.txnAppId", "write.txnVersion")
 _CONFLICT = re.compile(r"\[DELTA_(CONCURRENT_|METADATA_CHANGED|PROTOCOL_CHANGED|SCHEMA_CHANGE_SINCE_ANALYSIS)")
-_ATTEMPTS = 50
+_ATTEMPTS, _BROADCAST_ROWS = 50, 50_000
 _SECONDS_WITHOUT_CLIENT, _SECONDS_FOR_AN_ANSWER = 30, 900
 
 
@@ -171,6 +171,8 @@ class Writer:
         changes = spark.sql(self.changes).localCheckpoint()
         changes.createOrReplaceTempView(CHANGES)
         read, changed = spark.sql(f"SELECT (SELECT count(*) FROM {BATCH}), count(*) FROM {CHANGES}").collect()[0]
+        if changed <= _BROADCAST_ROWS:  # Spark knows no size of frozen rows, and would shuffle the whole sink.
+            changes.hint("broadcast").createOrReplaceTempView(CHANGES)
         for name, query in self.checks.items() if read else ():
             if found := spark.sql(query).collect():
                 raise _Ended(REFUSED, name, [row.asDict(recursive=True) for row in found])

@@ -77,7 +77,7 @@ class Query:
         self._renderer = Renderer(model, config, self.source, self.schema, self.table)
         self._statements = self._renderer.render()
         self._check_statements()
-        self.standing = self.sink.standing(self.table, self.source.present)
+        self.standing = self.sink.standing(self.table, self.source)
         self.position = self.standing.position or self.source.beginning()
         #: Whether it goes on from an earlier query's checkpoint.
         self.resumed = False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from pyspark.sql import types as T
@@ -11,6 +10,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.actions.stream.position import Bookmark, Position, Standing, read_standing
+from dbt_smartlake.actions.stream.sources import Source
 from dbt_smartlake.actions.stream.table import RENEWAL
 from dbt_smartlake.checks.contract import check_contract
 from dbt_smartlake.checks.protection import check_replaceable
@@ -79,8 +79,8 @@ class Sink:
     def open(self) -> Table:
         return read_table(self._lake, self.name, describe_intact(self._lake, self.name))
 
-    def standing(self, table: Table, present: Callable[[], Position]) -> Standing:
-        """With a bookmark. `present` gives the position of a sink that has all that the source has now."""
+    def standing(self, table: Table, source: Source) -> Standing:
+        """With a bookmark."""
         model, run = self._model, self._run
         found = read_standing(commits(self._lake, table.location), table.properties, model.relation)
         if run.full_refresh and not self.own and not self._config.allow_full_refresh:
@@ -92,11 +92,11 @@ class Sink:
         # The same word confirms the repair of a table that is gone, and one that is made anew needs the whole source.
         if model.name in run.confirm_repair and not again and (found.bookmark or not self._is_empty()):
             self._lake.say(f"{model.name}: going on from what the source holds now, without the changes before.")
-            return self._marked(table, found, present())
+            return self._marked(table, found, source.present())
         if again or not (found.bookmark or found.position):
             if not self._config.unique_key and (again or self.own or found.replaced) and not self._is_empty():
                 raise self.broken(f"{self.name} has rows, which appending the whole source could double.")
-            return self._marked(table, found, None)
+            return self._marked(table, found, source.present() if source.begins_now else None)
         if found.lost:
             raise self.broken(f"It is not known what the stream has written: {found.lost}.")
         if found.bookmark is None or time.time() - found.bookmark.time > RENEWAL.total_seconds():

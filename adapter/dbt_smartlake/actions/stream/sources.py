@@ -45,6 +45,8 @@ class Source(abc.ABC):
     schema: T.StructType
     #: Whether it tells of updates and deletes.
     has_feed = False
+    #: Whether a new stream passes over what is there. That must be settled once, and not at each run.
+    begins_now = False
     #: A checkpoint is good for one way of reading only.
     reading: str
 
@@ -87,6 +89,7 @@ class DeltaSource(Source):
         self._table, self._config = table, config
         self.name, self.schema = table.source.name, table.schema()
         self.has_feed = table.properties.get(_ENABLED, "").lower() == "true"
+        self.begins_now = config.reader_options.get("startingversion", "").lower() == "latest"
         self.reading = digest([self.has_feed, table.location])
 
     def beginning(self) -> Position:

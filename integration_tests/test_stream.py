@@ -47,7 +47,7 @@ def _random_change(rng, fresh):
 
 
 @slow
-@pytest.mark.parametrize(("seed", "options"), [(1, {}), (2, {"maxFilesPerTrigger": 1})])
+@pytest.mark.parametrize(("seed", "options"), [(1, {}), (2, {"maxFilesPerTrigger": 4})])
 def test_after_random_changes_the_sink_equals_the_query_over_the_source(lake, seed, options):
     rng, fresh = random.Random(seed), iter(range(1, 1000))
     query = """with kept as (select * from {source} where n is null or n > 3)

@@ -60,7 +60,7 @@ class FileInput(Opened):
 
     def list_again(self) -> list[File]:
         try:
-            return list_files(self.lake, _pattern(self.lake.profile, self.external), options_of(self.external))
+            return list_files(self.lake, pattern_of(self.lake.profile, self.external), options_of(self.external))
         except SparkError as error:
             if error.condition != "PATH_NOT_FOUND":
                 raise
@@ -213,7 +213,7 @@ def location_of(profile: Profile, external: External) -> str:
 def text_files(lake: Lake, external: External, declared: T.StructType) -> TextFiles:
     own = {key.lower(): value for key, value in external.options.items()}
     recursive = own.get("recursivefilelookup", "").lower() == "true"
-    place = Place(lake, _pattern(lake.profile, external), external.connection, recursive)
+    place = Place(lake, pattern_of(lake.profile, external), external.connection, recursive)
     return TextFiles(place, external.file_format, own, declared)
 
 
@@ -255,7 +255,7 @@ def _explained(source: Input) -> Iterator[None]:
         raise
 
 
-def _pattern(profile: Profile, external: External) -> str:
+def pattern_of(profile: Profile, external: External) -> str:
     """Only the source's own location may hold wildcards."""
     base = locations.resolve(profile, "", external.connection, profile.project_root)
     return locations.join(locations.no_glob(base), external.location)

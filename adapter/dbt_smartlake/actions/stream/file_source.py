@@ -13,7 +13,7 @@ from dbt_smartlake.actions.stream.position import Position
 from dbt_smartlake.actions.stream.sources import Again, Broken, Source
 from dbt_smartlake.config.stream import StreamConfig
 from dbt_smartlake.errors import NoData
-from dbt_smartlake.inputs.files import FileInput, _pattern, no_files
+from dbt_smartlake.inputs.files import FileInput, no_files, pattern_of
 from dbt_smartlake.inputs.identity import identity, is_same
 from dbt_smartlake.inputs.opened import File, digest
 from dbt_smartlake.sql import TableName, select_list
@@ -37,7 +37,7 @@ class FileSource(Source):
         if not files.files():
             raise no_files(files.source) if files.missing else NoFilesYet(f"{files.source.name} has no files")
         self._files, self._config, self._owner, self._lake = files, config, owner, files.lake
-        self._pattern = _pattern(self._lake.profile, files.external)
+        self._pattern = pattern_of(self._lake.profile, files.external)
         self.name, self.schema, self.reading = files.source.name, files.schema(), digest(self._pattern)
         #: The ledger as it was stored, and its entries.
         self._known: tuple[dict[str, Any], dict[str, Any]] = ({}, {})

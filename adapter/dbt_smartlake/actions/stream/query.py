@@ -17,7 +17,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.stream.file_source import FileSource
 from dbt_smartlake.actions.stream.position import Bookmark, Note
-from dbt_smartlake.actions.stream.sink import PAUSED, Sink
+from dbt_smartlake.actions.stream.sink import Sink
 from dbt_smartlake.actions.stream.sources import Again, Broken, DeltaSource, Source
 from dbt_smartlake.actions.stream.statements import Renderer, model_over
 from dbt_smartlake.actions.stream.udfs import register_udfs
@@ -32,6 +32,7 @@ from dbt_smartlake.inputs.row_wise import NotRowWise, check_row_wise
 from dbt_smartlake.inputs.tables import DeltaInput
 from dbt_smartlake.sql import select_list
 from dbt_smartlake.storage.locations import no_glob
+from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.declared import check_schema_min
 from dbt_smartlake.tables.folder import exists
 from dbt_smartlake.tables.lake import Lake
@@ -255,7 +256,7 @@ class Query:
         return worker.Writer(
             source,
             table.name.sql,
-            {"": table.id, PAUSED: None, bookmark: standing.bookmark.model_dump_json()},
+            {"": table.id, properties.PAUSED: None, bookmark: standing.bookmark.model_dump_json()},
             standing.version,
             note.model_dump(mode="json"),
             no_glob(self._checkpoint),

@@ -28,8 +28,6 @@ from dbt_smartlake.tables.table import Table, read_table
 from dbt_smartlake.tables.types import ddl, find, storable
 from dbt_smartlake.tables.writer import TableWriter
 
-PAUSED = "smartlake.paused"
-
 
 class Paused(NoData):
     """The sink may not be written for now."""
@@ -43,8 +41,8 @@ class Sink:
 
     def check_writable(self) -> None:
         table = self._find()
-        if table and PAUSED in table.properties:
-            raise Paused(f"paused: {table.properties[PAUSED]}")
+        if table and properties.PAUSED in table.properties:
+            raise Paused(f"paused: {table.properties[properties.PAUSED]}")
         if table is None and not self.own:
             raise ConfigError(
                 f"sink names {self.name}, which is not a Delta table. Create it first, or remove sink to have the "

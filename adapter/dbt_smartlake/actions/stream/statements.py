@@ -99,7 +99,7 @@ class Renderer:
             f"FROM (SELECT *, IF({_KIND} = {PUT}, 1, -1) AS _smartlake_sign FROM {BATCH}) "
             f"GROUP BY {_VERSION}, {_compared('', list(schema))}"
         )
-        return f"SELECT kept.*, {ORDER} FROM ({netted}) LATERAL VIEW explode(array_repeat(0, CAST(copies AS INT)))"
+        return f"SELECT kept.*, {ORDER} FROM ({netted}) LATERAL VIEW explode(array_repeat(0, CAST(copies AS INT))) copy"
 
     def _upsert(self) -> tuple[str, dict[str, str], str, str]:
         values = {field.name: self._new_value(field.name) for field in self._values}

@@ -109,6 +109,9 @@ class Server:
         assert response.status_code == code, response.text
         return response.json()
 
+    def page(self, path):
+        return self.request("GET", path, cookies=self.request("POST", "/login", data={"token": TOKEN}).cookies).text
+
     def trigger(self, job, **body):
         return self.api("POST", f"/jobs/{job}/run/", json=body)["data"]["id"]
 

@@ -4,6 +4,8 @@ import hmac
 import json
 import signal
 import sqlite3
+import subprocess
+import sys
 import time
 
 import pytest
@@ -152,3 +154,12 @@ def test_the_history_is_read_despite_a_broken_file_but_not_in_a_newer_format(job
 
     sqlite3.connect(jobs.site.state_dir / "history.db").execute("PRAGMA user_version = 2")
     assert "Upgrade dbt-smartlake" in jobs.cli("runs", code=1).output
+
+
+def test_jobs_run_without_the_serve_extra_and_the_server_asks_for_it(jobs):
+    root = jobs.define(a=[QUICK]).site.root
+    bare = "import sys; sys.modules.update(apscheduler=None, fastapi=None, uvicorn=None)"
+    script = f"{bare}; from dbt_smartlake.cli.main import main; main()"
+    run = lambda *args: subprocess.run([sys.executable, "-c", script, *args], cwd=root, capture_output=True, text=True)
+    assert run("jobs", "run", "a").returncode == 0
+    assert "dbt-smartlake[serve]" in run("serve").stderr

@@ -90,8 +90,9 @@ class Queue:
                 )
             self.definitions.job(run.job)
             self._need_room()
-            again = {"attempt": run.attempt + 1, "queued_at": time.time(), "owner": self.owner, "finished_at": None}
-            self.history.update(number, status=Status.QUEUED, message="", cancelling=False, pruned=False, **again)
+            self.history.update(number, message="", pruned=False, started_at=None, finished_at=None)
+            again = {"attempt": run.attempt + 1, "queued_at": time.time(), "owner": self.owner}
+            self.history.update(number, status=Status.QUEUED, **again)
             return self.history.run(number)
 
     def cancel(self, number: int) -> JobRun:

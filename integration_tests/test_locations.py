@@ -9,6 +9,7 @@ import pytest
 from dbt_smartlake.checks.protection import check_location_root, check_replaceable
 from dbt_smartlake.config.connection import Connection
 from dbt_smartlake.config.plain import PlainTableConfig
+from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.sql import TableName
 from loading import APR, FEB, JAN, MAR, Loads
 
@@ -124,3 +125,9 @@ def test_a_table_model_or_a_seed_cannot_land_on_another_relations_table(log, pro
     assert log.rows() == [(1, "a")]
     project.dbt("run", "-s", "free")
     assert project.rows("select * from {schema}.free") == [(2,)]
+
+
+@pytest.mark.parametrize(("scheme", "remedy"), [("s3", "Write s3a://"), ("s3a", "hadoop-aws.* to maven_packages")])
+def test_a_bucket_that_spark_has_no_driver_for_says_what_to_do(lake, scheme, remedy):
+    with pytest.raises(SmartlakeError, match=remedy):
+        Loads(lake, "copy", location=f"{scheme}://lake/table").load(JAN, [(1, "a")])

@@ -22,6 +22,10 @@ class SparkError(SmartlakeError):
         self.detail = detail
 
 
+class RowsLost(SparkError):
+    """An executor ended, and took frozen rows with it. They can be computed again."""
+
+
 class LoadRefused(SmartlakeError):
     """A check stopped a load before its commit."""
 

@@ -25,7 +25,7 @@ from dbt_smartlake.checks.metrics import check_metrics
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.engine.session import spark_errors
-from dbt_smartlake.errors import LoadRefused, NoData, SmartlakeError
+from dbt_smartlake.errors import LoadRefused, NoData, RowsLost, SmartlakeError
 from dbt_smartlake.inputs.batch import Effect, Scope
 from dbt_smartlake.inputs.binder import Binder
 from dbt_smartlake.inputs.files import NoFiles
@@ -47,6 +47,8 @@ if TYPE_CHECKING:
 Producer = Callable[[Binder], "DataFrame"]
 
 _ATTEMPTS = 10
+# Few, since it may be the load itself that brings executors down.
+_ATTEMPTS_ON_LOSS = 3
 # The source of a MERGE is frozen already, and Delta would copy it once more.
 _WRITE_SETTINGS = {"spark.databricks.delta.merge.materializeSource": "none"}
 
@@ -100,6 +102,11 @@ def _load(request: _Request, record: Attempt) -> Outcome:
             conflict = error
             lake.say(f"{model.name}: another writer committed first, so the load starts again.")
             time.sleep(random.uniform(0, 0.2 * attempt))
+        except RowsLost:
+            # A producer's rows were frozen before this load, so starting again would not bring them back.
+            if record.marker or request.producer or attempt >= _ATTEMPTS_ON_LOSS:
+                raise
+            lake.say(f"{model.name}: Spark lost an executor that held its rows, so the load starts again.")
     raise LoadRefused(
         f"Other writers got to {model.relation} first, {_ATTEMPTS} times in a row ({conflict}).",
         "Run again when they have finished.",

@@ -10,12 +10,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from dbt_smartlake.errors import EngineError, SmartlakeError, SparkError
+from dbt_smartlake.errors import EngineError, RowsLost, SmartlakeError, SparkError
 
 if TYPE_CHECKING:
     import pyarrow
     from pyspark.sql import DataFrame
     from pyspark.sql.connect.session import SparkSession
+
+_ROWS_LOST = "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND"
+#: By a part of Spark's message, where that does not say what to do.
+_REMEDIES = {
+    'No FileSystem for scheme "s3"': "Write s3a:// in place of s3://.",
+    "S3AFileSystem not found": "Add org.apache.hadoop:hadoop-aws:3.4.2 to maven_packages, or to the `remote` server.",
+    "NoAuthWithAWSException": "Give the bucket's key and secret in the storage_options of its connection.",
+    "Cannot run program": "If that is Python, set spark.pyspark.python in spark_conf to one that every worker has.",
+}
 
 
 @contextmanager
@@ -42,6 +51,9 @@ def _translated(error: Any) -> SmartlakeError:
 
 
 def error_from_text(detail: str, condition: str | None = None) -> SparkError:
+    if _ROWS_LOST in detail:
+        lost = "Spark lost an executor that held rows of this step. No load is ever half written, so run it again."
+        return RowsLost(lost, _ROWS_LOST, detail)
     message = detail.split("\n\nJVM stacktrace:")[0]
     message = re.split(r";\n(?='?[A-Z]\w+[ \n])", message)[0]
     message = re.sub(r"\n\s+at [\w$.<>/]+\(.*|\n\s+\.\.\. \d+ more|\n+Driver stacktrace:", "", message).strip()
@@ -50,6 +62,7 @@ def error_from_text(detail: str, condition: str | None = None) -> SparkError:
     for cause in [cause for cause in causes if cause.startswith("[")] + causes[-1:]:
         if cause[:1000] not in message:
             message += f"\nCause: {cause[:1000]}"
+    message += "".join(f"\n{remedy}" for sign, remedy in _REMEDIES.items() if sign in message)
     named = re.search(r"\[([A-Z][A-Z_0-9.]+)\]", message)
     return SparkError(message, condition or (named[1] if named else None), detail)
 

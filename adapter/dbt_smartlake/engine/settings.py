@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.engine.buckets import bucket_settings
 
 SESSION_DEFAULTS = {
     "spark.sql.session.timeZone": "UTC",
@@ -38,7 +39,7 @@ def is_static(key: str) -> bool:
 def session_settings(profile: Profile) -> dict[str, str]:
     # Spark strips `spark.hadoop.` only as it starts; a session hands its keys to Hadoop as they are.
     own = {key.removeprefix("spark.hadoop."): value for key, value in profile.spark_conf.items() if not is_static(key)}
-    return {**SESSION_DEFAULTS, **own}
+    return {**SESSION_DEFAULTS, **bucket_settings(profile), **own}
 
 
 def static_settings(profile: Profile) -> dict[str, str]:

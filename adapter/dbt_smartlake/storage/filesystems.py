@@ -37,6 +37,8 @@ def reach(profile: Profile, location: str, connection: str | None, purpose: str)
         )
     except (ImportError, ValueError) as error:
         raise ConfigError(f"{purpose} needs fsspec's driver for {scheme}: {error}") from None
+    # fsspec hands out one instance per process, and an object store's remembers what it has listed.
+    found[0].invalidate_cache()
     return found
 
 

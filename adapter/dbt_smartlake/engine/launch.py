@@ -22,7 +22,7 @@ from dbt_smartlake.engine.state import EngineFiles
 _INHERITED = (
     *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "JAVA_TOOL_OPTIONS"),
     *("HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_CONF_DIR", "KRB5_CONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    *("PYTHONHOME", "PYTHONUSERBASE"),
+    *("PYTHONHOME", "PYTHONUSERBASE", "SPARK_LOCAL_IP"),
 )
 
 
@@ -97,7 +97,8 @@ def _environment(profile: Profile) -> dict[str, str]:
     return {
         **environment,
         "SPARK_HOME": str(spark_home()),
-        "PYSPARK_PYTHON": sys.executable,
+        # Spark Connect reads only the variable, and hands its value to the executors.
+        "PYSPARK_PYTHON": profile.spark_conf.get("spark.pyspark.python", sys.executable),
         "PYSPARK_DRIVER_PYTHON": sys.executable,
         "TZ": "UTC",
         # Under any other locale, Java cannot name files with accents.

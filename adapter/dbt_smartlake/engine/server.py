@@ -10,6 +10,9 @@ import os
 import re
 import secrets
 import subprocess
+import threading
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +35,8 @@ class Server:
     def __init__(self, plan: Plan, scratch: Path) -> None:
         self.token = secrets.token_hex(32)
         self.process: subprocess.Popen[bytes] | None = None
+        #: Set once Spark has stopped within a JVM that lives on, as when a cluster's master ends the application.
+        self.dismissed = False
         self._plan = plan
         self._scratch = scratch
         self._class_list = scratch / "classes.txt"
@@ -66,6 +71,8 @@ class Server:
         spark.sharedState().externalCatalog().listTables("default")
         service = getattr(getattr(jvm.org.apache.spark.sql.connect.service, "SparkConnectService$"), "MODULE$")
         service.start(spark.sparkContext())
+        if not self._plan.single_machine:
+            threading.Thread(target=self._watch, args=(spark.sparkContext(),), daemon=True).start()
         return int(service.localPort())
 
     def stop(self, patience: float) -> None:
@@ -81,6 +88,12 @@ class Server:
     def archive_classes(self) -> None:
         if self._plan.archive and self._class_path:
             class_archive.build(Path(self._plan.archive), self._class_list, self._plan.java, self._class_path)
+
+    def _watch(self, context: Any) -> None:
+        with suppress(Exception):  # The JVM has ended, which the supervisor sees for itself.
+            while not context.isStopped():
+                time.sleep(1)
+            self.dismissed = True
 
     def _launcher_settings(self) -> dict[str, str]:
         """Those that spark-submit itself acts on."""

@@ -98,6 +98,8 @@ class Supervisor:
             return "Spark did not start"
         if self._server.process and (code := self._server.process.poll()) is not None:
             return f"the JVM ended with code {code}"
+        if self._server.dismissed:
+            return "the cluster ended its application"
         return "idle" if self._retire_if_idle() else None
 
     def _lake_is_in_place(self) -> bool:

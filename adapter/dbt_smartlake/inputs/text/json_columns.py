@@ -64,14 +64,16 @@ def json_reader(
     fields = [*found, *(each for each in declared if not find(found, each.name))]
     taken, cells = [], []
     for at, field in enumerate(fields):
-        given, value = find(declared, field.name), _member(ROW, field.name)
+        given, value = find(declared, field.name), _member("_object", field.name)
         if given and isinstance(given.dataType, T.AtomicType) and not isinstance(given.dataType, T.VariantType):
             cells.append(Cell(field.name, f"_key{at}", given.dataType))
             value = f"CAST({value} AS STRING)"
         else:
             value = values.of(value, given.dataType if given else None, field.dataType, field.name)
         taken.append(f"'_key{at}', {value}")
-    row = values.known(ROW, [each.name for each in fields], f"array(named_struct({', '.join(taken)}))")
+    row = values.known("_object", [each.name for each in fields], f"named_struct({', '.join(taken)})")
+    # Spark interprets a lambda. Generating code for many or deep keys would take it minutes.
+    row = f"transform(array({ROW}), _object -> {row})"
     steps, typed = values.typing.steps(cells)
     columns = {field.name: f"_key{at}" for at, field in enumerate(fields)}
     columns |= {cell.name: value for cell, value in zip(cells, typed, strict=True)}

@@ -49,8 +49,9 @@ class Typing:
                 values.append(cell.text)
                 continue
             # Most cells need none of the rewrites, which pass quickly over a NULL.
-            value, usual = cell.text, partial(_unless, self._usual(cell.kind))
-            for depth, rewrite in enumerate([usual, *self._rewrites(cell.kind)]):
+            rewrites: list[Rewrite] = [partial(_unless, self._usual(cell.kind)), *self._rewrites(cell.kind)]
+            value = cell.text
+            for depth, rewrite in enumerate(rewrites):
                 if depth == len(steps):
                     steps.append(["*"])
                 steps[depth].append(f"{rewrite(value)} AS _spelt{depth}_{at}")

@@ -13,6 +13,8 @@ from harness import Lake, Project
 
 os.environ["DO_NOT_TRACK"] = "1"
 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+# Test loads are tiny, and on few cores the optimizing compiler costs them more than it saves.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 # Every project then shares one parse of the built-in macros.
 enable_test_caching()
 

@@ -17,7 +17,7 @@ and \\",,,,null,,, padded\x20
 
 def test_cells_are_exact(project):
     project.write("seeds/cells.csv", CELLS)
-    project.write("seeds/typed.csv", "Prices\r\n\r\nID;word;price\r\n1;null;2,5\r\n")
+    project.write("seeds/typed.csv", "Prices\r\n\r\nID;word;price\r\n1;null;2,5\r\n".encode("utf-16"))
     project.write("seeds/no_rows.csv", "id,name\n")
     config = {"delimiter": ";", "column_types": {"id": "smallint", "word": "string", "price": "decimal(5,2)"}}
     project.write("seeds/seeds.yml", yaml.safe_dump({"seeds": [{"name": "typed", "config": config}]}))

@@ -23,6 +23,7 @@ from dbt_smartlake.errors import ConfigError, LoadRefused, SmartlakeError
 from dbt_smartlake.inputs.rewriting import alias_shrunk_inputs, tokens
 from dbt_smartlake.project.manifest import Nodes, relation_of
 from dbt_smartlake.project.runs import current_run, rehearsal, retried_state
+from dbt_smartlake.project.seed_files import accept_any_encoding
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables.lake import Lake
 
@@ -51,6 +52,7 @@ class LoadingMixin(SparkAdapter):
 
     def __init__(self, config: Any, mp_context: SpawnContext) -> None:
         super().__init__(config, mp_context)
+        accept_any_encoding()
         self._retried = retried_state()
         self._run: Run | None = None
         self._known: Nodes | None = None

@@ -66,6 +66,7 @@ def test_a_run_is_cancelled_at_work_or_while_it_waits(served):
         ("GET", "/jobs/held/artifacts/manifest.json", None, 404, "no successful run"),
         ("POST", "/jobs/5/run/", "[", 400, "JSON object"),
         ("POST", "/jobs/5/run/", '{"steps_override": ["echo hi"]}', 400, "no dbt or smartlake command"),
+        ("POST", "/jobs/5/run/", r'{"steps_override": ["dbt ls -s \ud800"]}', 400, "cannot be read"),
         ("POST", "/jobs/5/run/", '{"schema_override": "ci"}', 400, "not supported"),
         ("POST", "/jobs/5/run/", '{"threads_override": 0}', 400, "threads_override"),
         pytest.param("POST", "/jobs/5/run/", " " * 70_000, 413, "65536 bytes", id="large"),

@@ -23,7 +23,7 @@ class Command:
     @staticmethod
     def of(text: str) -> Command:
         try:
-            words = tuple(shlex.split(text))
+            words = tuple(shlex.split(text.encode().decode()))  # JSON can carry half a character.
         except ValueError as error:
             raise ConfigError(f"The step {text!r} cannot be read: {error}.") from None
         if words[:1] not in (("dbt",), ("smartlake",)) or "\0" in text:

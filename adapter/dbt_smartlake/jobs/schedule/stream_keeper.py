@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import SmartlakeError
@@ -28,6 +30,7 @@ class StreamKeeper:
         self._unreadable: set[str | None] = set()
         #: By target and relation: when it was last started again, and the pause that follows.
         self._restarts: dict[tuple[str, str], tuple[float, float]] = {}
+        self._starting: dict[tuple[str, str], threading.Thread] = {}
 
     def streams(self) -> list[StreamStatus]:
         """It reads a few small files, and never waits for Spark."""
@@ -43,12 +46,15 @@ class StreamKeeper:
         from dbt_smartlake.actions.stream.record import DIED
 
         self._read_profiles()
+        self._starting = {key: thread for key, thread in self._starting.items() if thread.is_alive()}
         for stream in self.streams():
             key = (stream.target, stream.relation)
             last, pause = self._restarts.get(key, (-float("inf"), 0))
             waited = time.monotonic() - last
-            if stream.state == DIED and waited >= pause and not self._should_stop():
-                self._restart(stream)
+            if stream.state == DIED and waited >= pause and key not in self._starting and not self._should_stop():
+                # One that is slow to start must not hold up the others.
+                self._starting[key] = threading.Thread(target=self._restart, args=(stream,), daemon=False)
+                self._starting[key].start()
                 pause = _FIRST_PAUSE if waited > 2 * _LONGEST_PAUSE else min(2 * pause, _LONGEST_PAUSE)
                 self._restarts[key] = (time.monotonic(), pause)
 
@@ -56,10 +62,10 @@ class StreamKeeper:
         # In a process of its own, since dbt changes the folder and the environment of the one that it runs in.
         options = [f"--target={stream.target}", *([f"--vars={stream.vars}"] if stream.vars else [])]
         command = Command(("smartlake", "stream", "start", *options, "--", stream.model))
-        log = self._site.state_dir / "stream-restart.log"
+        log = self._site.state_dir / "restarts" / quote(f"{stream.target}.{stream.relation}.log", safe="")
         log.unlink(missing_ok=True)
         self._queue.say(f"The stream {stream.model} has died. Starting it again.")
-        if run_command(command, self._site.environment(), log, self._should_stop):
+        if run_command(command, self._site.environment(), log, self._should_stop) and not self._should_stop():
             self._queue.say(f"The stream {stream.model} did not start.\n{log.read_text(errors='replace').strip()}")
 
     def _read_profiles(self) -> None:

@@ -7,11 +7,13 @@ import subprocess
 import pytest
 
 from dbt_smartlake.actions.registry import table_action
+from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.operations import alter
 from dbt_smartlake.operations.repair import new_run
 from harness import BIN
 from loading import FEB, JAN, MAR, Loads, counts, values
 from test_events import TYPED, at, events, spans
+from test_going_back import rewind, undo
 
 WATERMARK = {"type": "watermark", "compare_column": "id"}
 
@@ -64,10 +66,29 @@ def test_what_would_be_lost_or_broken_is_found_first(lake):
 def test_stored_events_follow_a_rename(lake):
     history = Loads(lake, "historize", unique_key="id", change_time="at", delete_when="gone")
     history.load(JAN, events((1, "a", 1), (1, "a", 5)), TYPED)
+    history.load(FEB, events((2, "x", 1)), TYPED)
     late = values([(1, "b", at(3), False)], TYPED.replace("v string", "w string"))
     alter.change(history.subject, new_run("alter"), planned(history, late, {"v": "w"}).alteration)
     history.load(FEB, late)
     assert history.versions(1, "w") == spans(("a", 1, 3), ("b", 3, 5), ("a", 5, None))
+    with history.refused("no load of events on record"):
+        rewind(history, JAN.replace(year=2023))
+    rewind(history, JAN)
+    assert history.rows("id, w, valid_to") == [(1, "a", None)]
+
+
+@pytest.mark.slow
+def test_a_change_that_was_left_to_a_run_is_not_taken_for_its_load(lake):
+    log = Loads(lake, "copy", save_mode="append")
+    log.load(JAN, [(1, "")])
+    assert planned(log, "select 1 id, '' v", partition_by="v").losses[0].startswith("1 empty texts of v")
+    alter.record(log.subject, new_run("alter"), planned(log, "select 1 id, '' w", {"v": "w"}).alteration)
+    with pytest.raises(SmartlakeError, match="missing"):
+        log.load(FEB, "select missing", run={"run_id": "night"})
+    log.load(FEB, "select 2 id, 'b' w", run={"run_id": "night", "attempt": 2})
+    assert log.rows("id, w") == [(1, ""), (2, "b")]
+    undo(log, "night")
+    assert log.rows("id, w") == [(1, "")]
 
 
 @pytest.fixture
@@ -142,6 +163,18 @@ def test_killed_at_each_step_the_same_command_finishes(changed):
     assert not [
         row for row in changed.rows("show tblproperties {schema}.orders") if row[0].endswith(("paused", "alter"))
     ]
+
+
+@pytest.mark.slow
+def test_a_pending_change_follows_the_model(project):
+    project.model("log", model("select 1 a", save_mode="append"))
+    project.dbt("run")
+    project.model("log", model("select 1 b", save_mode="append"))
+    project.smartlake("alter", "log", "--rename", "a=b", "--on-next-run", "--no-backup")
+    project.model("log", model("select 1 a", save_mode="append"))
+    assert "matches its model" in project.smartlake("alter", "log").output
+    project.smartlake("reload", "log", "--yes")
+    assert "A rebuild is pending" in project.smartlake("alter", "log").output
 
 
 def test_histories_are_read_and_taken_back_from_the_command_line(project):

@@ -63,6 +63,15 @@ def test_a_history_of_extracts_goes_on_with_events(lake):
     assert history.versions(2) == spans(("x", 1, 2), ("y", 2, 4))
 
 
+@pytest.mark.slow
+def test_an_empty_key_in_a_partition_column_has_one_history(lake):
+    history = Loads(lake, "historize", unique_key="id", change_time="at", partition_by="id")
+    typed = TYPED.replace("id int", "id string")
+    history.load(JAN, events(("", "a", 1)), typed)
+    history.load(FEB, events(("", "b", 2)), typed)
+    assert history.rows("v, valid_from, valid_to") == spans(("a", 1, 2), ("b", 2, None))
+
+
 def expected(log):
     rows = []
     for key, value, time, gone in sorted(log, key=lambda event: (event[0], event[2])):

@@ -7,11 +7,14 @@ from dataclasses import replace
 import pytest
 
 from dbt_smartlake.actions.journal import Journal
+from dbt_smartlake.actions.model import Model
+from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.actions.registry import table_action
+from dbt_smartlake.config.run import Run
 from dbt_smartlake.operations import backups, pausing
 from dbt_smartlake.operations.repair import new_run
 from dbt_smartlake.operations.rewind import plan_rewind
-from dbt_smartlake.operations.undo import plan_undo
+from dbt_smartlake.operations.undo import plan_model, plan_undo
 from loading import APR, FEB, JAN, MAR, Loads, file_source, table_source, write
 from test_events import TYPED, events, spans
 
@@ -47,6 +50,33 @@ def test_undo_takes_back_rows_columns_and_progress(lake, tmp_path):
     assert load("anew").metrics["rows_read"] == 2
 
 
+@pytest.mark.slow
+def test_undoing_a_rebuild_brings_the_old_key_back(lake):
+    latest = Loads(lake, "deduplicate", unique_key=["id", "v"], allow_full_refresh=True)
+    latest.load(JAN, [(1, "a"), (1, "b")])
+    latest.load(FEB, [(1, "c")], unique_key="id", run={"run_id": "rebuild", "full_refresh": True})
+    undo(latest, "rebuild")
+    assert (latest.rows("v"), latest.table().unique_key) == ([("a",), ("b",)], ["id", "v"])
+
+
+@pytest.mark.slow
+def test_a_transform_that_took_two_runs_is_undone_as_one(lake):
+    main, side = (Loads(lake, "copy", save_mode="append") for _ in range(2))
+    side.name = replace(main.name, name=f"{main.name.name}__side")
+    main.load(JAN, [(1, "a")])
+    # What a transform leaves when it stops before its main output.
+    once = f"{main.table().marker.load_id}:batch"
+    model = Model(side.name.name, side.name, "copy", "select 2 id", side.config)
+    load_table(side.lake, model, Run(run_id="stopped", reference_timestamp=FEB), once=once)
+    main.load(FEB, [(2, "b")], run={"run_id": "finished"})
+
+    with main.refused("Undo run finished, which takes back both"):
+        plan_model(main.subject, ["main", "side"], "stopped")
+    for plan in plan_model(main.subject, ["main", "side"], "finished"):
+        plan.apply(new_run("undo"))
+    assert (main.rows("id"), side.rows("id")) == ([(1,)], [])
+
+
 def test_rewind_needs_no_old_log_and_a_replay_gives_the_clean_history(lake, tmp_path):
     mode = {"type": "dated_extracts", "extract_time": {"file_name": r"[\d-]{10}"}}
     history, journal = Loads(lake, "historize", unique_key="id", execution_mode=mode), Journal()
@@ -59,6 +89,8 @@ def test_rewind_needs_no_old_log_and_a_replay_gives_the_clean_history(lake, tmp_
     for old in sorted((history.folder / "_delta_log").glob("0*0[01].*")):
         old.unlink()
 
+    with history.refused("reads no extract twice"):
+        pausing.reload(history.subject, new_run("reload"))
     rewind(history, JAN.replace(day=31))
     assert history.rows() == [("1", "a", JAN, None), ("2", "x", JAN, None)]
     assert history.table().marker.inputs["done"] == {"recent": {JAN.isoformat(): 1}}
@@ -100,6 +132,8 @@ def test_a_backup_outlives_its_table(lake):
     assert (copy.rows("id"), copy.table().id) == ([(1,)], table.id)
 
     pausing.reload(copy.subject, new_run("reload"))
+    with copy.refused("would read only some partitions"):
+        copy.load(MAR, ALL, inputs=[source], execution_mode=None, run={"partition_values": [{"v": "a"}]})
     assert copy.load(MAR, ALL, inputs=[source]).metrics["rows_read"] == 2
     assert copy.rows("id") == [(1,), (2,)]
 

@@ -15,7 +15,7 @@ from dbt_smartlake.errors import ConfigError, LoadRefused
 from dbt_smartlake.sql import all_of, assignments, enclosed, insert_clause, quote, quote_all, select_list
 from dbt_smartlake.tables.event_store import DELETED, TIME, EventStore
 from dbt_smartlake.tables.marker import Marker
-from dbt_smartlake.tables.types import columns, comparable, ddl, resolve, row_of
+from dbt_smartlake.tables.types import columns, comparable, ddl, find, resolve, row_of
 
 _END, _FRESH, _STEP = "_smartlake_end", "_smartlake_fresh", "_smartlake_step"
 
@@ -93,7 +93,11 @@ WHEN NOT MATCHED AND new.{_STEP} = 'insert' THEN {insert_clause(values)}"""
         return self._keyed.touched(self._with_key(rows))
 
     def _with_key(self, events: str) -> str:
-        return f"SELECT {self._keyed.key_of('e', self._data)}, * FROM ({events}) e"
+        # Delta stores empty text in a partition column as NULL, and an event must equal the version that it made.
+        split = (find(self._data, name.strip("`")) for name in self._config.partition_by)
+        texts = {field.name for field in split if field and field.dataType == T.StringType()}
+        values = {n: f"nullif({quote(n)}, '')" if n in texts else quote(n) for n in self._store.schema.names}
+        return f"SELECT {self._keyed.key_of('e', self._data)}, * FROM (SELECT {select_list(values)} FROM ({events})) e"
 
     def _check_times(self, incoming: str) -> int:
         example = f"first(CAST({quote(self._time.name)} AS STRING)) FILTER (WHERE {TIME} IS NULL)"
@@ -154,7 +158,8 @@ WHEN NOT MATCHED AND new.{_STEP} = 'insert' THEN {insert_clause(values)}"""
             raise LoadRefused(
                 f"There are different events for {key} at {conflicts[0]['time'].isoformat()}, in this load or in "
                 "this and an earlier one.",
-                "Remove one, or add a column to sequence_by that says which is the later.",
+                "Remove one, or add a column to sequence_by that says which is the later. If the earlier one is wrong, "
+                "take its load back with `smartlake undo`, or load all events anew with `smartlake alter --recreate`.",
             )
 
     def _versions(self, events: str) -> str:

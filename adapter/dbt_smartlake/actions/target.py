@@ -141,6 +141,12 @@ class Target:
         pending, reason = self._pending, table.properties.get(properties.PAUSED)
         if reason is not None and not (pending and pending.run_id == self._run.run_id):
             raise NoData(f"paused: {reason}")
+        narrowed = self._run.partition_values and not (self._config.execution_mode or self._run.rehearsal)
+        if pending and pending.recreate and narrowed and self._action.name in ("copy", "deduplicate", "historize"):
+            raise LoadRefused(
+                f"The next load replaces all of {table.name}, and this run would read only some partitions.",
+                "Run the model once without partition_values.",
+            )
         if pending is None or pending.recreate or reason is not None or self._run.rehearsal:
             return table
         table = pending.apply(self._lake, table, self._run)

@@ -106,6 +106,10 @@ def _losses(subject: Subject, table: Table, alteration: Alteration, found: Diffe
     for field in found.dropped:
         if values := count(f"{quote(field.name)} IS NOT NULL", "NULL")[0]:
             losses.append(f"{values} values of {field.name}")
+    for name in alteration.partition_by if found.repartitioned else ():
+        text = find(renamed(table.schema, alteration.renames), name)
+        if text and text.dataType == T.StringType() and (values := count(f"{quote(name)} = ''", "NULL")[0]):
+            losses.append(f"{values} empty texts of {name}, which a partition holds as NULL")
     for old, new in found.retyped:
         value = f"old.{quote(old.name)}"
         there = convert(value, old.dataType, new.dataType)

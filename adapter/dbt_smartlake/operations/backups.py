@@ -108,4 +108,5 @@ def restore(subject: Subject, run: Run, taken: str, location: str | None = None)
         restored = subject.table()
         extra = [key for key in restored.properties if key not in content.properties and not key.startswith("delta.")]
         TableWriter(lake, subject.name, restored).unset_properties(extra)
-        return committed(attempt, writer, f"Restored {count_rows(lake, restored)} rows of {subject.name} from {taken}.")
+        message = f"Restored {count_rows(lake, restored)} rows of {subject.name} from {taken}."
+        return committed(attempt, writer, message + " It stays paused until `smartlake resume`." * bool(pause))

@@ -64,7 +64,13 @@ def reload_replaces(table: Table) -> bool:
             "Put the files back, and the next run reads them."
         )
     appends = not table.unique_key or bool(table.marker and table.marker.save_mode == "append")
-    return table.action == STREAM or (table.protected and appends)
+    replaces = table.action == STREAM or (table.protected and appends)
+    if not replaces and table.marker and table.marker.inputs.get("mode") == "dated_extracts":
+        raise ConfigError(
+            f"{table.name} is loaded under dated_extracts, which reads no extract twice. Take a history back with "
+            "`smartlake rewind`, or load all extracts anew with `smartlake alter --recreate`."
+        )
+    return replaces
 
 
 def reload(subject: Subject, run: Run) -> str:

@@ -11,6 +11,7 @@ from dbt_smartlake.actions.base import Load
 from dbt_smartlake.actions.events import Events
 from dbt_smartlake.actions.historize import Historize
 from dbt_smartlake.config.run import Run
+from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs.batch import Scope
 from dbt_smartlake.operations.repair import Subject, check_unchanged, committed, repairing
 from dbt_smartlake.sql import literal, quote
@@ -87,6 +88,17 @@ def plan_rewind(subject: Subject, history: Historize, to: datetime) -> Rewind:
     while state and state.loaded_until and state.loaded_until > to:
         loads += state.repair is None
         state = known.get(state.previous or "")
+    if loads and table.marker and (events := table.marker.inputs.get("events")):
+        if state is None or "events" not in state.inputs:
+            raise LoadRefused(
+                f"{subject.name} has no load of events on record up to {to.isoformat()}, and its rows are dated by "
+                "their events, so they cannot tell how it stood then.",
+                f"Give --to the time of a load, as `smartlake loads {subject.model}` shows them. To start over, use "
+                "`smartlake alter --recreate`.",
+            )
+        # `alter` may have moved the events to a store with other columns since.
+        moved = {**state.inputs["events"], "store": events["store"]}
+        state = state.model_copy(update={"inputs": {**state.inputs, "events": moved}})
     later, closed_later = _after(history, literal(to))
     counted = f"count_if({later}) AS removed, count_if({closed_later} AND NOT {later}) AS reopened"
     found = session.rows(f"SELECT {counted} FROM {table.name.sql} h")[0]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import json
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from dbt_smartlake.errors import ConfigError, LoadRefused, SparkError
 from dbt_smartlake.operations.bookmarks import batch_of, landing_at, properties_at
 from dbt_smartlake.operations.repair import Subject, check_unchanged, committed, repairing
 from dbt_smartlake.sql import TableName
+from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.commits import Commit, commits
 from dbt_smartlake.tables.marker import Marker, read_progress, undone
 from dbt_smartlake.tables.rewrite import Content, repair_marker, rewrite
@@ -20,6 +22,8 @@ from dbt_smartlake.tables.table import Table
 
 #: A load makes these just before its rows, so they go with it.
 _PREPARATIONS = ("ADD COLUMNS", "CHANGE COLUMN", "SET TBLPROPERTIES")
+#: They describe the rows, and a rebuild may have changed them.
+_DESCRIBING = (properties.ACTION, properties.PROTECTED, properties.UNIQUE_KEY, properties.HISTORY)
 _WAYS_OUT = "Or restore a backup, or for a history use smartlake rewind."
 
 
@@ -39,33 +43,76 @@ class Undo:
         with repairing(subject, "undo", run) as attempt:
             table = subject.table()
             check_unchanged(self.table, table)
-            state = read_progress(each for each in commits(lake, table.location) if each.version <= self.version).marker
-            marker = repair_marker(table, state, "undo", run, back_to=self.version)
+            marker = repair_marker(table, self.state(), "undo", run, back_to=self.version)
             if self.version < 0:
                 fresh = {"rehearsal": True, "inputs": {}, "loaded_until": None, "previous": None, "once": None}
                 marker = repair_marker(table, table.marker, "undo", run, back_to=-1, **fresh)
             rows = f"SELECT * FROM {self.before}"
             with spark_errors():
                 schema = lake.session.sql(rows).schema
-            wanted = landing_at(lake, table, properties_at(lake, table, self.version))
+            wanted = landing_at(lake, table, properties_at(lake, table, self.version)) | self._described()
             content = replace(Content.like(table, rows, schema), properties=wanted)
             writer = rewrite(lake, subject.name, table, content, marker)
             return committed(attempt, writer, f"Took back run {self.run_id} from {subject.name}.")
+
+    def state(self) -> Marker | None:
+        return read_progress(self._earlier()).marker
+
+    def _earlier(self) -> Iterator[Commit]:
+        return (each for each in commits(self.subject.lake, self.table.location) if each.version <= self.version)
+
+    def _described(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for commit in self._earlier():
+            if commit.operation.startswith(("CREATE", "REPLACE", "SET TBLPROPERTIES")):
+                settings = json.loads(commit.parameters.get("properties") or "{}")
+                found = {key: settings[key] for key in _DESCRIBING if key in settings} | found
+                if not commit.operation.startswith("SET"):
+                    break
+        return found
 
     @property
     def before(self) -> str:
         return f"{self.table.name.sql} " + ("LIMIT 0" if self.version < 0 else f"VERSION AS OF {self.version}")
 
 
-def plan_undo(subject: Subject, table: Table, run_id: str) -> Undo | None:
-    """None if the run has no load in the table as it stands."""
+def plan_model(subject: Subject, outputs: Collection[str] | None, run_id: str) -> list[Undo]:
+    """The model's own table has the progress. It comes last, so that an undo which stops half-way can be repeated."""
+    tables = list(_tables_of(subject, outputs))
+    main = next((table for each, table in tables if each == subject), None)
+    own = plan_undo(subject, main, run_id) if main else None
+    # One run may load the further outputs and stop, and the next finish its work. That is one load.
+    builds_on = (state.load_id if (state := own.state()) else "") if own and outputs else None
+    others = [plan for each, table in tables if each != subject and (plan := plan_undo(each, table, run_id, builds_on))]
+    if main and others and not own:
+        _check_unfinished(subject, main, others)
+    return [*others, *filter(None, [own])]
+
+
+def _check_unfinished(subject: Subject, main: Table, others: Sequence[Undo]) -> None:
+    begun = {marker.once.partition(":")[0] for plan in others if (marker := plan.table.marker) and marker.once}
+    for marker in map(Marker.of, _standing(commits(subject.lake, main.location))):
+        if marker and not (marker.restated or marker.repair or marker.rehearsal) and (marker.previous or "") in begun:
+            raise LoadRefused(
+                f"Run {marker.run_id} finished the load of {subject.model} that run {others[0].run_id} began.",
+                f"Undo run {marker.run_id}, which takes back both.",
+            )
+
+
+def plan_undo(subject: Subject, table: Table, run_id: str, builds_on: str | None = None) -> Undo | None:
+    """None if the run has no load in the table as it stands. An output's loads on `builds_on` count as the run's."""
     later: list[str] = []
     loads: list[Marker | Note] = []
     version, preparing = -1, False
     for commit in _standing(commits(subject.lake, table.location)):
         marker = Marker.of(commit)
         load = marker if marker and not marker.restated else batch_of(commit, table)
-        if load and load.run_id == run_id:
+        # Repairs and `truncate` carry `once` along, and a truncate has no fingerprint.
+        once = marker.once if marker and marker.fingerprint and not marker.repair else None
+        begun = once is not None and once.partition(":")[0] == builds_on
+        if load and (load.run_id == run_id or begun):
+            if marker and marker.repair == "alter":
+                raise LoadRefused(f"Run {run_id} altered {subject.name}.", "Take that back with `smartlake restore`.")
             if later:
                 raise LoadRefused(
                     f"Undoing run {run_id} would also lose what came after it in {subject.name}: {later[0]}.",
@@ -114,7 +161,7 @@ def _standing(history: Iterator[Commit]) -> Iterator[Commit]:
             yield commit
 
 
-def tables_of(subject: Subject, outputs: Collection[str] | None) -> Iterator[tuple[Subject, Table]]:
+def _tables_of(subject: Subject, outputs: Collection[str] | None) -> Iterator[tuple[Subject, Table]]:
     """The model's table and those of its further outputs, as far as they exist."""
     names = (TableName(subject.name.schema, f"{subject.name.name}__{output}") for output in outputs or ())
     for each in (subject, *(replace(subject, name=name) for name in names)):

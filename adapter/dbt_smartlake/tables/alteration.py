@@ -6,6 +6,7 @@ Each step looks at the table as it is, so whoever finds the property can finish 
 from __future__ import annotations
 
 import json
+import uuid
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,7 +95,9 @@ class Alteration(BaseModel):
             seq = table.progress.seq + 1
             inputs["events"] = reshaped_events(lake, table.name, inputs["events"], self.renames, data, seq)
         key = {properties.UNIQUE_KEY: json.dumps(self.unique_key)}
-        marker = repair_marker(table, state, "alter", run, inputs=inputs, fingerprint="")
+        # Under the id of the run that goes on to load, a retry would take this for the load, and `undo` for part of it.
+        own = f"alter-{uuid.uuid4().hex[:12]}"
+        marker = repair_marker(table, state, "alter", run, inputs=inputs, fingerprint="", run_id=own)
         if not found.in_place:
             have = renamed(table.schema, self.renames)
             described = [

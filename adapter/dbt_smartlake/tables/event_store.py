@@ -43,29 +43,33 @@ class EventStore:
             lake, owner, f"events_{self._id}", f"{LOAD} STRING, {listed}", {properties.COLUMN_MAPPING: "name"}
         )
 
-    def committed(self) -> str | None:
+    def committed(self, *, tagged: bool = False) -> str | None:
         """A query for the events of all committed loads."""
         if not self._loads.entries:
             return None
         table = self._table()
         loads = ", ".join(map(literal, self._loads.entries))
-        return f"SELECT {columns('e', table.schema, self.schema)} FROM {table.name.sql} e WHERE {LOAD} IN ({loads})"
+        listed = f"{LOAD}, " * tagged + columns("e", table.schema, self.schema)
+        return f"SELECT {listed} FROM {table.name.sql} e WHERE {LOAD} IN ({loads})"
 
     def save(self, events: str | None) -> dict[str, Any]:
         """Store a query's events, and give what the marker holds."""
         if events:
-            name, load = self._side.ensure(), uuid.uuid4().hex[:12]
-            table = read_table(self._lake, name, describe(self._lake, name))
-            wanted = T.StructType([T.StructField(LOAD, T.StringType()), *self.schema])
-            plan = plan_schema(table.schema, wanted, TableConfig.model_validate({"allow_schema_evolution": True}))
-            TableWriter(self._lake, name, table).widen_schema(plan)
-            rows = f"SELECT {literal(load)} AS {LOAD}, {quote_all(self.schema.names)} FROM ({events})"
-            self._lake.session.sql(
-                f"INSERT INTO {name.sql} ({quote_all(plan.written.names)}) "
-                f"SELECT {columns('e', wanted, plan.written)} FROM ({rows}) e"
-            )
+            load = uuid.uuid4().hex[:12]
+            self._insert(f"SELECT {literal(load)} AS {LOAD}, {quote_all(self.schema.names)} FROM ({events})")
             self._loads.add({load: 1})
         return {"store": self._id, "loads": self._loads.save()}
+
+    def _insert(self, tagged: str) -> None:
+        name = self._side.ensure()
+        table = read_table(self._lake, name, describe(self._lake, name))
+        wanted = T.StructType([T.StructField(LOAD, T.StringType()), *self.schema])
+        plan = plan_schema(table.schema, wanted, TableConfig.model_validate({"allow_schema_evolution": True}))
+        TableWriter(self._lake, name, table).widen_schema(plan)
+        self._lake.session.sql(
+            f"INSERT INTO {name.sql} ({quote_all(plan.written.names)}) "
+            f"SELECT {columns('e', wanted, plan.written)} FROM ({tagged}) e"
+        )
 
     def _table(self) -> Table:
         name = self._side.ensure()
@@ -90,4 +94,7 @@ def reshaped_events(
         return stored
     old, new = EventStore(lake, owner, stored, have, seq), EventStore(lake, owner, None, data, seq)
     named = renamed(old.schema, renames)
-    return new.save(f"SELECT {columns('e', named, new.schema)} FROM ({old.committed()}) e ({quote_all(named.names)})")
+    # Each event keeps its load, so that `rewind` finds those of an earlier time in the new columns too.
+    rows = f"({old.committed(tagged=True)}) e ({LOAD}, {quote_all(named.names)})"
+    new._insert(f"SELECT {LOAD}, {columns('e', named, new.schema)} FROM {rows}")
+    return {**stored, "store": new._id}

@@ -17,7 +17,7 @@ from dbt_smartlake.cli.operating import (
 )
 from dbt_smartlake.cli.options import json_option, project_options
 from dbt_smartlake.cli.pausing import pause_table, resume_table
-from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.errors import ConfigError, SmartlakeError
 from dbt_smartlake.project.profiles import ProjectOptions
 
 if TYPE_CHECKING:
@@ -61,17 +61,30 @@ def alter(
     If it fails or is killed, the table is as before, or the same command finishes the job.
     """
     from dbt_smartlake.operations.alter import plan_alter
+    from dbt_smartlake.operations.bookmarks import streams_of
     from dbt_smartlake.project.shapes import model_shape
     from dbt_smartlake.tables.alteration import Alteration
+    from dbt_smartlake.tables.types import find
 
     with operating(options, "alter", selector) as operator:
         node = operator.nodes[0]
         subject = operator.subject(node)
         pending = Alteration.of(subject.table())
         action, incoming = model_shape(operator.project, operator.lake, node, operator.run)
-        plan = plan_alter(subject, action, incoming, {**(pending.renames if pending else {}), **renames}, recreate)
+        # The model may have changed again since.
+        agreed = {old: new for old, new in (pending.renames if pending else {}).items() if find(incoming, new)}
+        plan = plan_alter(subject, action, incoming, {**agreed, **renames}, recreate)
+        if on_next_run and streams_of(plan.table.properties) and not (recreate or plan.differences.in_place):
+            raise ConfigError(f"A stream writes {subject.name}, and cannot write it anew by itself. Use --apply.")
         below = operator.downstream([node])
         lines = _described(plan, [each.name for each in below])
+        if pending and pending.recreate and not recreate:
+            lines.append("A rebuild is pending. With --recreate it goes ahead; without, --apply calls it off.")
+            pending_note = []
+        else:
+            pending_note = [
+                "An earlier change is pending. --apply finishes it." if pending else "To do it, add --apply."
+            ]
         to_do = bool(plan.differences or recreate or pending)
         result = {
             "model": node.name,
@@ -88,7 +101,7 @@ def alter(
             result["applied"] = not on_next_run
             lines = [f"The next load of {node.name} makes the change." if on_next_run else f"Altered {subject.name}."]
         elif to_do:
-            lines.append("An earlier change is pending. --apply finishes it." if pending else "To do it, add --apply.")
+            lines += pending_note
     report(as_json, {**result, "downstream": [each.name for each in below]}, lines)
 
 

@@ -42,8 +42,10 @@ def rewind(options: ProjectOptions, selector: str, to: datetime, yes: bool, as_j
         below = [each.name for each in operator.downstream([node])]
         lines = [f"{node.name} has nothing after {to.isoformat()}."]
         if plan.loads or plan.removed or plan.reopened:
-            confirm(f"This takes back what {node.name} has had since {to.isoformat()}: {plan}.", yes)
-            lines = [plan.apply(operator.run), *[f"Downstream, to run again: {', '.join(below)}"] * bool(below)]
+            consumed = bool(plan.table.marker and "consumed" in plan.table.marker.inputs)
+            gone = " Its input was archived, so put that back before the next run." * consumed
+            confirm(f"This takes back what {node.name} has had since {to.isoformat()}: {plan}.{gone}", yes)
+            lines = [plan.apply(operator.run) + gone, *[f"Downstream, to run again: {', '.join(below)}"] * bool(below)]
             if plan.state is None and history.config.execution_mode:
                 lines.append("No load up to then is on record, so its execution mode starts from the beginning.")
     counts = {"loads": plan.loads, "removed": plan.removed, "reopened": plan.reopened}

@@ -24,15 +24,12 @@ from dbt_smartlake.project.profiles import ProjectOptions
 @project_options
 def undo(options: ProjectOptions, run_id: str, selectors: tuple[str, ...], yes: bool, as_json: bool) -> None:
     """Take back the rows and progress of every table that a run loaded, so that the next run reads that input again."""
-    from dbt_smartlake.operations.undo import plan_undo, tables_of
+    from dbt_smartlake.operations.undo import plan_model
 
     with operating(options, "undo", selectors or None) as operator:
         operator.lake.say(f"Looking for the loads of run {run_id} ...")
-        found = (
-            each for node in operator.nodes for each in tables_of(operator.subject(node), node.config.get("outputs"))
-        )
-        tables = {subject.name.key: (subject, table) for subject, table in found}
-        plans = [plan for subject, table in tables.values() if (plan := plan_undo(subject, table, run_id))]
+        found = (plan_model(operator.subject(node), node.config.get("outputs"), run_id) for node in operator.nodes)
+        plans = list({plan.subject.name.key: plan for each in found for plan in each}.values())
         if not plans:
             raise ConfigError(
                 f"No table holds a load of run {run_id}. It may be undone already, or older than the tables' logs. "

@@ -34,6 +34,11 @@ class Permissions:
                 f"acl cannot be applied to {location}: only a mounted file system has POSIX permissions.",
                 f"Grant access with that storage's own policies. {_ELSEWHERE}",
             )
+        if profile.remote:
+            raise LoadRefused(
+                f"acl needs the files at {location}, which are on the Spark server's disk.",
+                f"Set permissions there, or run without remote. {_ELSEWHERE}",
+            )
         self._folder = Path(reach(profile, location, connection, "acl")[1])
         self._mode = bits(acl.permission) if acl.permission else None
         self._named = sorted(map(_named_entry, acl.entries))

@@ -22,7 +22,7 @@ _ROWS_LOST = "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND"
 _REMEDIES = {
     'No FileSystem for scheme "s3"': "Write s3a:// in place of s3://.",
     "S3AFileSystem not found": "Add org.apache.hadoop:hadoop-aws:3.4.2 to maven_packages, or to the `remote` server.",
-    "NoAuthWithAWSException": "Give the bucket's key and secret in the storage_options of its connection.",
+    "fs.s3a.auth.No": "Give the bucket's key and secret in the storage_options of its connection.",
     "Cannot run program": "If that is Python, set spark.pyspark.python in spark_conf to one that every worker has.",
 }
 

@@ -24,9 +24,9 @@ BIN = Path(sys.executable).parent
 class Lake:
     """Its engine starts when something first needs it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, **profile_keys: Any) -> None:
         self.path = path
-        self.profile = Profile(project_root=path, schema="default", path=str(path))
+        self.profile = Profile(project_root=path, schema="default", path=str(path), **profile_keys)
         self._client = Client(self.profile, print)
 
     @cached_property

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from dbt_smartlake.project.profiles import ProjectOptions, _project_root
+from dbt_smartlake.project.profiles import ProjectOptions, project_root
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=True)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path, resolve_path=True)
@@ -31,7 +31,7 @@ def site_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_options(**values: Any) -> None:
         from dbt_smartlake.jobs.schedule.site import Site
 
-        root = _project_root(ProjectOptions(project_dir=values.pop("project_dir")))
+        root = project_root(ProjectOptions(project_dir=values.pop("project_dir")))
         site = Site(
             root,
             jobs_file=values.pop("jobs_file") or root / "jobs.yml",

@@ -31,7 +31,7 @@ def load_target(options: ProjectOptions) -> tuple[str, Profile]:
     """The target's name and its keys."""
     from dbt_common.exceptions import DbtBaseException
 
-    root = _project_root(options)
+    root = project_root(options)
     try:
         name, target = _rendered_target(root, options)
     except DbtBaseException as error:
@@ -44,12 +44,12 @@ def load_target(options: ProjectOptions) -> tuple[str, Profile]:
 
 def dbt_flags(options: ProjectOptions) -> list[str]:
     """The flags, other than --project-dir, that make dbt pick the target that `load_target` does."""
-    folder = _profiles_dir(_project_root(options), options).resolve()
+    folder = _profiles_dir(project_root(options), options).resolve()
     values = {"profiles-dir": folder, "profile": options.profile, "target": options.target, "vars": options.vars}
     return [f"--{flag}={value}" for flag, value in values.items() if value]
 
 
-def _project_root(options: ProjectOptions) -> Path:
+def project_root(options: ProjectOptions) -> Path:
     candidates = [options.project_dir] if options.project_dir else [Path.cwd(), *Path.cwd().parents]
     for folder in candidates:
         if (folder / "dbt_project.yml").is_file():

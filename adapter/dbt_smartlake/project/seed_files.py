@@ -7,7 +7,8 @@ from typing import Any
 
 
 def accept_any_encoding() -> None:
-    from dbt.contracts.files import FileHash, ParseFileType, SourceFile
+    from dbt.artifacts.resources.base import FileHash
+    from dbt.contracts.files import ParseFileType, SourceFile
     from dbt.parser import read_files
 
     original = read_files.load_seed_source_file

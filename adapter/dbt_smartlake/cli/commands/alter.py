@@ -76,6 +76,8 @@ def alter(
         plan = plan_alter(subject, action, incoming, {**agreed, **renames}, recreate)
         if on_next_run and streams_of(plan.table.properties) and not (recreate or plan.differences.in_place):
             raise ConfigError(f"A stream writes {subject.name}, and cannot write it anew by itself. Use --apply.")
+        if recreate and no_backup and action.deletes_input:
+            raise ConfigError(f"{node.name} deletes its input, so its table is the only copy. Leave --no-backup out.")
         below = operator.downstream([node])
         lines = _described(plan, [each.name for each in below])
         if pending and pending.recreate and not recreate:

@@ -43,6 +43,7 @@ def create(
         if not read.if_not_exists:
             raise ConfigError(f"The ETL {read.name} exists, as the model {name}. Edit that, or add IF NOT EXISTS.")
         click.echo(f"The ETL {read.name} exists, as the model {name}. Nothing was changed.")
+        click.echo(f"If it is not running: smartlake stream start {name}")
         return
     with project.lake() as lake:
         draft = model.draft(project, lake, read, [each.strip() for given in key for each in given.split(",")])

@@ -114,7 +114,7 @@ def test_a_failed_rebuild_keeps_the_old_relation_and_a_good_one_replaces_it(proj
     project.model("stays_table", table("select 'two' as id"))
     project.model("to_view", "select 2 as id")
     project.model("to_table", table("select 2 as id"))
-    project.dbt("run", "--exclude", "misspelt", "parquet")
+    project.dbt("run", "--exclude", "misspelt", "hudi")
 
     assert project.rows(f"select * {everything}") == [("two", 2, 2)]
     assert is_view(project, "to_view") and not is_view(project, "to_table")

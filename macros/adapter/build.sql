@@ -53,3 +53,8 @@
 {% macro smartlake__create_schema(relation) %}
   {% do adapter.create_schema(relation) %}
 {% endmacro %}
+
+{# The `sql_header` has run by now, as a statement of its own. #}
+{% macro smartlake__get_empty_subquery_sql(select_sql, select_sql_header=none) %}
+  {{ default__get_empty_subquery_sql(select_sql) }}
+{% endmacro %}

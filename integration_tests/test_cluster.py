@@ -197,7 +197,6 @@ class TestRemote(Stories):
         assert history.rows() == [(1, "a", JAN, FEB), (1, "b", FEB, MAR), (1, "c", MAR, None)]
         assert sum("another writer committed first" in line for line in history.said) == 1
 
-    @pytest.mark.xfail(strict=True, reason="samples.py passes its range by position, where s3fs takes a version")
     def test_a_csv_source_is_read_through_a_connection_with_a_login(self, shop, store):
         store.put(f"{shop.schema}/plans/a.csv", b"id,plan\n1,free\n")
         source = file_source(Path("plans"), connection="bucket")

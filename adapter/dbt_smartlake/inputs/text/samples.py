@@ -60,7 +60,7 @@ def _through_fsspec(place: Place, files: Sequence[File], size: int) -> Iterator[
     def fetch(file: File) -> tuple[File, Sample]:
         system, path = reach(place.lake.profile, file.location, place.connection, "A file source")
         try:
-            return file, _from_start(file, system.cat_file(path, 0, min(file.size, size + 1)), size)
+            return file, _from_start(file, system.cat_file(path, start=0, end=min(file.size, size + 1)), size)
         except OSError as error:
             raise SmartlakeError(f"Cannot read {file.location}: {error}. Check its storage_options.") from None
 

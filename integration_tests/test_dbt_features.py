@@ -203,7 +203,7 @@ def test_listing_200_tables_opens_none(project):
         list(pool.map(lambda at: project.rows(f"create table {{schema}}.t{at} location '{folder}'"), range(1, 200)))
     # Opening any of them now fails.
     (folder / "_delta_log" / f"{1:020}.json").write_text('{"protocol":{"minReaderVersion":99,"minWriterVersion":99}}\n')
-    with pytest.raises(SparkError, match=r"(?i)protocol"):
+    with pytest.raises(SparkError, match="minReaderVersion"):
         project.rows("select * from {schema}.t7")
 
     listing = "adapter.list_relations_without_caching(api.Relation.create(schema=target.schema))"

@@ -4,7 +4,7 @@ import pytest
 from dbt.tests.adapter.basic import expected_catalog, test_docs_generate
 from dbt.tests.adapter.catalog import files, relation_types
 from dbt.tests.adapter.persist_docs import test_persist_docs
-from dbt.tests.util import AnyFloat
+from dbt.tests.util import AnyInteger
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ STATISTICS = {
     "bytes": {
         "id": "bytes",
         "label": "Size",
-        "value": AnyFloat(),
+        "value": AnyInteger(),
         "description": "The size of the current files, in bytes",
         "include": True,
     },

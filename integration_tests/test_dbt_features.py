@@ -206,8 +206,9 @@ def test_listing_200_tables_opens_none(project):
     with pytest.raises(SparkError, match="minReaderVersion"):
         project.rows("select * from {schema}.t7")
 
-    listing = "adapter.list_relations_without_caching(api.Relation.create(schema=target.schema))"
     project.write(
-        "macros/count.sql", f"{{% macro count() %}}{{{{ log({listing} | length ~ ' found', true) }}}}{{% endmacro %}}"
+        "macros/count.sql",
+        "{% macro count() %}{% for at in range(200) if adapter.get_relation(none, target.schema, 't' ~ at) %}"
+        "{{ log(loop.length ~ ' found', true) if loop.last }}{% endfor %}{% endmacro %}",
     )
     assert "200 found" in project.dbt("run-operation", "count").output

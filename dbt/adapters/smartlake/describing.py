@@ -76,7 +76,7 @@ class DescribingMixin(LoadingMixin):
         for key, texts in _STATISTICS.items():
             value = getattr(facts, key)
             statistics += [*texts, value, value is not None]
-        return [(*table, each.name, each.dtype, each.comment, at, *statistics) for at, each in enumerate(columns)]
+        return [(*table, each.name, each.dtype, each.comment, at, *statistics) for at, each in enumerate(columns, 1)]
 
     def calculate_freshness_from_metadata(
         self, source: BaseRelation, macro_resolver: Any = None

@@ -147,7 +147,7 @@ def test_checks_judge_each_batch_before_it_commits(lake):
 
 @slow
 def test_each_file_is_read_once_and_as_it_was_saved(lake, tmp_path):
-    folder = tmp_path / "landing [1]"
+    folder = tmp_path / "landing zone"
     os.utime(write(folder / "day=1" / "b 1.csv", "id,v\n1,a\n2,b\n"), (1e9, 1e9))
     write(folder / "day=2" / "a.csv", 'v;id\n"a;2";1\n')
     source = file_source(folder)

@@ -101,9 +101,10 @@ def test_a_started_stream_keeps_up_until_it_is_paused_broken_or_stopped(project)
         eventually(lambda: status().rows == 1)
 
         project.rows("drop table {schema}.orders")
-        project.rows(f"create table {{schema}}.orders {FEED} as select 9 as id, 'z' as v, 0 as w")
         eventually(lambda: status().state == "failed")
-        assert "was rebuilt" in smartlake(project, "stream", "status", "live").stdout
+        assert "`orders` cannot be found" in smartlake(project, "stream", "status", "live").stdout
+        project.rows(f"create table {{schema}}.orders {FEED} as select 9 as id, 'z' as v, 0 as w")
+        assert "was rebuilt" in smartlake(project, "stream", "start", "live").stderr
     assert sink() == [(1, "a", 7)]
     assert project.rows("select sum(metrics.rows_read) from {schema}__smartlake.loads") == [(5,)]
 

@@ -47,7 +47,8 @@ class Follower:
                 with self._own_session() as session:
                     self._query(session)
                 return
-            except (Again, LostRace, SparkError, LoadRefused) as error:
+            # A log that is read from this disk goes when its table is dropped. The next query says which it was.
+            except (Again, LostRace, FileNotFoundError, SparkError, LoadRefused) as error:
                 self.lake.session.check_not_cancelled()
                 if self.batches > before:
                     fruitless, failed = 0, False

@@ -12,32 +12,23 @@ from dataclasses import replace
 from typing import Any
 
 from pyspark import cloudpickle
-from pyspark.sql import types as T
 
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.stream.file_source import FileSource
+from dbt_smartlake.actions.stream.opening import check_changes, model_schema, open_source
 from dbt_smartlake.actions.stream.position import Bookmark, Note
 from dbt_smartlake.actions.stream.sink import Sink
-from dbt_smartlake.actions.stream.sources import Again, Broken, DeltaSource, Source
-from dbt_smartlake.actions.stream.statements import Renderer, model_over
-from dbt_smartlake.actions.stream.udfs import register_udfs
+from dbt_smartlake.actions.stream.sources import Again, Broken
+from dbt_smartlake.actions.stream.statements import Renderer
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.config.stream import StreamConfig
 from dbt_smartlake.config.write_options import as_settings
 from dbt_smartlake.engine.session import Session, error_from_text, spark_errors
-from dbt_smartlake.errors import ConfigError, NoData, SparkError
-from dbt_smartlake.inputs.binder import Binder
-from dbt_smartlake.inputs.files import FileInput
-from dbt_smartlake.inputs.row_wise import NotRowWise, check_row_wise
-from dbt_smartlake.inputs.tables import DeltaInput
-from dbt_smartlake.sql import select_list
+from dbt_smartlake.errors import NoData, SparkError
 from dbt_smartlake.storage.locations import no_glob
 from dbt_smartlake.tables import properties
-from dbt_smartlake.tables.declared import check_schema_min
 from dbt_smartlake.tables.folder import exists
 from dbt_smartlake.tables.lake import Lake
-from dbt_smartlake.tables.ownership import same_place
-from dbt_smartlake.tables.types import ddl
 from dbt_smartlake.tables.writer import TableWriter
 from dbt_smartlake.worker import stream as worker
 
@@ -67,8 +58,8 @@ class Query:
         self._model, self._config, self._run = model, config, run
         self.sink = Sink(self.lake, model, config, run)
         self.sink.check_writable()
-        self.source = self._open_source()
-        self.schema = self._model_schema()
+        self.source = open_source(self.lake, model, config, self.sink)
+        self.schema = model_schema(self.lake, model, config, run, self.source)
         self.sink.shape(self.schema)
         if run.rehearsal:
             raise NoData(f"{run.rehearsal} reads nothing into a stream's sink")
@@ -77,7 +68,7 @@ class Query:
         self.table = self.sink.open()
         self._renderer = Renderer(model, config, self.source, self.schema, self.table)
         self._statements = self._renderer.render()
-        self._check_statements()
+        check_changes(session, self._statements.changes)
         self.standing = self.sink.standing(self.table, self.source)
         self.position = self.standing.position or self.source.beginning()
         #: Whether it goes on from an earlier query's checkpoint.
@@ -167,58 +158,6 @@ class Query:
         if "Python worker failed to connect back" in str(error):  # Spark gives it 10 s, which a busy machine may need.
             raise Again("Spark's Python process was slow to start, or cannot start") from None
         return error_from_text(text) if how else error
-
-    def _open_source(self) -> Source:
-        if len(self._model.inputs) != 1:
-            names = ", ".join(each.name for each in self._model.inputs) or "nothing with ref() or source()"
-            raise ConfigError(f"A stream reads one source, and this model reads {names}. Join in a later model.")
-        lake, source = self.lake, self._model.inputs[0]
-        opened = Binder(lake.session, lake.profile, self._model.input).open(source)
-        found: Source
-        if isinstance(opened, DeltaInput):
-            if not self.sink.own and same_place(lake, opened.location, self.sink.open().location):
-                raise ConfigError(f"sink names {source.name}, which the stream reads. It would never come to an end.")
-            found = DeltaSource(opened, self._config)
-        elif isinstance(opened, FileInput):
-            found = FileSource(opened, self._config, self._model.relation)
-        else:
-            opened.schema()  # Says so if it is not there at all.
-            raise ConfigError(
-                f"A stream reads a Delta table or files, and {source.name} is neither. Read the table behind it, "
-                "or load it with copy first."
-            )
-        check_schema_min(lake.session, found.schema, source.expected.schema_min, f"The input {source.name}")
-        return found
-
-    def _model_schema(self) -> T.StructType:
-        session = self.lake.session
-        register_udfs(self.lake, self._config.udfs)
-        nulls = select_list({field.name: f"CAST(NULL AS {ddl(field.dataType)})" for field in self.source.schema})
-        session.sql(f"CREATE TEMPORARY VIEW {worker.BATCH} AS SELECT {nulls}, 0L AS {worker.ORDER} LIMIT 0")
-        view = session.view(session.sql(f"SELECT {nulls} LIMIT 0"), "source")
-        rows = session.sql(model_over(self._model, view))
-        try:
-            if not self._run.rehearsal:  # It wraps the source in a limit.
-                check_row_wise(rows, view)
-        except NotRowWise as part:
-            raise ConfigError(
-                f"A stream filters and maps each row of {self.source.name}, and this model "
-                + ("does not read it by its ref() or source()." if part.opaque else f"puts it through {part}.")
-                + " Move that step to a later model."
-            ) from None
-        with spark_errors():
-            return rows.schema
-
-    def _check_statements(self) -> None:
-        try:
-            self.lake.session.sql(self._statements.changes)
-        except SparkError as error:
-            if "NON_DETERMINISTIC" not in (error.condition or ""):
-                raise
-            raise ConfigError(
-                "With a unique_key, the model must give the same row for the same source row, so that a later change "
-                "can find it. Remove rand(), uuid() and their like, or move them to a later model."
-            ) from None
 
     def _choose_checkpoint(self, new: bool) -> None:
         lake, last = self.lake, self.position

@@ -34,3 +34,12 @@ def lake(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lake]:
 @pytest.fixture
 def project(tmp_path: Path, lake: Lake) -> Project:
     return Project(tmp_path / "project", lake)
+
+
+@pytest.fixture(autouse=True)
+def _clean_session(request: pytest.FixtureRequest) -> Iterator[None]:
+    """A temporary view that one test leaves would show among the next one's tables."""
+    lake = request.getfixturevalue("lake") if "lake" in request.fixturenames else None
+    yield
+    if lake and "session" in vars(lake):
+        lake.session.reset()

@@ -59,6 +59,7 @@ def test_a_broken_feed_falls_back_and_says_so(lake):
     times = (JAN + timedelta(day) for day in range(9))
     load = lambda: history.load(next(times), ALL, inputs=[source])
     load()
+    history.said.clear()
     run(lake, source, "optimize {0}")
     assert load().code == "NO_DATA"
     run(lake, source, "delete from {0} where id = 0")

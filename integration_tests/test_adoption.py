@@ -36,6 +36,7 @@ def test_an_sdlb_history_keeps_its_open_end_and_its_gap(lake):
     ) == [("b",), ("x",)]
 
 
+@pytest.mark.slow
 def test_a_snapshot_with_an_open_end_of_its_own_goes_on_once_it_has_no_overlaps(lake):
     history = Loads(lake, "historize", unique_key="id", history_style="dbt")
     history.sql(

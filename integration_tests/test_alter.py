@@ -45,6 +45,7 @@ def test_a_history_changes_in_place_and_a_rename_makes_no_versions(lake):
     assert history.table().id == before.id and "smartlake.alter" not in history.table().properties
 
 
+@pytest.mark.slow
 def test_what_would_be_lost_or_broken_is_found_first(lake):
     latest = Loads(lake, "deduplicate", unique_key="id")
     latest.load(JAN, [("07", "x", 1.5), ("7", "x", 2.0)], "id string, v string, n double")
@@ -111,6 +112,7 @@ def changed(project):
 ALTERED = [(1, 10, None), (2, 20, None), (3, 30, "c")]
 
 
+@pytest.mark.slow
 def test_one_command_follows_a_changed_source(changed):
     assert "`smartlake alter MODEL`" in changed.dbt("run", "-s", "orders", ok=False).output
     refused = changed.smartlake("alter", "orders", "--apply", ok=False).output
@@ -177,6 +179,7 @@ def test_a_pending_change_follows_the_model(project):
     assert "A rebuild is pending" in project.smartlake("alter", "log").output
 
 
+@pytest.mark.slow
 def test_histories_are_read_and_taken_back_from_the_command_line(project):
     rows = "select * from values {{ var('rows', \"(1, 'a')\") }} t(id, v)"
     project.model("history", model(rows, materialized="historize", unique_key="id"))

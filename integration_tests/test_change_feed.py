@@ -32,6 +32,7 @@ def random_change(rng, step):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3))])
 def test_the_feed_gives_what_full_extracts_give(lake, seed):
     """The model maps keys and filters rows, and keys have several rows."""
@@ -53,6 +54,7 @@ def test_the_feed_gives_what_full_extracts_give(lake, seed):
         assert len(full.rows()) > 5 and not any("instead" in line for line in fed.said)
 
 
+@pytest.mark.slow
 def test_a_broken_feed_falls_back_and_says_so(lake):
     source = table_source(lake, f"{FEED} as select id, 'a' v from range(100)")
     history = Loads(lake, "historize", unique_key="id", execution_mode="change_feed")
@@ -76,6 +78,7 @@ def test_a_broken_feed_falls_back_and_says_so(lake):
     assert counts(load()) == (0, 0, 0) and "its change feed is off" in history.said[-1]
 
 
+@pytest.mark.slow
 def test_an_append_takes_the_net_new_rows_and_a_merge_mirrors_deletes(lake):
     source = table_source(lake, f"{FEED} as select * from values (1, map('k', 1)), (2, null) t(id, m)")
     append = Loads(lake, "copy", save_mode="append", execution_mode="change_feed")

@@ -116,6 +116,7 @@ def test_a_view_of_the_loads_stays_current_and_tests_read_earlier_invocations(sh
     assert statuses(shop.dbt("test", ok=False)) == {"grown": "fail", "too_few": "pass", "inserts": "fail"}
 
 
+@pytest.mark.slow
 def test_columns_and_partitions_are_tested_on_any_relation(project):
     project.model(
         "sales",
@@ -146,6 +147,7 @@ def test_columns_and_partitions_are_tested_on_any_relation(project):
     assert "sales is materialized as view, which logs no loads" in results["no_action"].message
 
 
+@pytest.mark.slow
 def test_a_workspace_picks_models_as_dbt_does(project):
     project.model("z/first", "select 1")
     project.model("a", "{{ config(tags=[var('tag')]) }} select * from {{ ref('first') }}")

@@ -66,6 +66,7 @@ def test_read_only_sources_are_spared_and_not_loaded_twice(lake, tmp_path):
     assert "read_only_sources: 2 loaded files of crm.in stay" in copy.said[-1]
 
 
+@pytest.mark.slow
 def test_one_partition_per_run_is_loaded_and_deleted(lake, tmp_path):
     mode = {"type": "partition_diff", "max_partitions": 1}
     copy, folder = (
@@ -79,6 +80,7 @@ def test_one_partition_per_run_is_loaded_and_deleted(lake, tmp_path):
     assert copy.table().protected
 
 
+@pytest.mark.slow
 def test_rows_that_reach_a_delta_input_meanwhile_stay(lake, monkeypatch):
     stage = table_source(lake, "partitioned by (p) as select * from values (1, 'a'), (2, 'b') t(id, p)")
     copy = Loads(lake, "copy", save_mode="append", delete_data_after_read=True)
@@ -97,6 +99,7 @@ def test_rows_that_reach_a_delta_input_meanwhile_stay(lake, monkeypatch):
         copy.load(JAN, ALL, inputs=[stage])
 
 
+@pytest.mark.slow
 def test_new_files_are_loaded_once_however_many(lake, tmp_path):
     copy, folder = Loads(lake, "copy", save_mode="append", execution_mode="new_files"), tmp_path / "in"
     load = lambda **config: copy.load(JAN, ALL, inputs=[file_source(folder)], **config)
@@ -116,6 +119,7 @@ def test_new_files_are_loaded_once_however_many(lake, tmp_path):
     assert copy.rows("count(*), count(distinct id)") == [(31, 31)]
 
 
+@pytest.mark.slow
 def test_new_files_are_archived_without_overwriting(lake, tmp_path):
     folder = tmp_path / "in"
     mode = {"type": "new_files", "archive": str(folder / "done")}

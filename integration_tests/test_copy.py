@@ -107,6 +107,7 @@ def model(sql, **config):
     return "{{ config(**" + repr({"materialized": "copy", **config}) + ") }}\n" + sql
 
 
+@pytest.mark.slow
 def test_no_setting_leaks_between_threads_and_a_retry_appends_once(project):
     project.configure(threads=4)
     for name in ("one", "two"):
@@ -125,6 +126,7 @@ def test_no_setting_leaks_between_threads_and_a_retry_appends_once(project):
     assert project.rows("select * from {schema}.log order by 1") == [("d1",), ("d2",)]
 
 
+@pytest.mark.slow
 def test_contracts_and_schema_min_hold_for_writers_and_readers(project):
     project.write("c.csv", "id\n1\n")
     external = {"location": "c.csv", "file_format": "csv", "schema_min": {"id": "string", "name": "string"}}

@@ -105,6 +105,7 @@ def test_a_cut_off_gzip_is_an_error(lake, tmp_path):
         assert "a.csv.gz" in Landing(lake, tmp_path / name).put({"a.csv.gz": packed[:end]}).refusal()
 
 
+@pytest.mark.slow
 def test_options_win(lake, tmp_path):
     options = {
         "sep": ";",
@@ -123,6 +124,7 @@ def test_options_win(lake, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_view_sees_later_files_and_refuses_those_that_differ(lake, tmp_path):
     landing = Landing(lake, tmp_path, types={"n": "int"})
     landing.put({"p=01/a.csv": "n,v\n1,a\n", "old/a.csv": "x,y,z\n"})

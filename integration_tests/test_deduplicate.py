@@ -1,5 +1,7 @@
 """`deduplicate`."""
 
+import pytest
+
 from loading import APR, FEB, JAN, MAR, Loads, counts
 
 
@@ -32,6 +34,7 @@ def test_sequence_by_keeps_an_older_record_out(lake):
         latest.load(MAR, [(1, "c", "11"), (1, "d", "11")], typed)
 
 
+@pytest.mark.slow
 def test_empty_text_in_a_partition_column_is_the_null_that_delta_makes_of_it(lake):
     latest = Loads(lake, "deduplicate", unique_key=["id", "v"], partition_by="v")
     latest.load(JAN, [(1, "")])

@@ -141,6 +141,7 @@ def test_a_path_that_is_a_file_is_explained(at, tmp_path):
         Client(at(tmp_path / "lake"), print).session()
 
 
+@pytest.mark.slow
 @on_linux
 def test_two_runs_share_one_engine_and_a_copy_of_the_lake_leaves_the_original_alone(at, tmp_path):
     original, copy = at(tmp_path / "the läke 100%"), at(tmp_path / "the läke 100% a%20copy", keep_warm=0)

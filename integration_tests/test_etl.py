@@ -21,6 +21,7 @@ def eventually(project, query, rows):
     assert project.rows(query) == rows
 
 
+@pytest.mark.slow
 def test_a_statement_becomes_a_model_that_runs(project):
     project.rows(f"create schema {project.schema}")
     project.rows("create table {schema}.src as select * from values (1, '{{ x }}'), (2, 'b') t(id, v)")

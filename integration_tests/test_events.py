@@ -43,6 +43,7 @@ def test_events_land_in_their_place_whenever_they_come(history):
         history.load(MAR, events((2, "z", None)), TYPED)
 
 
+@pytest.mark.slow
 def test_events_of_a_load_that_did_not_commit_do_not_count(history):
     history.config |= {"sequence_by": "v", "allow_schema_evolution": True}
     history.load(JAN, events((1, "a", 1), (1, "b", 1)), TYPED)
@@ -52,6 +53,7 @@ def test_events_of_a_load_that_did_not_commit_do_not_count(history):
     assert history.versions(1, "v, `new one`") == [("b", None, at(1), at(3)), ("c", 7, at(3), None)]
 
 
+@pytest.mark.slow
 def test_a_history_of_extracts_goes_on_with_events(lake):
     history = Loads(lake, "historize", unique_key="id")
     history.load(at(1), events((1, "a", 0), (2, "x", 0)), TYPED)
@@ -83,6 +85,7 @@ def expected(log):
     return [tuple(row) for row in rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3, 4))])
 def test_the_history_depends_only_on_the_set_of_events(history, seed):
     rng = random.Random(seed)

@@ -73,6 +73,7 @@ def test_nested_fields_go_by_name(history):
     assert len(schema["s"].dataType) == 61
 
 
+@pytest.mark.slow
 def test_any_column_name_works(history):
     names = "`order` int, `unit price` int, `a.b` string, `größe` int, `key` int, `new` int, `b``q'` int, `state` int"
     history.config["unique_key"] = "order"
@@ -84,6 +85,7 @@ def test_any_column_name_works(history):
     assert history.rows() == [(1, 2, "x", 3, 4, 5, 6, 7, None, JAN, FEB), (1, 2, "x", 3, 4, 5, 6, 7, 9, FEB, None)]
 
 
+@pytest.mark.slow
 def test_columns_that_cannot_be_stored_are_named(history):
     with history.refused("Column v is only NULL"):
         history.load(JAN, "select 1 id, null v")

@@ -49,6 +49,7 @@ def test_a_load_whose_changes_went_stale_starts_again(history, rival, monkeypatc
     assert sum("starts again" in line for line in history.said) == 2
 
 
+@pytest.mark.slow
 def test_loads_at_the_same_moment_open_each_key_once(history, rival):
     with ThreadPoolExecutor(2) as pool:
         for time, rows in ((JAN, [(1, "a")]), (FEB, [(1, "b"), (2, "x")])):
@@ -57,6 +58,7 @@ def test_loads_at_the_same_moment_open_each_key_once(history, rival):
     assert history.rows() == [(1, "a", JAN, FEB), (1, "b", FEB, None), (2, "x", FEB, None)]
 
 
+@pytest.mark.slow
 def test_progress_follows_someone_elses_restore(history):
     history.load(JAN, [(1, "a")])
     history.load(APR, [(1, "bad")])

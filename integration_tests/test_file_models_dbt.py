@@ -38,6 +38,7 @@ def copy_from_page(project, page):
             project.write(name, text)
 
 
+@pytest.mark.slow
 def test_from_sftp_to_a_history_in_one_build(project, server, monkeypatch):
     copy_from_page(project, "file_transfer.md")
     monkeypatch.setenv("SFTP_HOST", f"127.0.0.1:{server.port}")

@@ -77,6 +77,7 @@ def test_a_transform_that_took_two_runs_is_undone_as_one(lake):
     assert (main.rows("id"), side.rows("id")) == ([(1,)], [])
 
 
+@pytest.mark.slow
 def test_rewind_needs_no_old_log_and_a_replay_gives_the_clean_history(lake, tmp_path):
     mode = {"type": "dated_extracts", "extract_time": {"file_name": r"[\d-]{10}"}}
     history, journal = Loads(lake, "historize", unique_key="id", execution_mode=mode), Journal()
@@ -110,6 +111,7 @@ def test_rewind_takes_a_late_event_out_of_the_past(lake):
     assert history.versions(1) == spans(("a", 1, 4), ("b", 4, 5), ("a", 5, None))
 
 
+@pytest.mark.slow
 def test_a_backup_outlives_its_table(lake):
     mode = {"type": "watermark", "compare_column": "id"}
     copy = Loads(lake, "copy", save_mode="append", partition_by="v", tblproperties={"team": "a"}, execution_mode=mode)
@@ -138,6 +140,7 @@ def test_a_backup_outlives_its_table(lake):
     assert copy.rows("id") == [(1,), (2,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remote", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_pause_lets_no_load_land_after_it(lake, remote):
     history = Loads(lake, "historize", unique_key="id", skip_unchanged=True)

@@ -105,6 +105,7 @@ def test_nothing_replaces_a_history_by_accident(shop, monkeypatch):
     assert stored(shop) == [("9", "z", JAN, None)]
 
 
+@pytest.mark.slow
 def test_two_processes_at_once_in_far_off_time_zones(shop):
     load(shop, JAN, "1,a")
     shop.write("c.csv", "id,v\n1,b\n2,x\n")
@@ -117,6 +118,7 @@ def test_two_processes_at_once_in_far_off_time_zones(shop):
     assert stored(shop) == [("1", "a", JAN, FEB), ("1", "b", FEB, None), ("2", "x", FEB, None)]
 
 
+@pytest.mark.slow
 def test_mistakes_name_the_model_and_the_key(shop):
     shop.write("c.csv", "id,v\n1,a\n")
     shop.model("history", HISTORY % ", historize_blacklst=['v']")

@@ -56,6 +56,7 @@ def test_partitions_are_archived_deleted_and_compacted_once(log):
     assert log.rows("id") == [(3,), (4,), (5,), (6,)]
 
 
+@pytest.mark.slow
 def test_a_condition_that_cannot_work_stops_the_load_before_it_writes(log):
     for rules, config, message in [
         ({"retain": "id > 1"}, {}, r"retain is not a condition on the partition columns \(day\).*`id`"),

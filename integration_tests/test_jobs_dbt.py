@@ -15,6 +15,7 @@ from test_signals import assert_stops, endless, progress
 COPY = "{{ config(materialized='copy', save_mode='append') }} "
 
 
+@pytest.mark.slow
 def test_a_retry_resumes_at_the_failed_node_as_the_same_run(project):
     settings = {"settings": {"threads": 3}, "custom_environment_variables": [{"DBT_REGION": "it's; $EU"}]}
     jobs = Jobs(project).define(load={"execute_steps": ["dbt build"], **settings})

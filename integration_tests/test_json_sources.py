@@ -44,6 +44,7 @@ def test_declared_types_and_later_files_in_a_view(lake, tmp_path):
             lake.rows(f"select year from {view}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
@@ -67,6 +68,7 @@ def test_nothing_is_lost_in_silence(lake, tmp_path, content, problem):
     assert problem in Landing(lake, tmp_path, "json").put({"bad.json": content}).refusal()
 
 
+@pytest.mark.slow
 def test_a_document_too_large_for_memory_is_refused_unread(lake, tmp_path):
     landing = Landing(lake, tmp_path, "json").put({"a.json": "[" + '{"a": 1},' * 10_000})
     with (tmp_path / "a.json").open("ab") as file:

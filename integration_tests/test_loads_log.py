@@ -73,6 +73,7 @@ def test_a_failed_check_leaves_the_table_untouched_and_is_logged_with_its_metric
     assert len(list(history.log_folder.glob("*.parquet"))) == 1
 
 
+@pytest.mark.slow
 def test_a_condition_sees_the_model_under_both_names(lake):
     metrics = {"rows_read": 1200000, "pct_deleted": 12.5}
     check_metrics(lake.session, "it's", "data_object_id = 'other' and value > 0 -- never", metrics)
@@ -84,6 +85,7 @@ def test_a_condition_sees_the_model_under_both_names(lake):
         check_metrics(lake.session, "m", "pct_deleted > 10", metrics)
 
 
+@pytest.mark.slow
 def test_a_load_that_was_never_logged_is_filled_in_once(history):
     history.load(JAN, [(1, "a")])
     history.flush()

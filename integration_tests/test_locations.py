@@ -60,6 +60,7 @@ def test_a_protected_table_moves_out_of_its_lake_and_back(lake, tmp_path):
     assert log.rows("id") == [(1,), (2,), (3,)]
 
 
+@pytest.mark.slow
 def test_another_relation_cannot_write_there_unless_it_takes_the_table_over(log, lake):
     other = Loads(lake, "copy", **log.config)
     with log.refused(f"is loaded by {log.name}"):
@@ -78,6 +79,7 @@ def test_another_relation_cannot_write_there_unless_it_takes_the_table_over(log,
         log.load(MAR, [(3, "c")])
 
 
+@pytest.mark.slow
 def test_another_target_cannot_load_a_protected_table_unless_it_takes_it_over(log, tmp_path):
     first_lake = log.lake
     with_profile(log, path=str(tmp_path / "copy of the lake"))
@@ -127,6 +129,7 @@ def test_a_table_model_or_a_seed_cannot_land_on_another_relations_table(log, pro
     assert project.rows("select * from {schema}.free") == [(2,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scheme", "remedy"), [("s3", "Write s3a://"), ("s3a", "hadoop-aws.* to maven_packages")])
 def test_a_bucket_that_spark_has_no_driver_for_says_what_to_do(lake, scheme, remedy):
     with pytest.raises(SmartlakeError, match=remedy):

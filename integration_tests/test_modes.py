@@ -70,6 +70,7 @@ def test_a_history_closes_keys_only_within_the_partitions_read(lake, tmp_path):
     assert counts(everything) == (1, 0, 1)
 
 
+@pytest.mark.slow
 def test_a_delta_input_holds_still_for_the_run(lake):
     source = table_source(lake, "as select 1 as id")
     copy = Loads(lake, "copy", save_mode="append", execution_mode={"type": "watermark", "compare_column": "id"})
@@ -84,6 +85,7 @@ def test_a_delta_input_holds_still_for_the_run(lake):
     assert copy.rows() == [(1,), (2,)]
 
 
+@pytest.mark.slow
 def test_watermark_goes_by_several_columns(lake):
     source = table_source(lake, "(at timestamp, id string)")
     mode = {"type": "watermark", "compare_column": ["at", "id"]}
@@ -105,6 +107,7 @@ def test_watermark_goes_by_several_columns(lake):
         load()
 
 
+@pytest.mark.slow
 def test_look_back_finds_late_rows_and_closes_nothing(lake):
     source = table_source(lake, "as select * from values (1, timestamp'2024-01-01 10:00:00') t(id, at)")
     mode = {"type": "watermark", "compare_column": "at", "look_back": "1 hour"}
@@ -116,6 +119,7 @@ def test_look_back_finds_late_rows_and_closes_nothing(lake):
     assert history.table().marker.inputs["position"]["values"] == ["2024-01-01 10:00:00.000000Z"]
 
 
+@pytest.mark.slow
 def test_dated_extracts_load_in_order_and_resume(lake, tmp_path, monkeypatch):
     mode = {"type": "dated_extracts", "extract_time": {"file_name": r"\d+\.\d+\.\d+"}, "time_format": "%d.%m.%Y"}
     history, folder = Loads(lake, "historize", unique_key="id", execution_mode=mode), tmp_path / "in"
@@ -144,6 +148,7 @@ def test_dated_extracts_load_in_order_and_resume(lake, tmp_path, monkeypatch):
         load()
 
 
+@pytest.mark.slow
 def test_the_column_that_dates_an_extract_is_no_change(lake):
     rows = "(1, 'a', date'2024-01-01'), (1, 'a', date'2024-02-01'), (2, 'x', date'2024-02-01')"
     source = table_source(lake, f"partitioned by (day) as select * from values {rows} t(id, v, day)")

@@ -20,6 +20,7 @@ def ran(project, *arguments, **variables):
     return {name for name, result in results.items() if result.adapter_response["code"] != "NO_DATA"} - {"between"}
 
 
+@pytest.mark.slow
 def test_unchanged_models_are_skipped_down_the_dag(project):
     source(project, location="c.csv")
     project.write("c.csv", "id\n1\n")
@@ -47,6 +48,7 @@ def test_unchanged_models_are_skipped_down_the_dag(project):
     assert project.rows("select * from {schema}.second") == [("1!",)]
 
 
+@pytest.mark.slow
 def test_a_custom_mode_and_a_python_model_on_a_feed(project):
     project.write(
         "python/picking.py",

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import pytest
+
 from loading import APR, FEB, JAN, Loads, file_source, table_source, write
 
 ALL = "select * from {0}"
 
 
+@pytest.mark.slow
 def test_rows_that_share_a_file_with_loaded_ones_are_not_deleted(lake):
     stage = table_source(lake, "as select /*+ coalesce(1) */ * from values (1, 'd1'), (2, 'd2') t(id, day)")
     mode = {"type": "partition_diff", "partition_columns": "day", "max_partitions": 1}
@@ -16,6 +19,7 @@ def test_rows_that_share_a_file_with_loaded_ones_are_not_deleted(lake):
     assert lake.rows(f"select count(*) from {stage.relation.sql}") == [(2,)]
 
 
+@pytest.mark.slow
 def test_an_input_that_the_model_does_not_read_is_not_deleted(lake, tmp_path):
     file = write(tmp_path / "in" / "a.csv", "id\n1\n")
     copy = Loads(lake, "copy", save_mode="append", delete_data_after_read=True)
@@ -24,6 +28,7 @@ def test_an_input_that_the_model_does_not_read_is_not_deleted(lake, tmp_path):
     assert file.exists()
 
 
+@pytest.mark.slow
 def test_files_stay_loaded_when_an_archive_comes_and_goes(lake, tmp_path):
     copy, folder = Loads(lake, "copy", save_mode="append"), tmp_path / "in"
     copy.lake = replace(copy.lake, profile=lake.profile.model_copy(update={"read_only_sources": True}))
@@ -35,6 +40,7 @@ def test_files_stay_loaded_when_an_archive_comes_and_goes(lake, tmp_path):
         copy.load(JAN, ALL, inputs=[file_source(folder)])
 
 
+@pytest.mark.slow
 def test_an_append_keeps_to_the_named_partitions(lake):
     source = table_source(lake, "as select * from values (1, 'd1'), (2, 'd2') t(id, day)")
     copy = Loads(lake, "copy", save_mode="append", partition_by="day", execution_mode="fail_if_no_partition_values")
@@ -42,6 +48,7 @@ def test_an_append_keeps_to_the_named_partitions(lake):
         copy.load(JAN, ALL, inputs=[source], run={"partition_values": [{"day": "d1"}]})
 
 
+@pytest.mark.slow
 def test_a_custom_mode_appends_once_per_run_and_within_the_named_partitions(lake, tmp_path):
     write(tmp_path / "python" / "first_day.py", "def pick(context):\n    return {'partition_values': [{'day': 1}]}\n")
     source = table_source(lake, "partitioned by (day) as select * from values (1, 1), (2, 2) t(id, day)")
@@ -54,6 +61,7 @@ def test_a_custom_mode_appends_once_per_run_and_within_the_named_partitions(lake
     assert copy.rows() == [(1, 1)]
 
 
+@pytest.mark.slow
 def test_an_input_with_extracts_left_over_counts_as_changed(lake, tmp_path):
     for day in (1, 2):
         write(tmp_path / "in" / f"2024-01-0{day}.csv", f"id\n{day}\n")
@@ -63,6 +71,7 @@ def test_an_input_with_extracts_left_over_counts_as_changed(lake, tmp_path):
     assert copy.rows() == [("1",), ("2",)]
 
 
+@pytest.mark.slow
 def test_a_partition_that_waits_for_its_condition_is_not_skipped_as_unchanged(lake):
     source = table_source(lake, "partitioned by (day) as select * from values (1, 1), (2, 2) t(id, day)")
     today = table_source(lake, "as select 1 as n")

@@ -84,6 +84,7 @@ def test_modules_reach_a_remote_server(project, lake):
     assert project.rows("select name from {schema}.shouted order by id") == [("ada#",), ("bob#",)]
 
 
+@pytest.mark.slow
 def test_models_read_inputs_config_and_themselves_under_each_materialization(project):
     project.write("people.csv", "id,name\n1,ada\n")
     project.write(
@@ -119,6 +120,7 @@ def test_models_read_inputs_config_and_themselves_under_each_materialization(pro
     assert versions == [("ada", False), ("eve", True)]
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_says_where_and_leaves_nothing_behind(project):
     project.configure(threads=1)
     project.write("dbt_project.yml", "name: shop\nprofile: shop\nmodels: {shop: {kept: {+materialized: historize}}}")
@@ -169,6 +171,7 @@ def test_empty_and_sample_shrink_a_python_models_inputs_as_they_do_in_sql(projec
     assert project.rows("select string(day) from {schema}.copied") == [("2024-02-01",)]
 
 
+@pytest.mark.slow
 def test_collecting_a_closed_session_never_waits_for_the_calls_of_others(lake):
     """Each Python model leaves one behind, and the collector may run on a thread that such a call needs."""
     client = Client(lake.profile, print)

@@ -57,6 +57,7 @@ def test_an_unprotected_table_is_put_right_without_asking(copy):
     assert copy.rows() == [(4, "d")]
 
 
+@pytest.mark.slow
 def test_parquet_is_converted_with_the_models_partition_types(copy, lake):
     old = lake.session.sql("select 1 as id, '007' as code, date'2024-01-01' as day")
     old.write.partitionBy("code", "day").parquet(str(copy.folder))
@@ -131,6 +132,7 @@ def test_what_a_killed_first_load_left_behind_is_no_part_of_the_table(history, l
     assert history.rows() == [(1, "a", JAN, None)]
 
 
+@pytest.mark.slow
 def test_a_folder_that_holds_something_else_is_left_alone(copy, lake):
     copy.folder.mkdir(parents=True)
     (copy.folder / "notes.txt").write_text("mine")

@@ -53,11 +53,13 @@ def test_a_signal_cancels_a_model_and_keeps_what_was_there(project, number):
     assert project.rows("select * from {schema}.slow") == [("old",)]
 
 
+@pytest.mark.slow
 def test_a_signal_cancels_an_operation(project):
     project.write("macros/slow.sql", '{% macro slow() %}{% do run_query("' + endless(project) + '") %}{% endmacro %}')
     interrupt(project, signal.SIGTERM, "run-operation", "slow")
 
 
+@pytest.mark.slow
 def test_fail_fast_cancels_the_other_models_and_the_closing_hooks_still_run(project):
     project.write(
         "dbt_project.yml", "name: shop\nprofile: shop\non-run-end: create view {{ schema }}.ended as select 1"

@@ -65,6 +65,7 @@ def test_a_changed_property_is_applied_and_changed_partitioning_needs_a_rebuild(
     assert (copy.table().partition_by, copy.rows()) == (["id"], [(1, "a")])
 
 
+@pytest.mark.slow
 def test_retention_under_the_safety_limit_is_refused_until_the_check_is_off(copy):
     with copy.refused("retention_hours is 167, under the table's safety limit of 168 hours"):
         copy.load(JAN, [(1, "a")], retention_hours=167)
@@ -92,6 +93,7 @@ def modes(folder):
     return {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in (folder, *folder.rglob("*"))}
 
 
+@pytest.mark.slow
 def test_dbt_persists_docs_and_applies_the_connections_acl(project):
     disk = project.root / "disk"
     project.configure(connections={"disk": {"path_prefix": "disk", "acl": {"permission": "rwxr-x---"}}})
@@ -123,6 +125,7 @@ def test_dbt_persists_docs_and_applies_the_connections_acl(project):
     assert all("load_id" in commit["userMetadata"] for commit in history)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="reading as another user needs root on Linux")
 def test_acl_entries_decide_who_can_read(copy):
     def readers():

@@ -61,6 +61,7 @@ def test_after_random_changes_the_sink_equals_the_query_over_the_source(lake, se
         assert stream.rows() == stream.expected() != []
 
 
+@pytest.mark.slow
 @slow
 def test_an_overwrite_that_spark_splits_keeps_its_rows(lake):
     stream = Stream(lake, unique_key="id", stream_options={"maxFilesPerTrigger": 1})
@@ -71,6 +72,7 @@ def test_an_overwrite_that_spark_splits_keeps_its_rows(lake):
     assert stream.rows() == [(1, "a2")]
 
 
+@pytest.mark.slow
 @slow
 def test_streams_share_a_sink_and_each_option_shapes_what_reaches_it(lake):
     sink = Loads(lake, "copy")
@@ -99,6 +101,7 @@ def test_streams_share_a_sink_and_each_option_shapes_what_reaches_it(lake):
     assert sink.load(FEB, [(9, "a", "b", "c", "d")], "id int, a string, b string, c string, own string").code == "OK"
 
 
+@pytest.mark.slow
 @slow
 def test_without_a_key_it_appends_and_refuses_what_it_cannot_take_back(lake):
     stream = Stream(lake, "select v, uuid() is not null as made from {source} where id > 0", parallelism=2)
@@ -113,6 +116,7 @@ def test_without_a_key_it_appends_and_refuses_what_it_cannot_take_back(lake):
     assert stream.rows("v") == [("a",), ("a",), ("b",), ("b2",), ("c",)]
 
 
+@pytest.mark.slow
 @slow
 def test_a_table_without_a_feed_is_followed_until_it_changes_a_row(lake):
     stream = Stream(lake, source="(id int, v string)", unique_key="id")
@@ -132,6 +136,7 @@ def test_a_table_without_a_feed_is_followed_until_it_changes_a_row(lake):
         stream.run()
 
 
+@pytest.mark.slow
 @slow
 def test_checks_judge_each_batch_before_it_commits(lake):
     stream = Stream(lake, unique_key="id")
@@ -145,6 +150,7 @@ def test_checks_judge_each_batch_before_it_commits(lake):
         stream.run(metrics_fail_condition="key = 'rows_deleted' and value > 1")
 
 
+@pytest.mark.slow
 @slow
 def test_each_file_is_read_once_and_as_it_was_saved(lake, tmp_path):
     folder = tmp_path / "landing zone"
@@ -165,6 +171,7 @@ def test_each_file_is_read_once_and_as_it_was_saved(lake, tmp_path):
         appends.run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("query", "config", "message"),
     [

@@ -54,6 +54,7 @@ def stopped_afterwards(options):
                 streams.stop(options, each.model, print)
 
 
+@pytest.mark.slow
 def test_dbt_run_loads_what_is_there_and_logs_the_batch(project):
     with_orders(project)
     project.write("python/cleaning.py", "def size(text) -> int | None:\n    return len(text)\n")
@@ -68,6 +69,7 @@ def test_dbt_run_loads_what_is_there_and_logs_the_batch(project):
     assert project.rows(logged) == [("batch 0: 1 new, 0 changed, 0 deleted",)]
 
 
+@pytest.mark.slow
 @slow
 def test_a_started_stream_keeps_up_until_it_is_paused_broken_or_stopped(project):
     options = with_orders(project)
@@ -116,6 +118,7 @@ def own_engine(tmp_path):
     control.stop(lake.profile)
 
 
+@pytest.mark.slow
 @slow
 def test_udfs_come_from_a_jar_of_the_profile(own_engine, tmp_path):
     project = own_engine
@@ -134,6 +137,7 @@ def test_udfs_come_from_a_jar_of_the_profile(own_engine, tmp_path):
     project.lake.close()
 
 
+@pytest.mark.slow
 @slow
 def test_each_row_arrives_once_through_kills_of_dbt_the_runner_and_the_engine(own_engine):
     project, rng = own_engine, random.Random(7)

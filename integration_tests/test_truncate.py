@@ -102,6 +102,7 @@ def test_a_history_needs_force_and_a_racing_load_starts_again(lake, monkeypatch)
     assert [(m.seq, m.run_id, m.loaded_until, m.fingerprint) for m in markers] == [(2, "clearing", JAN, "")]
 
 
+@pytest.mark.slow
 def test_folder_names_are_read_as_spark_reads_them(lake, tmp_path):
     root = tmp_path / "landing"
     for folder in ("n=07/c=a%2Fb", "n=7/c=__HIVE_DEFAULT_PARTITION__", "n=7/c=007", "n=8/c=a%2Fb"):
@@ -130,6 +131,7 @@ def test_folder_names_are_read_as_spark_reads_them(lake, tmp_path):
     assert clearing.rows("v, n, c") == []
 
 
+@pytest.mark.slow
 def test_an_unpartitioned_folder_keeps_its_subfolders(lake, tmp_path):
     root = tmp_path / "it's [a] folder"
     put_text(root / "landing/a.csv", "v\nx\ntoo,wide\n")
@@ -143,6 +145,7 @@ def test_an_unpartitioned_folder_keeps_its_subfolders(lake, tmp_path):
     assert clearing.rows() == [("later",)]
 
 
+@pytest.mark.slow
 def test_folders_that_are_not_plainly_the_relations_are_refused(lake, tmp_path):
     put_parquet(tmp_path / "table/n=1", v=[1])
     put_text(tmp_path / "table/_delta_log/0.json", "{}")

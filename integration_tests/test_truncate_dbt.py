@@ -75,6 +75,7 @@ def test_stations_in_both_forms_through_all_three_phases(project):
     assert project.rows("select * from {schema}.left_over") == [(1999,), (1999,)]
 
 
+@pytest.mark.slow
 def test_a_model_that_could_delete_more_than_it_says_is_refused(project):
     project.model("sales", SALES)
     project.model("a_view", "select * from {{ ref('sales') }} where id = 1")

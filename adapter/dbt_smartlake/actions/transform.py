@@ -29,7 +29,7 @@ from dbt_smartlake.tables import catalog
 from dbt_smartlake.tables.attempt import OK
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import MAX_PARTITIONS
-from dbt_smartlake.tables.table import describe, read_table
+from dbt_smartlake.tables.table import reopen
 from dbt_smartlake.tables.writer import TableWriter
 
 if TYPE_CHECKING:
@@ -206,7 +206,7 @@ class _Transform:
     def _seal(self) -> None:
         """A load that only repeats the last one commits nothing, and the other outputs would then seem ahead of it."""
         lake, relation = self._lake, self._model.relation
-        table = read_table(lake, relation, describe(lake, relation))
+        table = reopen(lake, relation)
         if len(self._models) > 1 and table.marker and table.marker.load_id == self._builds_on:
             writer = TableWriter(lake, relation, table)
             fresh = {"seq": table.progress.seq + 1, "load_id": uuid.uuid4().hex, "restated": False, "counts": {}}

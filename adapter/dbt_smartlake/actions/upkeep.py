@@ -22,7 +22,7 @@ from dbt_smartlake.tables.comments import comment_statements
 from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.housekeeping import Housekeeper, check_housekeeping
 from dbt_smartlake.tables.lake import Lake
-from dbt_smartlake.tables.table import Table, describe, read_table
+from dbt_smartlake.tables.table import Table, reopen
 from dbt_smartlake.tables.vacuum import check_retention, vacuum
 from dbt_smartlake.tables.writer import LostRace, TableWriter
 
@@ -136,4 +136,4 @@ class Upkeep:
         )
 
     def _table(self) -> Table:
-        return read_table(self._lake, self._model.relation, describe(self._lake, self._model.relation))
+        return reopen(self._lake, self._model.relation)

@@ -17,7 +17,7 @@ from dbt_smartlake.tables.evolution import plan_schema
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.ledger import Ledger
 from dbt_smartlake.tables.side import SideTable
-from dbt_smartlake.tables.table import Table, describe, read_table
+from dbt_smartlake.tables.table import Table, reopen
 from dbt_smartlake.tables.types import columns, ddl, find, renamed
 from dbt_smartlake.tables.writer import TableWriter
 
@@ -62,7 +62,7 @@ class EventStore:
 
     def _insert(self, tagged: str) -> None:
         name = self._side.ensure()
-        table = read_table(self._lake, name, describe(self._lake, name))
+        table = reopen(self._lake, name)
         wanted = T.StructType([T.StructField(LOAD, T.StringType()), *self.schema])
         plan = plan_schema(table.schema, wanted, TableConfig.model_validate({"allow_schema_evolution": True}))
         TableWriter(self._lake, name, table).widen_schema(plan)
@@ -73,7 +73,7 @@ class EventStore:
 
     def _table(self) -> Table:
         name = self._side.ensure()
-        table = read_table(self._lake, name, describe(self._lake, name))
+        table = reopen(self._lake, name)
         if table.progress.version == 0:
             raise LoadRefused(
                 f"{name}, which holds this history's events, is gone.",

@@ -16,7 +16,7 @@ from dbt_smartlake.sql import TableName, all_of, enclosed, quote, quote_all, quo
 from dbt_smartlake.tables.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import read_progress
-from dbt_smartlake.tables.table import Table, describe, read_table
+from dbt_smartlake.tables.table import Table, describe, read_table, reopen
 from dbt_smartlake.tables.types import columns, ddl, find, resolve, storable, storable_schema
 from dbt_smartlake.tables.writer import LostRace, TableWriter
 
@@ -44,7 +44,7 @@ def _change_columns(lake: Lake, name: TableName, wanted: Callable[[T.StructType]
     rules = TableConfig.model_validate({"allow_schema_evolution": True, "ignore_old_deleted_columns": True})
     plan = plan_schema(stored, T.StructType(wanted(stored)), rules)
     if plan.added or plan.dropped:
-        writer = TableWriter(lake, name, read_table(lake, name, describe(lake, name)))
+        writer = TableWriter(lake, name, reopen(lake, name))
         with _no_rival(name):
             writer.widen_schema(plan)
             writer.drop_columns(plan)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import TableName, literal, quote_all
 from dbt_smartlake.tables import catalog, properties
-from dbt_smartlake.tables.commits import commits
+from dbt_smartlake.tables.commits import USER_METADATA, commits
 from dbt_smartlake.tables.folder import Contents, look_into
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.lock import table_lock
@@ -26,7 +26,6 @@ FORMAT = 1
 #: Commits between two compactions, and between two removals of the files that those replaced.
 COMPACT_EVERY, VACUUM_EVERY = 50, 500
 _LOOK_BACK = 128
-_USER_METADATA = "spark.databricks.delta.commitInfo.userMetadata"
 _COMPACTION = {
     "spark.databricks.delta.optimize.minFileSize": str(4 << 20),
     # VACUUM would list the one folder in 10,000 tasks.
@@ -95,7 +94,7 @@ class LoadsLog:
     def append(self, entries: Sequence[Entry], marks: Mapping[str, Mark], head: Head) -> None:
         """One commit with one file. It makes the log where there is none."""
         rows = _rows_query(entries)
-        note = {_USER_METADATA: json.dumps({"format": FORMAT, "logged": marks})}
+        note = {USER_METADATA: json.dumps({"format": FORMAT, "logged": marks})}
         if head.version < 0:
             self._create_or_insert(rows, note)
             return

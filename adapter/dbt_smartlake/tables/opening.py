@@ -14,7 +14,7 @@ from dbt_smartlake.tables import conversion, ownership, properties
 from dbt_smartlake.tables.folder import Contents, look_into, some_files, was_delta
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.ownership import registered_location, same_place
-from dbt_smartlake.tables.table import Table, describe, read_table
+from dbt_smartlake.tables.table import Table, describe, read_table, reopen
 from dbt_smartlake.tables.writer import TableWriter
 
 NOT_IN_CATALOG = ("TABLE_OR_VIEW_NOT_FOUND", "SCHEMA_NOT_FOUND")
@@ -182,7 +182,7 @@ class Opener:
         return self.location or default_location(self.lake, self.name)
 
     def _reopen(self) -> Table:
-        return read_table(self.lake, self.name, describe(self.lake, self.name))
+        return reopen(self.lake, self.name)
 
     def _lost_log(self, location: str) -> LoadRefused:
         return LoadRefused(

@@ -9,14 +9,13 @@ from typing import Any
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import TableName, key_values, literal, quote, quote_all, quote_path
 from dbt_smartlake.tables import properties
-from dbt_smartlake.tables.commits import Commit, commits
+from dbt_smartlake.tables.commits import USER_METADATA, Commit, commits
 from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import Marker, Progress
 from dbt_smartlake.tables.table import Table, describe
 from dbt_smartlake.tables.types import ddl
 
-_USER_METADATA = "spark.databricks.delta.commitInfo.userMetadata"
 _CONFLICTS = (
     "DELTA_CONCURRENT_",
     "DELTA_PROTOCOL_CHANGED",
@@ -45,7 +44,7 @@ class TableWriter:
     def commit(self, marker: Marker, statement: str, settings: Mapping[str, str]) -> Commit:
         """Run the load's one statement behind the fence, and confirm that the commit is ours."""
         fence = {
-            _USER_METADATA: marker.model_dump_json(),
+            USER_METADATA: marker.model_dump_json(),
             "spark.databricks.delta.write.txnAppId": "smartlake",
             "spark.databricks.delta.write.txnVersion": str(marker.seq),
         }
@@ -69,7 +68,7 @@ class TableWriter:
 
     def maintain(self, statement: str, settings: Mapping[str, str] | None = None) -> None:
         """Run a statement that is no load. It restates the marker, so that log cleanup cannot take the newest."""
-        self._run(statement, {**(settings or {}), _USER_METADATA: self.progress.restated().model_dump_json()})
+        self._run(statement, {**(settings or {}), USER_METADATA: self.progress.restated().model_dump_json()})
 
     def set_properties(self, wanted: Mapping[str, str]) -> None:
         have = {_spelling(key): value for key, value in self._properties.items()}

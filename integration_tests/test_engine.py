@@ -219,6 +219,24 @@ def test_the_next_run_just_works_after_kills_a_move_and_a_change(at, tmp_path):
 
 
 @pytest.mark.slow
+def test_it_outlives_a_sleep_of_the_machine(at, tmp_path):
+    impatient = {
+        "spark.network.timeout": "4s",
+        "spark.network.timeoutInterval": "1s",
+        "spark.executor.heartbeatInterval": "1s",
+        "spark.executor.heartbeat.maxFailures": "3",
+    }
+    profile = at(tmp_path / "lake", spark_conf=impatient)
+    with session_on(profile) as session:
+        engine = control.status(profile)
+        for number, seconds in ((signal.SIGSTOP, 8), (signal.SIGCONT, 10)):
+            os.kill(engine.jvm_pid, number)
+            time.sleep(seconds)
+        assert session.rows("select count(*) as n from range(5)") == [{"n": 5}]
+        assert control.status(profile) == engine
+
+
+@pytest.mark.slow
 def test_it_stays_while_a_client_lives_and_leaves_after_that_client_is_killed(at, tmp_path):
     profile = at(tmp_path / "lake")
     project = Project(tmp_path / "project", Lake(profile.lake))

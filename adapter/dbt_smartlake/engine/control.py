@@ -66,7 +66,8 @@ def attach(profile: Profile, say: Callable[[str], None]) -> Lease:
             return Lease(engine, locks.acquire(files.clients, shared=True))
     except OSError as error:
         raise EngineError(
-            f"Cannot use the lake at {profile.lake}: {error}. The profile's path must name a folder that you own."
+            f"Cannot use the lake at {profile.lake}: {error}. The profile's path must name a folder that you own, "
+            "on a disk that is writable and not full."
         ) from None
 
 

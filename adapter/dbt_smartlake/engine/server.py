@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -17,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dbt_smartlake.engine import catalog, class_archive
+from dbt_smartlake.engine import catalog, class_archive, compilers
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,10 @@ class Server:
             "-XX:InitialRAMPercentage=4",
             "-XX:ReservedCodeCacheSize=384m",
             "-Xss4m",
+            *compilers.java_options(self._scratch),
         ]
+        if sys.platform == "linux":
+            options.append("-XX:+UseTransparentHugePages")
         if not re.search(r"\+Use\w+GC", users + os.environ.get("JAVA_TOOL_OPTIONS", "")):
             options.append("-XX:+UseParallelGC")
         if self._plan.archive:

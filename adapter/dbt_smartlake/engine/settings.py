@@ -71,6 +71,7 @@ def engine_settings(profile: Profile) -> dict[str, str]:
         "spark.ui.retainedStages": "20",
         "spark.ui.retainedTasks": "1000",
         "spark.sql.ui.retainedExecutions": "10",
+        "spark.sql.ui.explainMode": "simple",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         "spark.sql.catalogImplementation": "hive",
         "spark.sql.warehouse.dir": str(profile.lake),
@@ -96,6 +97,10 @@ def _single_machine_settings() -> dict[str, str]:
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.locality.wait": "0",
+        # After a laptop's sleep Spark would take its own executor for dead, and end the JVM ten minutes later.
+        "spark.storage.blockManagerHeartbeatTimeoutMs": "365d",
+        # Every sort, join and aggregate clears a page before it starts, and Spark would make them 64 MB.
+        "spark.buffer.pageSize": "2m",
         # Each partition costs a file per task. Adaptive execution merges small ones, and large ones spill to disk.
         "spark.sql.shuffle.partitions": str(min(64, max(8, 2 * (os.cpu_count() or 1)))),
         "spark.databricks.delta.snapshotPartitions": "1",

@@ -11,14 +11,13 @@ import shutil
 import signal
 import socket
 import sys
-import tempfile
 import threading
 import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from dbt_smartlake.engine import locks
+from dbt_smartlake.engine import locks, scratch
 from dbt_smartlake.engine.server import Plan, Server
 from dbt_smartlake.engine.state import Engine, EngineFiles
 from dbt_smartlake.errors import SmartlakeError
@@ -33,7 +32,7 @@ class Supervisor:
         self._own_lock = own_lock
         self._jvm_lock = jvm_lock
         self._files = EngineFiles(Path())
-        self._scratch = Path(tempfile.mkdtemp(prefix="smartlake-engine-"))
+        self._scratch = scratch.claim()
         self._server = Server(plan, self._scratch)
         self._ready = False
         self._signalled = False

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import uuid
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime, timezone
 
 import pytest
 
+from dbt_smartlake.actions.merge_plan import DELETION_VECTORS
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.config.run import Run
@@ -81,6 +83,11 @@ class Loads:
             return load_table(self.lake, model, run, producer)
         finally:
             self.lake.session.reset()
+
+    def use_deletion_vectors(self):
+        """As a table of more than a few rows does."""
+        profile = self.lake.profile.model_copy(update={"spark_conf": {DELETION_VECTORS: "true"}})
+        self.lake = replace(self.lake, profile=profile)
 
     @contextmanager
     def refused(self, message):

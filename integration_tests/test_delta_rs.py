@@ -15,6 +15,7 @@ def read(folder):
 
 def test_a_history_with_deletion_vectors_and_mapped_columns_is_read(lake):
     history = Loads(lake, "historize", unique_key="id")
+    history.use_deletion_vectors()
     history.load(JAN, [(1, "a"), (2, "x"), (3, "y")], "id int, `full name` string")
     history.load(FEB, [(1, "b"), (2, "x")], "id int, `full name` string")
     assert any(path.suffix == ".bin" for path in history.data_files())

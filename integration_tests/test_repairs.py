@@ -96,6 +96,7 @@ def test_a_protected_table_waits_for_its_disk_until_told_to_start_again(history,
 @pytest.mark.slow
 def test_a_protected_table_without_its_log_is_converted_only_when_told(history):
     rows = "select id, '{}' as v from range(0, 3, 1, 1) where id < {}"
+    history.use_deletion_vectors()
     history.load(JAN, rows.format("a", 3))
     history.load(FEB, rows.format("a", 2))
     assert any(file.suffix == ".bin" for file in history.data_files())

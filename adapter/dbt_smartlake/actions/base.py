@@ -80,6 +80,8 @@ class Changes:
     settings: Mapping[str, str] = field(default_factory=dict)
     #: Writes the action's side state just before the commit, and gives what the marker's `inputs` keep of it.
     progress: Callable[[], Mapping[str, object]] = dict
+    #: Whether `rows_before` counts all of the table's current rows, so that the next load need not count them.
+    counts_all: bool = False
 
 
 C = TypeVar("C", bound=TableConfig)

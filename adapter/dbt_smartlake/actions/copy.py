@@ -77,7 +77,7 @@ class Copy(Action[CopyConfig]):
             self.check_not_emptied(changes.counts, "delete all {} rows")
             return changes
         typed = f"SELECT {columns('new', load.schema.incoming, load.schema.written)} FROM {load.rows} new"
-        rows = session.freeze(session.sql(typed), "rows")
+        rows = session.freeze(typed, "rows")
         named = load.partitions() if self._is_confined(load) else None
         inside = parts.within(named, load.schema.written.fields) if named else "TRUE"
         found = session.rows(

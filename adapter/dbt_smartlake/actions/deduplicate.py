@@ -43,7 +43,7 @@ class Deduplicate(Action[DeduplicateConfig]):
         found = keyed.compare(
             f"CASE WHEN {UNMATCHED} THEN '{NEW}' WHEN {older if keyed.sequence else 'FALSE'} THEN '{IGNORED}' "
             f"WHEN {same} THEN '{SAME}' ELSE '{CHANGED}' END",
-            where=predicate,
+            where=config.merge_predicate,
         )
         written = (NEW, CHANGED) if config.update_captured_column_only_when_changed else (NEW, CHANGED, SAME)
         count = found.count
@@ -52,20 +52,20 @@ class Deduplicate(Action[DeduplicateConfig]):
         counts = Counts(found.rows_read, count[NEW], count[CHANGED], 0, unchanged, records, found.rows_before)
         values = {**keyed.values("new"), config.captured_column: literal(load.time)}
         if load.table is None:
-            return Changes(counts, f"SELECT {select_list(values)} FROM {found.view} new")
+            return keyed.changes(found, counts, f"SELECT {select_list(values)} FROM {found.view} new")
         if not records:
-            return Changes(counts, None)
+            return keyed.changes(found, counts, None)
         seen = f"greatest(existing.{quote(config.captured_column)}, {literal(load.time)})"
-        source = f"SELECT * FROM {found.view} WHERE {STATE} IN ({', '.join(map(literal, written))})"
         # Packed into one struct, the comparison's columns cannot clash with those that merge_predicate names.
+        source = keyed.merge_source(found, "struct(found.*) AS _row", dict.fromkeys(written, ("write",)))
         values |= keyed.values("new._row")
         updated = {**values, config.captured_column: f"IF(new._row.{STATE} = '{SAME}', {seen}, {literal(load.time)})"}
         statement = f"""MERGE INTO {load.table.name.sql} existing
-USING (SELECT struct(*) AS _row FROM ({source})) new
-ON {keyed.matches("existing", "new._row")} AND {predicate}
+USING {source}
+ON {keyed.merge_condition("new._row")} AND {predicate}
 WHEN MATCHED THEN UPDATE SET {assignments(updated)}
 WHEN NOT MATCHED THEN {insert_clause(values)}"""
-        return Changes(counts, statement)
+        return keyed.changes(found, counts, statement)
 
     def summary(self, counts: Counts) -> str:
         return f"{counts.rows_inserted} new, {counts.rows_updated} changed, {counts.rows_unchanged} unchanged"

@@ -38,11 +38,11 @@ class Events:
 
     def changes(self) -> Changes:
         session, table = self._session, self._load.table
-        incoming = session.freeze(session.sql(self._incoming()), "events")
+        incoming = session.freeze(self._incoming(), "events")
         rows_read = self._check_times(incoming)
-        events = session.freeze(session.sql(self._all_events(incoming, rows_read)), "events")
+        events = session.freeze(self._all_events(incoming, rows_read), "events")
         self._check_conflicts(events)
-        steps = session.freeze(session.sql(self._steps(self._versions(events), incoming, rows_read)), "versions")
+        steps = session.freeze(self._steps(self._versions(events), incoming, rows_read), "versions")
         counts, fresh = self._counts(steps, events, rows_read)
         to_store = [f"SELECT * FROM {events} WHERE {_FRESH}"] * bool(fresh)
         if table and self._store.is_new:

@@ -9,7 +9,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
 from dbt_smartlake.actions.events import Events
 from dbt_smartlake.actions.history_layout import Layout
-from dbt_smartlake.actions.keyed import CHANGED, GONE, NEW, SAME, STATE, UNMATCHED, Comparison, Keyed
+from dbt_smartlake.actions.keyed import CHANGED, GONE, NEW, SAME, STEP, UNMATCHED, Comparison, Keyed
 from dbt_smartlake.actions.repeats import KEY
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
 from dbt_smartlake.config.historize import HistorizeConfig
@@ -62,17 +62,18 @@ class Historize(Action[HistorizeConfig]):
         keyed = Keyed(load, config.unique_key, config.sequence_by)
         same = keyed.same(name for name in self.compared(load) if name.lower() not in load.scope.dating)
         decision = f"CASE WHEN {UNMATCHED} THEN '{NEW}' WHEN {same} THEN '{SAME}' ELSE '{CHANGED}' END"
-        found = keyed.compare(decision, where=self._open_versions(), gone=self._gone(load))
+        is_open = self.layout.shape.is_open("existing")
+        found = keyed.compare(decision, current=is_open, where=config.merge_predicate, gone=self._gone(load))
         new, changed, gone = (found.count[state] for state in (NEW, CHANGED, GONE))
         counts = Counts(
             found.rows_read, new, changed, gone, found.count[SAME], new + 2 * changed + gone, found.rows_before
         )
         if load.table is None:
-            return Changes(
-                counts, f"SELECT {select_list(keyed.values('new') | self._opening(load, 'new'))} FROM {found.view} new"
-            )
+            values = keyed.values("new") | self._opening(load, "new")
+            return keyed.changes(found, counts, f"SELECT {select_list(values)} FROM {found.view} new")
         self._check(load, counts)
-        return Changes(counts, self._merge(load, load.table, keyed, found) if counts.records_written else None)
+        statement = self._merge(load, load.table, keyed, found) if counts.records_written else None
+        return keyed.changes(found, counts, statement)
 
     def compared(self, load: Load) -> list[str]:
         config, schema = self.config, load.schema.final
@@ -126,14 +127,12 @@ class Historize(Action[HistorizeConfig]):
 
     def _merge(self, load: Load, table: Table, keyed: Keyed, found: Comparison) -> str:
         """A changed key goes in twice: once to close its version, and once, matching nothing, to open the next."""
-        steps = (
-            f"CASE {STATE} WHEN '{NEW}' THEN array(false) WHEN '{GONE}' THEN array(true) ELSE array(true, false) END"
-        )
+        steps = {NEW: ["open"], CHANGED: ["close", "open"], GONE: ["close"]}
         # Packed into one struct, the comparison's columns cannot clash with those that merge_predicate names.
-        source = f"SELECT struct(*) AS _row, explode({steps}) AS _closes FROM {found.view} WHERE {STATE} != '{SAME}'"
+        source = keyed.merge_source(found, "struct(found.*) AS _row", steps)
         values = {**keyed.values("new._row"), **self._opening(load, "new._row")}
         return f"""MERGE INTO {table.name.sql} existing
-USING ({source}) new
-ON new._closes AND {keyed.matches("existing", "new._row")} AND {self._open_versions()}
+USING {source}
+ON new.{STEP} = 'close' AND {keyed.merge_condition("new._row")} AND {self._open_versions()}
 WHEN MATCHED THEN UPDATE SET {quote(self.config.valid_to)} = {self.layout.shape.closing(literal(load.time))}
-WHEN NOT MATCHED AND NOT new._closes THEN {insert_clause(values)}"""
+WHEN NOT MATCHED AND new.{STEP} = 'open' THEN {insert_clause(values)}"""

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from pyspark.sql import types as T
 
-from dbt_smartlake.actions.base import Load
+from dbt_smartlake.actions.base import Changes, Counts, Load
+from dbt_smartlake.actions.merge_plan import merge_settings
 from dbt_smartlake.actions.repeats import COPIES, KEY, without_repeats
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
-from dbt_smartlake.sql import all_of, enclosed, quote, select_list
+from dbt_smartlake.sql import all_of, enclosed, literal, quote, select_list
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.types import column, columns, comparable, find, resolve, row_of, storable_schema
 
@@ -22,18 +23,24 @@ NEW, CHANGED, SAME, IGNORED, GONE = _STATES = ("new", "changed", "same", "ignore
 STATE = "_smartlake_state"
 #: In a decision: the table does not have the row's key.
 UNMATCHED = f"existing.{KEY} IS NULL"
+#: Of KEY. Spark sorts and filters by a number far faster than by a struct.
+HASH = "_smartlake_hash"
+#: In a MERGE's source: which of its key's steps a row is.
+STEP = "_smartlake_step"
 _BROADCAST_KEYS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Frozen rows, one per key: the model's columns, KEY and STATE."""
+    """Frozen rows, one per key: the model's columns, KEY, HASH and STATE."""
 
     view: str
     #: Keys in each state.
     count: dict[str, int]
     rows_read: int
     rows_before: int
+    #: Whether `rows_before` leaves out none of the table's current rows.
+    counts_all: bool
 
 
 class Keyed:
@@ -51,37 +58,74 @@ class Keyed:
         return all_of(f"{_comparable('new', field)} <=> {_comparable('existing', field)}" for field in fields)
 
     def compare(
-        self, decision: str, *, where: str = "TRUE", on: str = "TRUE", gone: str | None = None, count_all: bool = False
+        self,
+        decision: str,
+        *,
+        current: str = "TRUE",
+        where: str | None = None,
+        on: str = "TRUE",
+        gone: str | None = None,
+        count_all: bool = False,
     ) -> Comparison:
         """`decision` gives each of the model's rows its state.
 
-        Only the table's rows that meet `where` take part, and match only under `on`. Those that the model lacks are
-        GONE where they meet `gone`. `count_all` is for a decision that may give IGNORED or GONE.
+        Only the table's `current` rows that meet `where` take part, and match only under `on`. Those that the model
+        lacks are GONE where they meet `gone`. `count_all` is for a decision that may give IGNORED or GONE.
         """
         session, table = self._load.session, self._load.table
-        stored = f"FROM {table.name.sql} existing WHERE {where}" if table else "FROM range(0)"
+        taking_part = all_of([current, enclosed(where)] if where else [current])
+        stored = f"FROM {table.name.sql} existing WHERE {taking_part}" if table else "FROM range(0)"
         # Where every stored key is changed, gone or the same, the unchanged ones need not be kept to be counted.
         counted = not count_all and gone == "TRUE" and self._load.scope.touched is None
         missing = f"CASE WHEN {gone or 'FALSE'} THEN '{GONE}' END"
         new, existing = self._sides(stored)
+        # Rows are sorted by HASH alone, so the keys' equality is spelled in a way that Spark does not join on.
+        # Keys that share a hash count as repeats at first, and are then told apart.
+        same_key = f"new.{KEY} <= existing.{KEY} AND new.{KEY} >= existing.{KEY}"
         query = f"""SELECT * FROM (
   SELECT IF(new.{KEY} IS NULL, {missing}, {decision}) AS {STATE}, coalesce(new.{COPIES}, 1) AS {COPIES},
-         coalesce(new.{KEY}, existing.{KEY}) AS {KEY}, new.{KEY} IS NOT NULL AS _smartlake_read,
+         coalesce(new.{KEY}, existing.{KEY}) AS {KEY}, coalesce(new.{HASH}, existing.{HASH}) AS {HASH},
+         new.{KEY} IS NOT NULL AS _smartlake_read,
          {", ".join(f"new.{quote(name)}" for name in self._schema.names)}
-  FROM (SELECT count(*) OVER (PARTITION BY {KEY}) AS {COPIES}, * FROM ({new})) new
-  {"FULL" if gone else "LEFT"} JOIN ({existing}) existing ON new.{KEY} = existing.{KEY} AND {enclosed(on)}
+  FROM (SELECT count(*) OVER (PARTITION BY {HASH}) AS {COPIES}, * FROM ({_hashed(new)})) new
+  {"FULL" if gone else "LEFT"} JOIN ({_hashed(existing)}) existing
+  ON new.{HASH} = existing.{HASH} AND {same_key} AND {enclosed(on)}
 ) WHERE {f"{STATE} != '{SAME}' OR {COPIES} > 1" if counted else f"{STATE} IS NOT NULL"}"""
-        view = session.freeze(session.sql(query), "compared")
-        totals = self._totals(view, f"SELECT count(*) AS rows_before {stored}")
+        view = session.freeze(query, "compared")
+        before = 0 if table is None else None if where else table.current_rows
+        totals = self._totals(view, f"(SELECT count(*) {stored})" if before is None else before)
         rows_read = totals["rows_read"]
         if totals["repeats"]:
             view = without_repeats(session, view, self._schema, self.key, self.sequence)
-            totals = self._totals(view, f"SELECT {totals['rows_before']} AS rows_before")
+            totals = self._totals(view, totals["rows_before"])
         count = {state: totals[state] for state in _STATES}
         if counted:
             left_out = totals["rows_before"] - count[CHANGED] - count[GONE] - count[SAME]
             count[SAME], rows_read = count[SAME] + left_out, rows_read + left_out
-        return Comparison(view, count, rows_read, totals["rows_before"])
+        return Comparison(view, count, rows_read, totals["rows_before"], counts_all=not where)
+
+    def merge_source(self, found: Comparison, columns: str, steps: Mapping[str, Sequence[str]]) -> str:
+        """A MERGE's source, named `new`: each row of the comparison once for each of the `steps` of its state.
+
+        Spark builds a Bloom filter from one side of a join only through filters and joins, and only on a plain column.
+        So the steps are joined, not exploded, and HASH is not packed with the other columns.
+        """
+        listed = ", ".join(f"('{state}', '{step}')" for state, each in steps.items() for step in each)
+        wanted = f"SELECT * FROM {found.view} WHERE {STATE} IN ({', '.join(map(literal, steps))})"
+        return (
+            f"(SELECT /*+ BROADCAST(steps) */ {columns}, found.{HASH}, steps.{STEP} FROM ({wanted}) found\n"
+            f"  JOIN (VALUES {listed}) steps({STATE}, {STEP}) ON found.{STATE} = steps.{STATE}) new"
+        )
+
+    def merge_condition(self, row: str) -> str:
+        """For `merge_source`, whose `row` has the comparison's columns."""
+        same_hash = f"xxhash64({self.key_sql('existing', self._load.schema.written)}) = new.{HASH}"
+        return f"{same_hash} AND {self.matches('existing', row)}"
+
+    def changes(self, found: Comparison, counts: Counts, sql: str | None) -> Changes:
+        table, keys = self._load.table, counts.records_written + counts.rows_deleted
+        settings = merge_settings(self._load.lake, table, found.rows_before, keys) if table else {}
+        return Changes(counts, sql, settings, counts_all=found.counts_all)
 
     def values(self, row: str) -> dict[str, str]:
         """Each data column of the table, from a row of the comparison."""
@@ -101,7 +145,7 @@ class Keyed:
         return [self._schema[name] for name in resolve(self._schema, present, key)]
 
     def key_sql(self, row: str, have: T.StructType) -> str:
-        # One struct as the key makes NULLs equal, and lets the count of repeats share the join's shuffle and sort.
+        # One struct as the key makes NULLs equal.
         return row_of([comparable(column(row, have, field), field.dataType) for field in self.key])
 
     def key_of(self, row: str, have: T.StructType) -> str:
@@ -122,7 +166,7 @@ class Keyed:
         load = self._load
         assert load.scope.touched
         keys = f"SELECT {self.key_of('new', load.schema.incoming)} FROM {self._as_stored(load.scope.touched)} new"
-        keys = load.session.freeze(load.session.sql(keys), "touched")
+        keys = load.session.freeze(keys, "touched")
         return keys, load.session.rows(f"SELECT count(*) AS n FROM {keys}")[0]["n"]
 
     def _as_stored(self, view: str) -> str:
@@ -145,10 +189,10 @@ class Keyed:
         existing = f"SELECT {self.key_of('existing', have)}, {columns('existing', have, wanted)} {stored}"
         return self.touched(new), self.touched(existing)
 
-    def _totals(self, view: str, before: str) -> dict[str, int]:
+    def _totals(self, view: str, before: str | int) -> dict[str, int]:
         counts = ", ".join(f"count_if({STATE} = '{state}') AS {quote(state)}" for state in _STATES)
         totals = f"SELECT {counts}, count_if({COPIES} > 1) AS repeats, count_if(_smartlake_read) AS rows_read"
-        return self._load.session.rows(f"SELECT * FROM ({totals} FROM {view}) CROSS JOIN ({before})")[0]
+        return self._load.session.rows(f"SELECT *, {before} AS rows_before FROM ({totals} FROM {view})")[0]
 
 
 def check_keys_are_unique(session: Session, table: Table, unique_key: Sequence[str]) -> None:
@@ -163,6 +207,10 @@ def check_keys_are_unique(session: Session, table: Table, unique_key: Sequence[s
             f"{table.name} has several rows for one unique_key, such as {repeated[0]['key'][:200]}.",
             f"Remove the repeats from it first. {HOW_TO_REBUILD}",
         )
+
+
+def _hashed(rows: str) -> str:
+    return f"SELECT xxhash64({KEY}) AS {HASH}, * FROM ({rows})"
 
 
 def _comparable(row: str, field: T.StructField) -> str:

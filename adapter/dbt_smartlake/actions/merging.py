@@ -8,7 +8,7 @@ from pydantic import Field
 from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Changes, Counts, Load
-from dbt_smartlake.actions.keyed import CHANGED, GONE, IGNORED, NEW, SAME, STATE, UNMATCHED, Keyed
+from dbt_smartlake.actions.keyed import CHANGED, GONE, HASH, IGNORED, NEW, SAME, STATE, UNMATCHED, Keyed
 from dbt_smartlake.actions.repeats import in_sequence
 from dbt_smartlake.config.base import Config, Names
 from dbt_smartlake.errors import ConfigError
@@ -60,16 +60,17 @@ def merge_changes(load: Load, options: MergeOptions, unique_key: Sequence[str], 
         for name, value in values.items()
     }
     if load.table is None:
-        return Changes(counts, f"SELECT {select_list(inserted)} FROM {found.view} new WHERE {STATE} = '{NEW}'")
+        rows = f"SELECT {select_list(inserted)} FROM {found.view} new WHERE {STATE} = '{NEW}'"
+        return keyed.changes(found, counts, rows)
     clauses = [f"WHEN MATCHED AND new.{STATE} = '{GONE}' THEN DELETE"] * bool(deleted)
     if changed:
         clauses.append(f"WHEN MATCHED THEN UPDATE SET {assignments({name: values[name] for name in updated})}")
     if new:
         clauses.append(f"WHEN NOT MATCHED AND new.{STATE} = '{NEW}' THEN {insert_clause(inserted)}")
-    source = f"SELECT * FROM {found.view} WHERE {STATE} IN ('{NEW}', '{CHANGED}', '{GONE}')"
-    on = f"{keyed.matches('existing', 'new')} AND {predicate}"
-    statement = "\n".join([f"MERGE INTO {load.table.name.sql} existing", f"USING ({source}) new", f"ON {on}", *clauses])
-    return Changes(counts, statement if clauses else None)
+    source = keyed.merge_source(found, f"found.* EXCEPT ({HASH})", dict.fromkeys((NEW, CHANGED, GONE), ("write",)))
+    on = f"{keyed.merge_condition('new')} AND {predicate}"
+    statement = "\n".join([f"MERGE INTO {load.table.name.sql} existing", f"USING {source}", f"ON {on}", *clauses])
+    return keyed.changes(found, counts, statement if clauses else None)
 
 
 def _decision(load: Load, keyed: Keyed, options: MergeOptions, updated: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import types as T
 
-from dbt_smartlake.actions.base import Action, Changes, Counts, Load
+from dbt_smartlake.actions.base import Action, Changes, Load
 from dbt_smartlake.actions.feeding import follow_changes
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.outcome import Outcome, attempted, combined, metrics_before_commit, metrics_of_commit
@@ -160,6 +160,8 @@ class _Attempt:
         batch, message = self._reading.batch, self._action.summary(changes.counts)
         if batch and batch.time:
             self._lake.say(f"{self._model.name}: extract of {batch.time.isoformat()}: {message}")
+        if commit and self._action.merges:
+            self._upkeep.compact(self._writer)
         if not (batch and batch.more):
             self._upkeep.tidy(self._writer)
         metrics = {**self._record.metrics, "duration": round(time.monotonic() - self._started, 3)}
@@ -274,13 +276,17 @@ class _Attempt:
             if changes.sql is None and progress == stands and self._action.is_repeat(load):
                 return None
             statement = changes.sql or self._writer.marker_only(load.schema.written.names[0])
-        marker = self._marker(load, changes.counts, progress, rehearsal)
+        marker = self._marker(load, changes, progress, rehearsal)
         settings = {**self._upkeep.write_settings(), **_WRITE_SETTINGS, **changes.settings}
         commit = self._writer.commit(marker, statement, settings)
         self._record.marker, self._record.version, self._record.location = marker, commit.version, self._writer.location
         return commit
 
-    def _marker(self, load: Load, counts: Counts, progress: dict[str, Any], rehearsal: bool) -> Marker:
+    def _marker(self, load: Load, changes: Changes, progress: dict[str, Any], rehearsal: bool) -> Marker:
+        counts = asdict(changes.counts)
+        if changes.counts_all:
+            counts["rows_after"] = counts["rows_before"] + counts["rows_inserted"] - counts["rows_deleted"]
+            counts["at_version"] = self._writer.progress.version + 1
         previous = load.table.marker if load.table else None
         return Marker(
             **((previous and previous.model_extra) or {}),
@@ -298,6 +304,6 @@ class _Attempt:
             partitions=self._record.partitions[:MAX_PARTITIONS],
             once=self._request.once,
             save_mode=getattr(self._config, "save_mode", None),
-            counts=asdict(counts),
+            counts=counts,
             rehearsal=rehearsal,
         )

@@ -13,12 +13,13 @@ from dbt_smartlake.actions.target import Target
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.config.upkeep import Housekeeping
-from dbt_smartlake.config.write_options import as_settings
-from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.config.write_options import MAX_RECORDS, as_settings
+from dbt_smartlake.errors import SmartlakeError, SparkError
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.storage.acl import Permissions
 from dbt_smartlake.tables.archive import SUFFIX, Archive
 from dbt_smartlake.tables.comments import comment_statements
+from dbt_smartlake.tables.compaction import compact_if_due
 from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.housekeeping import Housekeeper, check_housekeeping
 from dbt_smartlake.tables.lake import Lake
@@ -49,6 +50,16 @@ class Upkeep:
     def write_settings(self) -> dict[str, str]:
         """Session settings for the load's one statement."""
         return as_settings(self._config.write_options)
+
+    def compact(self, writer: TableWriter) -> None:
+        """After a merge, unless the model says how its files are to be kept. It only saves time, so it may fail."""
+        table, settings = self._target.continued, self.write_settings()
+        if table is None or self._run.rehearsal or self._housekeeping.compact or MAX_RECORDS in settings:
+            return
+        try:
+            compact_if_due(table, writer, settings)
+        except (LostRace, SparkError) as error:
+            self._lake.say(f"{self._model.name}: the load is committed, but compacting its files failed: {error}")
 
     def tidy(self, writer: TableWriter) -> None:
         """After the commit, and after a run that found nothing to load for a table that exists. Safe to repeat."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
+from dbt_smartlake.engine.imports import import_client
 from dbt_smartlake.errors import EngineError, RowsLost, SmartlakeError, SparkError
 
 if TYPE_CHECKING:
@@ -18,11 +19,19 @@ if TYPE_CHECKING:
     from pyspark.sql.connect.session import SparkSession
 
 _ROWS_LOST = "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND"
+_FULL = (
+    "Free some space where the table lies, and in Spark's temporary folder (TMPDIR, or spark.local.dir). "
+    "No load is ever half written, so then run the command again."
+)
+_READ_ONLY = "Make that folder readable and writable for the user that Spark runs as, and run the command again."
 #: By a part of Spark's message, where that does not say what to do.
 _REMEDIES = {
     'No FileSystem for scheme "s3"': "Write s3a:// in place of s3://.",
     "S3AFileSystem not found": "Add org.apache.hadoop:hadoop-aws:3.4.2 to maven_packages, or to the `remote` server.",
     "fs.s3a.auth.No": "Give the bucket's key and secret in the storage_options of its connection.",
+    "No space left on device": _FULL,
+    "Disk quota exceeded": _FULL,
+    **dict.fromkeys(("Read-only file system", "Permission denied", "Mkdirs failed to create"), _READ_ONLY),
     "Cannot run program": "If that is Python, set spark.pyspark.python in spark_conf to one that every worker has.",
 }
 
@@ -62,7 +71,7 @@ def error_from_text(detail: str, condition: str | None = None) -> SparkError:
     for cause in [cause for cause in causes if cause.startswith("[")] + causes[-1:]:
         if cause[:1000] not in message:
             message += f"\nCause: {cause[:1000]}"
-    message += "".join(f"\n{remedy}" for sign, remedy in _REMEDIES.items() if sign in message)
+    message += "".join(dict.fromkeys(f"\n{remedy}" for sign, remedy in _REMEDIES.items() if sign in message))
     named = re.search(r"\[([A-Z][A-Z_0-9.]+)\]", message)
     return SparkError(message, condition or (named[1] if named else None), detail)
 
@@ -85,6 +94,7 @@ class Session:
     """Used by one thread at a time; only `cancel` may come from another."""
 
     def __init__(self, url: str, settings: Mapping[str, str]) -> None:
+        import_client()
         from pyspark.sql.connect.client.retries import DefaultPolicy
         from pyspark.sql.connect.session import SparkSession
 
@@ -106,15 +116,13 @@ class Session:
 
     def sql(self, statement: str) -> DataFrame:
         """Run a command now, or plan a query."""
-        self.check_not_cancelled()
-        for listener in self._listeners:
-            listener(statement)
+        self._announce(statement)
         with spark_errors():
             return self.spark.sql(statement)
 
     def arrow(self, statement: str) -> pyarrow.Table:
         """The result as Arrow, where timestamps keep their zone."""
-        return arrow_of(self.sql(statement))
+        return arrow_of(self._unsent(statement))
 
     def rows(self, statement: str) -> list[dict[str, Any]]:
         return cast("list[dict[str, Any]]", self.arrow(statement).to_pylist())
@@ -127,9 +135,10 @@ class Session:
         self._views.append(name)
         return name
 
-    def freeze(self, frame: DataFrame, hint: str) -> str:
-        """Compute `frame` once and name the result, so that every later reader sees the same rows."""
+    def freeze(self, rows: DataFrame | str, hint: str) -> str:
+        """Compute a frame or a query once and name the result, so that every later reader sees the same rows."""
         self.check_not_cancelled()
+        frame = self._unsent(rows) if isinstance(rows, str) else rows
         self.activate()
         with spark_errors():
             frozen = frame.localCheckpoint()
@@ -185,6 +194,19 @@ class Session:
     def check_not_cancelled(self) -> None:
         if self._cancelled:
             raise SparkError("The run was cancelled.", "OPERATION_CANCELED")
+
+    def _announce(self, statement: str) -> None:
+        self.check_not_cancelled()
+        for listener in self._listeners:
+            listener(statement)
+
+    def _unsent(self, statement: str) -> DataFrame:
+        """For a statement whose result is asked for once. `sql` would have it analysed in a round trip of its own."""
+        from pyspark.sql.connect.dataframe import DataFrame
+        from pyspark.sql.connect.plan import SQL
+
+        self._announce(statement)
+        return DataFrame(SQL(statement), self.spark)
 
     def _set(self, values: Mapping[str, str]) -> None:
         if values:

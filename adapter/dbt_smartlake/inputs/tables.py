@@ -18,6 +18,7 @@ from dbt_smartlake.inputs.opened import File, Opened, digest
 from dbt_smartlake.sql import literal, quote
 from dbt_smartlake.tables.commits import Commit, commits
 from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.table import describe
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -121,7 +122,7 @@ def open_table(lake: Lake, source: Input, opener: Callable[[Input], Opened]) -> 
     if source.parents:
         return CatalogInput(lake, source, [], opener)
     try:
-        detail = lake.session.rows(f"DESCRIBE DETAIL {source.relation.sql}")[0]
+        detail = describe(lake, source.relation)
     except SparkError:  # If it is no view either, reading it will say what is wrong.
         return CatalogInput(lake, source, [], opener)
     if detail["format"] == "delta":

@@ -48,9 +48,7 @@ def diff(subject: Subject, start: datetime, end: datetime, limit: int) -> Diff:
         f"array_compact(array({entries})) AS columns FROM {at(start)} a FULL JOIN {at(end)} b "
         "ON a._smartlake_key = b._smartlake_key"
     )
-    found = session.freeze(
-        session.sql(f"SELECT * FROM ({compared}) c WHERE change != 'changed' OR size(columns) > 0"), "diff"
-    )
+    found = session.freeze(f"SELECT * FROM ({compared}) c WHERE change != 'changed' OR size(columns) > 0", "diff")
     counts = session.rows(
         f"SELECT {', '.join(f'count_if(change = {literal(k)}) AS {quote(k)}' for k in KINDS)} FROM {found}"
     )

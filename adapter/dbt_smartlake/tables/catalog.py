@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.session import Session, spark_errors
 from dbt_smartlake.errors import SparkError
-from dbt_smartlake.sql import literal, quote
+from dbt_smartlake.sql import TableName, literal, quote
 
 if TYPE_CHECKING:
     from pyspark.sql.types import DataType, StructField
@@ -49,6 +49,18 @@ def entries(session: Session, schema: str) -> list[Entry]:
         return []
     views = {row["viewName"] for row in session.rows(f"SHOW VIEWS IN {quote(schema)}") if not row["isTemporary"]}
     return [Entry(name, name in views) for name in names]
+
+
+def registration(session: Session, name: TableName) -> dict[str, str]:
+    """A table's `Location` and `Provider` in the catalog, without opening it. Empty for a view or an unknown name."""
+    listed = session.rows(f"SHOW TABLE EXTENDED IN {quote(name.schema)} LIKE {literal(name.name)}")
+    own = (row for row in listed if not row["isTemporary"] and row["tableName"].lower() == name.name.lower())
+    text = next((row["information"] for row in own), "")
+    if "\nType: VIEW\n" in text:
+        return {}
+    # A comment may hold such lines too. It follows the provider, and comes before the location.
+    provider, location = (re.findall(rf"^{key}: (.+)$", text, flags=re.MULTILINE) for key in ("Provider", "Location"))
+    return {"Provider": provider[0].lower(), "Location": location[-1]} if provider and location else {}
 
 
 def query_fields(session: Session, query: str) -> list[StructField]:

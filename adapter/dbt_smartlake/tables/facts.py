@@ -47,12 +47,10 @@ def last_change(lake: Lake, name: TableName) -> datetime:
         raise
     if detail["format"] != "delta":
         raise no_history(name, f"a {detail['format']} table")
-    time: datetime = detail["lastModified"]
     for commit in commits(lake, detail["location"]):
-        time = commit.time
         if _changes_rows(commit):
             break
-    return time
+    return commit.time
 
 
 def no_history(name: object, kind: str) -> ConfigError:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import LoadRefused, SparkError
-from dbt_smartlake.sql import TableName, literal, quote
+from dbt_smartlake.sql import TableName, quote
 from dbt_smartlake.storage import locations
 from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.catalog import registration
 from dbt_smartlake.tables.folder import exists, split_location
 from dbt_smartlake.tables.lake import Lake
 
@@ -31,10 +31,7 @@ def resolve_location(lake: Lake, location: str, connection: str | None) -> str:
 
 def registered_location(lake: Lake, name: TableName) -> str | None:
     """What the catalog says, without opening the table."""
-    for row in lake.session.rows(f"SHOW TABLE EXTENDED IN {quote(name.schema)} LIKE {literal(name.name)}"):
-        if found := re.search(r"^Location: (.+)$", row["information"], flags=re.MULTILINE):
-            return found[1]
-    return None
+    return registration(lake.session, name).get("Location")
 
 
 def same_place(lake: Lake, one: str, other: str) -> bool:

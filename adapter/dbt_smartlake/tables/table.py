@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from pyspark.sql import types as T
 
 from dbt_smartlake.engine.session import spark_errors
+from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import properties
+from dbt_smartlake.tables.catalog import registration
+from dbt_smartlake.tables.checksum import checksum_detail
 from dbt_smartlake.tables.commits import commits
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import Marker, Progress, check_format, read_progress
@@ -27,6 +31,9 @@ class Table:
     properties: Mapping[str, str]
     comment: str
     progress: Progress
+    #: Of its current version.
+    files: int = 0
+    bytes: int = 0
 
     @property
     def marker(self) -> Marker | None:
@@ -41,6 +48,14 @@ class Table:
         return list(json.loads(self.properties.get(properties.UNIQUE_KEY, "[]")))
 
     @property
+    def current_rows(self) -> int | None:
+        """What the last load counted after its commit, if nothing has been committed since."""
+        marker = self.marker
+        if marker is None or marker.restated or marker.repair:
+            return None
+        return marker.counts.get("rows_after") if marker.counts.get("at_version") == self.progress.version else None
+
+    @property
     def rehearsal(self) -> bool:
         return bool(self.marker and self.marker.rehearsal)
 
@@ -50,8 +65,18 @@ class Table:
 
 
 def describe(lake: Lake, name: TableName) -> dict[str, Any]:
-    """Spark's DESCRIBE DETAIL. It fails where there is no table."""
-    detail = lake.session.rows(f"DESCRIBE DETAIL {name.sql}")[0]
+    """What both `spark_detail` and `checksum_detail` give, from the cheaper one. It fails where there is no table."""
+    if not lake.profile.remote:
+        with suppress(SparkError):
+            entry = registration(lake.session, name)
+            if entry.get("Provider") == "delta" and (detail := checksum_detail(lake, entry["Location"])):
+                return detail
+    return spark_detail(lake, name.sql)
+
+
+def spark_detail(lake: Lake, table: str) -> dict[str, Any]:
+    """DESCRIBE DETAIL, of a table as SQL names it."""
+    detail = lake.session.rows(f"DESCRIBE DETAIL {table}")[0]
     return {**detail, "properties": dict(detail["properties"] or {})}
 
 
@@ -59,8 +84,10 @@ def read_table(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> Table:
     check_format(detail["properties"].get(properties.FORMAT, 1), f"Table {name}")
     # Progress comes first: whatever a rival commits after this point, the fence notices.
     progress = read_progress(commits(lake, detail["location"]))
-    with spark_errors():
-        schema = lake.session.spark.table(name.sql).schema
+    schema = detail.get("schema") if detail.get("version") == progress.version else None
+    if schema is None:
+        with spark_errors():
+            schema = lake.session.spark.table(name.sql).schema
     return Table(
         name,
         detail["id"],
@@ -70,6 +97,8 @@ def read_table(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> Table:
         detail["properties"],
         detail["description"] or "",
         progress,
+        detail["numFiles"] or 0,
+        detail["sizeInBytes"] or 0,
     )
 
 

@@ -13,7 +13,7 @@ from dbt_smartlake.tables.commits import USER_METADATA, Commit, commits
 from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import Marker, Progress
-from dbt_smartlake.tables.table import Table, describe
+from dbt_smartlake.tables.table import Table, describe, spark_detail
 from dbt_smartlake.tables.types import ddl
 
 _CONFLICTS = (
@@ -75,7 +75,7 @@ class TableWriter:
         changed = {key: value for key, value in wanted.items() if have.get(_spelling(key)) != value}
         # Delta keeps these requests in the protocol, not among the properties.
         if requests := [key for key in changed if key.lower().startswith(("delta.feature.", "delta.min"))]:
-            detail = describe(self._lake, self._name)
+            detail = spark_detail(self._lake, self._name.sql)
             changed = {
                 key: value for key, value in changed.items() if key not in requests or not _met(detail, key, value)
             }

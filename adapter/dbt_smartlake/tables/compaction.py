@@ -1,0 +1,24 @@
+"""Keeps a table that is merged into quick to read: each load adds a small file, and hides rows in the others."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.writer import TableWriter
+
+#: Loads between two compactions. A turn that is missed is made up by the next.
+EVERY = 16
+_SETTINGS = {
+    "spark.databricks.delta.optimize.minFileSize": str(32 << 20),
+    # One task writes each file.
+    "spark.databricks.delta.optimize.maxFileSize": str(128 << 20),
+    # A larger file is rewritten only for its deletion vector, once that hides this share of its rows.
+    "spark.databricks.delta.optimize.maxDeletedRowsRatio": "0.25",
+}
+
+
+def compact_if_due(before: Table, writer: TableWriter, settings: Mapping[str, str]) -> None:
+    """After a load of the table, which was as `before` says."""
+    if writer.progress.seq % EVERY == 0 and before.files > 2:
+        writer.maintain(f"OPTIMIZE {before.name.sql}", {**settings, **_SETTINGS})

@@ -1,0 +1,87 @@
+"""The ways in which a load saves work give the same rows and counts as the plain way."""
+
+import pytest
+
+from dbt_smartlake.actions import merge_plan
+from dbt_smartlake.tables import compaction
+from dbt_smartlake.tables.table import describe, read_table, spark_detail
+from loading import APR, FEB, JAN, MAR, MAY, Loads, counts
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Small tables take the way of large ones."""
+    monkeypatch.setattr(merge_plan, "SMALL_ROWS", 0)
+
+
+@pytest.mark.parametrize(
+    ("action", "config", "kept"),
+    [
+        ("historize", {}, 1003),
+        pytest.param("deduplicate", {"update_captured_column_only_when_changed": True}, 1001, marks=pytest.mark.slow),
+        pytest.param("copy", {"save_mode": "merge"}, 1001, marks=pytest.mark.slow),
+    ],
+)
+def test_a_merge_into_a_large_table_writes_only_its_changes(lake, large, action, config, kept):
+    table = Loads(lake, action, unique_key=["id", "part"], **config)
+    rows = "select nullif(id, 0) as id, array(string(id % 3)) as part, if(id in ({}), 'b', 'a') as v from range({})"
+    table.load(JAN, rows.format(-1, 1000))
+    assert counts(table.load(FEB, rows.format("0, 7", 1001))) == (1, 2, 0)
+    assert table.sql("select id from {this} where v = 'b' order by id") == [(None,), (7,)]
+    assert table.sql("select count(*) from {this}") == [(kept,)]
+    merge = table.commits()[0].metrics
+    assert (merge["numTargetRowsCopied"], merge["numTargetFilesAdded"]) == ("0", "1")
+    assert merge["numSourceRows"] == ("5" if action == "historize" else "3")
+
+
+def test_keys_with_the_same_hash_stay_apart(lake):
+    assert lake.rows("select xxhash64(struct(1, int(null))) = xxhash64(struct(int(null), 1))") == [(True,)]
+    history, columns = Loads(lake, "historize", unique_key=["a", "b"]), "a int, b int, v string"
+    assert counts(history.load(JAN, [(1, None, "x"), (None, 1, "y")], columns)) == (2, 0, 0)
+    second = history.load(FEB, [(1, None, "x"), (None, 1, "z")], columns)
+    assert (*counts(second), second.metrics["rows_read"], second.metrics["rows_unchanged"]) == (0, 1, 0, 2, 1)
+    assert counts(history.load(MAR, [(1, None, "x")], columns)) == (0, 0, 1)
+    assert history.rows() == [(None, 1, "y", JAN, FEB), (None, 1, "z", FEB, MAR), (1, None, "x", JAN, None)]
+
+
+def test_the_last_loads_count_of_rows_holds_only_until_someone_else_writes(lake):
+    history = Loads(lake, "historize", unique_key="id")
+    history.load(JAN, [(1, "a"), (2, "a"), (3, "a"), (4, "a")])
+    assert history.table().current_rows == 4
+    history.sql("delete from {this} where id > 2")
+    assert history.table().current_rows is None
+    assert history.load(FEB, [(1, "a")]).metrics["pct_deleted"] == 50
+    assert history.table().current_rows == 1
+
+
+@pytest.mark.slow
+def test_small_files_and_hidden_rows_are_cleared_away_now_and_then(lake, large, monkeypatch):
+    monkeypatch.setattr(compaction, "EVERY", 4)
+    rows = "select id, if(id < {}, 'b', 'a') as v from range(0, 20, 1, 1)"
+    history, own_way = (Loads(lake, "historize", unique_key="id") for _ in range(2))
+    own_way.config["housekeeping"] = {"compact": False}
+    for table in (history, own_way):
+        for changed, time in enumerate((JAN, FEB, MAR, APR)):
+            table.load(time, rows.format(changed))
+    assert (history.table().files, own_way.table().files) == (1, 4)
+    assert history.rows() == own_way.rows()
+    assert counts(history.load(MAY, rows.format(4))) == (0, 1, 0)
+
+
+def test_a_checksum_file_says_what_spark_says(lake):
+    table = Loads(lake, "copy")
+    table.sql(
+        "create table {this} (id int comment 'its id', v varchar(3), s struct<a: array<date>>, day string) "
+        "partitioned by (day) comment 'one\\nLocation: file:/else\\nProvider: csv' tblproperties (k = 'v')"
+    )
+    for change in (
+        "insert into {this} values (1, 'a', null, 'mon')",
+        "alter table {this} alter column v type string",
+        "alter table {this} set tblproperties (delta.columnMapping.mode = 'name')",
+    ):
+        table.sql(change)
+        quick, slow = describe(table.lake, table.name), spark_detail(table.lake, table.name.sql)
+        assert "version" in quick
+        assert read_table(table.lake, table.name, quick) == read_table(table.lake, table.name, slow)
+    max(table.folder.glob("_delta_log/0*.crc")).unlink()
+    assert describe(table.lake, table.name) == slow

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import subprocess
@@ -248,6 +249,8 @@ def test_sources_work_all_over_dbt_and_leave_no_password_behind(pg, project, lak
         assert project.rows(f"select id, name from {{schema}}.{name}") == [(1, "Ada")]
     printed = built.output + "".join(project.dbt(*words.split()).output for words in ("source freshness", "debug"))
     printed += project.dbt("docs", "generate").output
+    described = json.loads((project.root / "target" / "catalog.json").read_text())["sources"]
+    assert {"id", "name"} <= described["source.shop.erp.erp"]["columns"].keys()
 
     secret = PASSWORD[:9]
     assert secret not in printed

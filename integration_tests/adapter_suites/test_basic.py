@@ -1,6 +1,5 @@
-"""The basic suite. Its quickest classes also run under `make test`."""
+"""The basic suite, which `make test` runs too."""
 
-import pytest
 from dbt.tests.adapter.basic import (
     test_adapter_methods,
     test_base,
@@ -37,41 +36,33 @@ class TestIncremental(test_incremental.BaseIncremental):
     pass
 
 
-@pytest.mark.slow
 class TestSimpleMaterializations(test_base.BaseSimpleMaterializations):
     pass
 
 
-@pytest.mark.slow
 class TestAdapterMethod(test_adapter_methods.BaseAdapterMethod):
     pass
 
 
-@pytest.mark.slow
 class TestGenericTests(test_generic_tests.BaseGenericTests):
     pass
 
 
-@pytest.mark.slow
 class TestIncrementalNotSchemaChange(test_incremental.BaseIncrementalNotSchemaChange):
     pass
 
 
-@pytest.mark.slow
 class TestSingularTestsEphemeral(test_singular_tests_ephemeral.BaseSingularTestsEphemeral):
     pass
 
 
-@pytest.mark.slow
 class TestTableMaterialization(test_table_materialization.BaseTableMaterialization):
     pass
 
 
-@pytest.mark.slow
 class TestSnapshotCheckCols(test_snapshot_check_cols.BaseSnapshotCheckCols):
     pass
 
 
-@pytest.mark.slow
 class TestSnapshotTimestamp(test_snapshot_timestamp.BaseSnapshotTimestamp):
     pass

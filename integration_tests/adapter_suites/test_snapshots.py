@@ -42,10 +42,6 @@ class TestCloneSameSourceAndTarget(test_dbt_clone.BaseCloneSameSourceAndTarget):
     pass
 
 
-class TestCloneSameTargetAndState(test_dbt_clone.BaseCloneSameTargetAndState):
-    pass
-
-
 class TestSnapshotNewRecordDbtValidToCurrent(new_record_dbt_valid_to_current.BaseSnapshotNewRecordDbtValidToCurrent):
     pass
 

@@ -45,13 +45,14 @@ class DescribingMixin(LoadingMixin):
         return self.get_catalog(nodes, used_schemas)
 
     def get_catalog(self, relation_configs: Iterable[Any], used_schemas: Any) -> tuple[agate.Table, list[Exception]]:
-        """The project's relations, file sources included."""
+        """The project's relations, file and database sources included."""
         from dbt_common.clients.agate_helper import table_from_rows
 
         relations = {}
         for node in relation_configs:
             listed = self.get_relation("", node.schema, node.identifier)
-            kind = listed.type if listed else getattr(node, "external", None) and RelationType("external")
+            external = self._nodes().external_source(relation_of(node))
+            kind = listed.type if listed else RelationType("external") if external else None
             if kind:
                 relations[relation_of(node).key] = self.Relation.create(None, node.schema, node.identifier, kind)
         with executor(self.config) as pool:

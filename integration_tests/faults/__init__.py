@@ -1,0 +1,1 @@
+"""Kills, crowds, bad disks, and loads that are many, long or wide."""

@@ -1,0 +1,19 @@
+from contextlib import closing
+
+import pytest
+
+from dbt_smartlake.engine import control
+from harness import Lake
+
+
+@pytest.fixture
+def own_lake(tmp_path, monkeypatch):
+    """With an engine that no other test uses, whose temporary files go to a folder of their own."""
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    lake = Lake(tmp_path / "lake")
+    try:
+        with closing(lake):
+            yield lake
+    finally:
+        control.stop(lake.profile)

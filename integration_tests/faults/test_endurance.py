@@ -1,0 +1,81 @@
+"""Loads that are many, long or wide."""
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from dbt_smartlake.actions.journal import Journal
+from dbt_smartlake.engine import control
+from dbt_smartlake.engine.java import find_java
+from dbt_smartlake.tables.lake import Lake
+from loading import FEB, JAN, Loads, counts
+
+pytestmark = pytest.mark.slow
+
+
+def live_heap(pid):
+    """In MB. Spark drops cached blocks only after a collection has found them unused, so it takes two."""
+    for _ in range(2):
+        time.sleep(3)
+        command = [find_java().resolve().with_name("jcmd"), str(pid), "GC.class_histogram"]
+        histogram = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    print(*histogram.splitlines()[:14], sep="\n")
+    return int(re.search(r"Total +\d+ +(\d+)", histogram)[1]) >> 20
+
+
+def processor_seconds(pid):
+    """Unlike the clock's, they do not depend on what else the machine does."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_500_loads_leave_the_engine_as_small_and_quick_as_100(own_lake):
+    history, journal = Loads(own_lake, "historize", unique_key="id"), Journal()
+    pid, seconds, heaps = control.status(own_lake.profile).jvm_pid, [], {}
+    for number in range(1, 501):
+        own_lake.close()  # Each dbt command has a session of its own, and appends to the loads log.
+        history.lake = Lake(own_lake.session, own_lake.profile, print, journal.record)
+        before = processor_seconds(pid)
+        rows = f"select id, ({number} + id) div 100 as v from range(1000)"
+        outcome = history.load(JAN + timedelta(hours=number), rows)
+        assert counts(outcome) == ((0, 10, 0) if number > 1 else (1000, 0, 0))
+        assert journal.flush(history.lake) == []
+        seconds.append(processor_seconds(pid) - before)
+        if number % 100 == 0:
+            heaps[number] = live_heap(pid)
+            print(f"{number} loads: {heaps[number]} MB, {statistics.mean(seconds[-50:]):.2f} s each", flush=True)
+    assert history.sql("select count(*) from {this}") == [(1000 + 499 * 10,)]
+    assert heaps[500] < 1.2 * heaps[100]
+    assert statistics.mean(seconds[450:]) < 1.25 * statistics.mean(seconds[50:100])
+
+
+def test_fifty_million_keys_load_under_the_default_heap(tmp_path, monkeypatch, own_lake):
+    monkeypatch.delenv("JAVA_TOOL_OPTIONS")
+    history = Loads(own_lake, "historize", unique_key="id")
+    rows = """select id, concat('Customer ', h) as name, concat('mail-', h + if(id % 125 = 1, {0}, 0)) as email,
+        concat('Street ', h % 50000) as street, concat('City ', h % 900) as city, concat('S', h % 7) as segment,
+        int(h % 1000) as visits, cast(h % 1000000 as decimal(14, 2)) as balance, h / 7 as score, h % 3 = 0 as active,
+        date_from_unix_date(int(h % 15000)) as born, timestamp_seconds(h) as joined
+        from (select id, id * 2654435761 % 4294967296 as h from range({0} * 50000, 50000000 + {0} * 50000))"""
+    assert counts(history.load(JAN, rows.format(0))) == (50_000_000, 0, 0)
+    assert counts(history.load(FEB, rows.format(1))) == (50_000, 399_600, 50_000)
+    assert history.sql("select count(*), count(valid_to) from {this}") == [(50_449_600, 449_600)]
+
+
+@pytest.mark.parametrize("action", ["historize", "deduplicate"])
+def test_a_table_of_1000_columns_loads(lake, action):
+    table = Loads(lake, action, unique_key="id")
+    kinds = ("string(id + {})", "id + {}", "cast(id + {} as decimal(12, 2))")
+    columns = ", ".join(f"{kinds[at % 3].format(at)} as c{at}" for at in range(1, 999))
+    rows = f"select id, {columns}, if(id = 3, '{{}}', 'a') as last from range({{}})"
+    table.load(JAN, rows.format("a", 100))
+    assert counts(table.load(FEB, rows.format("b", 101))) == (1, 1, 0)
+    assert table.sql("select id, c997 from {this} where last = 'b'") == [(3, 1000)]

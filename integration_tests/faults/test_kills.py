@@ -1,0 +1,83 @@
+"""kill -9, of dbt or of the engine, at seeded moments of every action."""
+
+import itertools
+import os
+import random
+import re
+import signal
+import time
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from dbt_smartlake.engine import control, locks
+from faults.every_action import MODELS, Shop
+
+pytestmark = pytest.mark.slow
+
+KILLS = 50
+VICTIMS = ("dbt", "jvm_pid", "dbt", "dbt", "supervisor_pid", "dbt", "dbt")
+STATEMENT = "Smartlake adapter:"
+
+
+def clean_run(shop):
+    """For each model, how many seconds each of its statements was the latest."""
+    dbt, timeline, current = shop.spawn("run", "--debug", "--threads", "1"), {}, None
+    lines = [(time.monotonic(), line) for line in dbt.stdout]
+    assert dbt.wait() == 0, "".join(line for _, line in lines[-60:])
+    for at, line in lines:
+        if started := re.search(rf"START .* model {shop.schema}\.(\w+)", line):
+            current = timeline[started[1]] = [at]
+        elif current and (STATEMENT in line or " OK " in line):
+            current.append(at)
+            current = None if " OK created" in line else current
+    return {name: [end - start for start, end in itertools.pairwise(times)] for name, times in timeline.items()}
+
+
+def killed_run(shop, model, victim, statement, delay):
+    """Counting statements keeps the moment inside the load on a machine of any speed. False if the model was done."""
+    dbt = shop.spawn("run", "--debug", "--select", model)
+    try:
+        lines = itertools.dropwhile(lambda line: " START " not in line, dbt.stdout)
+        steps = (line for line in lines if " START " in line or STATEMENT in line)
+        if next(itertools.islice(steps, statement, None), None) is None:
+            return False
+        engine = control.status(shop.lake.profile)
+        time.sleep(delay)
+        if dbt.poll() is not None:
+            return False
+        os.kill(dbt.pid if victim == "dbt" else getattr(engine, victim), signal.SIGKILL)
+        dbt.communicate(timeout=300)
+        return True
+    finally:
+        dbt.kill()
+        dbt.wait()
+
+
+def test_after_a_kill_and_a_rerun_every_table_equals_a_clean_runs(own_lake, tmp_path, monkeypatch):
+    clean, shaken = Shop(tmp_path / "clean", own_lake), Shop(tmp_path / "shaken", own_lake)
+    choose, victims, kills = random.Random(1), itertools.cycle(VICTIMS), Counter()
+    for day in itertools.count():
+        clean.deliver(day)
+        monkeypatch.setenv("SMARTLAKE_REFERENCE_TIMESTAMP", shaken.deliver(day).isoformat())
+        own_lake.close()
+        timeline = clean_run(clean)
+        for model in MODELS:
+            if kills.total() < KILLS:
+                victim, seconds = next(victims), timeline[model]
+                # By time, but a long first step, in which a cold engine loads its classes, must not take every kill.
+                statement = choose.choices(range(len(seconds)), [min(each, 1.5) for each in seconds])[0]
+                delay = choose.random() * min(seconds[statement], 3)
+                kills[model, victim] += killed_run(shaken, model, victim, statement, delay)
+                print(f"day {day}: {victim} in {model}, {delay:.2f} s after statement {statement}: {kills.total()}")
+            shaken.dbt("run", "--select", model)
+        with closing(own_lake):
+            assert shaken.contents() == clean.contents(), f"day {day}"
+        if kills.total() == KILLS:
+            break
+
+    assert {model for model, _ in +kills} == set(MODELS) and {victim for _, victim in +kills} == set(VICTIMS)
+    assert not [lock for lock in (own_lake.profile.state_dir / "locks").iterdir() if locks.is_used(lock)]
+    assert len(list((tmp_path / "temporary").iterdir())) == 1, "only the running engine has a folder"
+    assert not [path for path in own_lake.path.glob("t_*/**/*.tmp") if "_smartlake_checkpoints" not in path.parts]

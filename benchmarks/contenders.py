@@ -1,92 +1,100 @@
-"""The dbt projects that keep a history of the same extracts: ours, and dbt-spark's snapshot."""
+"""The dbt projects that keep histories of the same rows: ours, and dbt-spark's snapshots."""
 
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
-import time
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import yaml
+from timing import Reading, time_dbt
 
 from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine import control, settings
+from dbt_smartlake.engine import control, jars, java, settings
 from dbt_smartlake.engine.client import Client
-
-BIN = Path(sys.executable).parent
-
-
-@dataclass(frozen=True)
-class Reading:
-    seconds: float
-    bytes_written: int
 
 
 class Contender:
     command: str
-    table: Path
+    #: The folder of its tables.
+    schema: Path
 
-    def __init__(self, root: Path, target: dict[str, object], files: dict[str, str]) -> None:
+    def __init__(self, root: Path, target: dict[str, object], files: Mapping[str, str]) -> None:
         self.root = root
-        self.environment = {**os.environ, "DO_NOT_TRACK": "1", "SPARK_LOCAL_IP": "127.0.0.1"}
-        profiles = {"bench": {"target": "dev", "outputs": {"dev": {"schema": "bench", **target}}}}
+        self.environment: dict[str, str] = {}
+        profiles = {"bench": {"target": "dev", "outputs": {"dev": {"schema": "bench", "threads": 4, **target}}}}
         files = {"dbt_project.yml": "name: bench\nprofile: bench\n", "profiles.yml": yaml.safe_dump(profiles), **files}
         for name, text in files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(text)
 
-    def load(self) -> Reading:
-        """Time one whole dbt command."""
-        before, started = self._size(), time.perf_counter()
-        done = subprocess.run(
-            [BIN / "dbt", self.command],
-            cwd=self.root,
-            env=self.environment,
-            capture_output=True,
-            text=True,
-            timeout=1800,
-        )
-        if done.returncode:
-            raise SystemExit(f"dbt {self.command} failed in {self.root}:\n{done.stdout}{done.stderr[-2000:]}")
-        return Reading(time.perf_counter() - started, self._size() - before)
+    def dbt(self, *arguments: str, timed: bool = True) -> Reading:
+        print(f"  {'timing' if timed else 'preparing'} {self.root.name}: dbt {' '.join(arguments)}", flush=True)
+        before = self._size()
+        reading = time_dbt(self.root, arguments, self.environment, self._engine_pid)
+        reading.bytes_written = self._size() - before
+        print(f"    {reading.seconds:.1f} s", flush=True)
+        return reading
+
+    def load(self, models: str = "history*", *, timed: bool = True) -> Reading:
+        return self.dbt(self.command, "--select", models, timed=timed)
+
+    def _engine_pid(self) -> int | None:
+        return None
 
     def _size(self) -> int:
-        return sum(path.stat().st_size for path in self.table.rglob("*") if path.is_file())
+        return sum(path.stat().st_size for path in self.schema.rglob("*") if path.is_file())
 
 
 class Smartlake(Contender):
     command = "run"
 
-    def __init__(self, root: Path, extract: Path) -> None:
-        model = f"{{{{ config(materialized='historize', unique_key='id') }}}}\nselect * from parquet.`{extract}`"
-        super().__init__(root, {"type": "smartlake"}, {"models/history.sql": model})
-        self.table = root / "lake" / "bench" / "history"
-        self.profile = Profile.model_validate({"project_root": root, "schema": "bench"})
+    def __init__(self, root: Path, queries: Mapping[str, str], sources: object = (), **config: object) -> None:
+        opening = f"{{{{ config({ {'materialized': 'historize', 'unique_key': 'id', **config}!r}) }}}}\n"
+        files = {f"models/{name}.sql": opening + query for name, query in queries.items()}
+        if sources:
+            files["models/sources.yml"] = yaml.safe_dump({"sources": [{"name": "bench", "tables": sources}]})
+        super().__init__(root, {"type": "smartlake", "keep_warm": 3600}, files)
+        self.schema = root / "lake" / "bench"
+        self.profile = Profile.model_validate({"project_root": root, "schema": "bench", "keep_warm": 3600})
 
-    def stop(self) -> None:
+    def close(self) -> None:
         control.stop(self.profile)
 
-    def disagreements(self, peer: Snapshot, columns: list[str]) -> int:
-        """Versions that only one of the two has. Their clocks differ, so times are compared by rank."""
+    def sql(self, *statements: str) -> list[dict[str, Any]]:
+        """The last one's rows."""
+        with closing(Client(self.profile, lambda line: None)) as client, closing(client.session()) as session:
+            for statement in statements[:-1]:
+                session.sql(statement)
+            return session.rows(statements[-1])
 
-        def versions(table: Path, start: str, end: str) -> str:
-            rank = f"row_number() over (partition by id order by {start})"
-            return f"(select {', '.join(columns)}, {rank}, {end} is null from delta.`{table}`)"
+    def check_equal(self, ours: str, theirs: str, what: str) -> None:
+        """Two queries, by their rows' number and the sum of their hashes."""
+        hashed = "select count(*), sum(cast(xxhash64(to_json(struct(*))) as decimal(38))) from ({})"
+        if self.sql(hashed.format(ours)) != self.sql(hashed.format(theirs)):
+            raise SystemExit(f"The history in {self.root} differs from {what}.")
 
-        ours, theirs = (
-            versions(self.table, "valid_from", "valid_to"),
-            versions(peer.table, "dbt_valid_from", "dbt_valid_to"),
-        )
-        client = Client(self.profile, lambda line: None)
-        session = client.session()
-        try:
-            differing = f"({ours} except all {theirs}) union all ({theirs} except all {ours})"
-            return int(session.rows(f"select count(*) as n from ({differing})")[0]["n"])
-        finally:
-            session.close()
-            client.close()
+    def check_against(self, peer: Snapshot, table: str, columns: Sequence[str]) -> None:
+        """Their clocks differ, so times are compared by the load that they belong to."""
+
+        def versions(folder: Path, start: str, end: str) -> str:
+            rows = f"delta.`{folder / table}`"
+            times = f"select {start} as at from {rows} union select {end} from {rows} where {end} is not null"
+            loads = f"(select at, row_number() over (order by at) as load from ({times}))"
+            return (
+                f"select /*+ broadcast(a, b) */ {', '.join(columns)}, a.load as since, b.load as until "
+                f"from {rows} join {loads} a on a.at = {start} left join {loads} b on b.at = {end}"
+            )
+
+        ours = versions(self.schema, "valid_from", "valid_to")
+        self.check_equal(ours, versions(peer.schema, "dbt_valid_from", "dbt_valid_to"), f"that in {peer.root}")
+
+    def _engine_pid(self) -> int | None:
+        engine = control.status(self.profile)
+        return engine.jvm_pid if engine else None
 
 
 class Snapshot(Contender):
@@ -94,15 +102,16 @@ class Snapshot(Contender):
 
     command = "snapshot"
 
-    def __init__(self, root: Path, extract: Path, ours: Smartlake, jars: list[Path], *, tuned: bool) -> None:
-        snapshot = (
-            "{% snapshot history %}{{ config(unique_key='id', strategy='check', check_cols='all', "
-            "hard_deletes='invalidate', file_format='delta') }}\n"
-            f"select * from parquet.`{extract}`\n{{% endsnapshot %}}"
-        )
+    def __init__(self, root: Path, queries: Mapping[str, str], ours: Smartlake, *, tuned: bool) -> None:
+        config = "unique_key='id', strategy='check', check_cols='all', hard_deletes='invalidate', file_format='delta'"
+        files = {
+            f"snapshots/{name}.sql": f"{{% snapshot {name} %}}{{{{ config({config}) }}}}\n{query}\n{{% endsnapshot %}}"
+            for name, query in queries.items()
+        }
+        class_path = jars.class_path(ours.profile, java.find_java(), print)
         conf = {
             "spark.driver.memory": settings.default_heap(),
-            "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+            "spark.driver.extraClassPath": os.pathsep.join(map(str, class_path)),
             "spark.sql.extensions": settings.DELTA_EXTENSION,
             "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
         }
@@ -111,10 +120,7 @@ class Snapshot(Contender):
             about_the_engine = ("spark.connect.", "spark.hadoop.javax.", "spark.sql.warehouse.", "spark.local.dir")
             conf |= {key: value for key, value in own.items() if not key.startswith(about_the_engine)}
             conf["spark.driver.extraJavaOptions"] = "-Duser.timezone=UTC -XX:+UseParallelGC"
-        files = {
-            "snapshots/history.sql": snapshot,
-            "conf/spark-defaults.conf": "".join(f"{key} {value}\n" for key, value in conf.items()),
-        }
+        files["conf/spark-defaults.conf"] = "".join(f"{key} {value}\n" for key, value in conf.items())
         super().__init__(root, {"type": "spark", "method": "session", "host": "localhost"}, files)
-        self.environment |= {"SPARK_CONF_DIR": str(root / "conf"), "PYSPARK_PYTHON": sys.executable}
-        self.table = root / "spark-warehouse" / "bench.db" / "history"
+        self.environment = {"SPARK_CONF_DIR": str(root / "conf"), "PYSPARK_PYTHON": sys.executable}
+        self.schema = root / "spark-warehouse" / "bench.db"

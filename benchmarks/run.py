@@ -3,68 +3,58 @@
 from __future__ import annotations
 
 import argparse
-import itertools
+import os
 import statistics
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-import pyarrow.parquet
-from contenders import Contender, Reading, Smartlake, Snapshot
-from workload import extracts
+from scenarios import Results, change_feed, full_extracts, nothing_changed
 
-from dbt_smartlake.engine import jars, java
-
-WARM_UP_LOADS = 5
+SMALL, LARGE, MODELS = 10_000, 5_000_000, 20
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keys", type=int, default=10_000)
-    parser.add_argument("--runs", type=int, default=3, help="timed loads per contender")
-    parser.add_argument("--stock", action="store_true", help="also time the snapshot with Spark's default settings")
+    parser.add_argument("workloads", nargs="*", help="small, large, feed, many, skip. The default is all.")
+    parser.add_argument("--keys", type=int, help="in place of each workload's own number. Alone, it runs small.")
+    parser.add_argument("--runs", type=int, default=3, help="timed commands per contender")
+    parser.add_argument("--loads", type=int, default=100, help="by which feed ages its table")
+    parser.add_argument(
+        "--stock", action=argparse.BooleanOptionalAction, default=True, help="also the snapshot with Spark's defaults"
+    )
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        compare(Path(folder), options.keys, options.runs, options.stock)
+    small, large, runs = options.keys or SMALL, options.keys or LARGE, options.runs
+    stock = ["stock"] if options.stock else []
+    workloads: dict[str, Callable[[Path], Results]] = {
+        "small": lambda root: full_extracts(root, small, runs, others=["cold", *stock]),
+        "large": lambda root: full_extracts(root, large, runs, others=stock),
+        "feed": lambda root: change_feed(root, large, runs, options.loads),
+        "many": lambda root: full_extracts(root, small, runs, models=MODELS),
+        "skip": lambda root: nothing_changed(root, small, runs, MODELS),
+    }
+    if unknown := set(options.workloads) - workloads.keys():
+        parser.error(f"there is no workload {', '.join(unknown)}")
+    os.environ.update(DO_NOT_TRACK="1", SPARK_LOCAL_IP="127.0.0.1")
+    reports = []
+    for name in options.workloads or (["small"] if options.keys else workloads):
+        with tempfile.TemporaryDirectory() as folder:
+            reports.append(report(name, workloads[name](Path(folder))))
+        print(reports[-1], flush=True)
+    print(*reports if reports[1:] else [], sep="\n")
 
 
-def compare(root: Path, keys: int, runs: int, stock: bool) -> None:
-    extract = root / "extract.parquet"
-
-    def loads(contender: Contender, count: int, cold: Smartlake | None = None) -> list[Reading]:
-        readings = []
-        for rows in itertools.islice(extracts(keys), count):
-            pyarrow.parquet.write_table(rows, extract, row_group_size=250_000)
-            if cold:
-                cold.stop()
-            readings.append(contender.load())
-            print(f"  {contender.root.name}: {readings[-1].seconds:.1f} s", flush=True)
-        return readings[-runs:]
-
-    warm, cold = Smartlake(root / "warm", extract), Smartlake(root / "cold", extract)
-    results = {}
-    try:
-        results["historize, warm engine"] = loads(warm, WARM_UP_LOADS + runs)
-        warm.stop()
-        results["historize, cold engine"] = loads(cold, 1 + runs, cold)
-        cold.stop()
-        class_path = jars.class_path(cold.profile, java.find_java(), print)
-        peers = []
-        for name in ("tuned", "stock") if stock else ("tuned",):
-            peers.append(Snapshot(root / name, extract, cold, class_path, tuned=name == "tuned"))
-            results[f"snapshot, {name}"] = loads(peers[-1], 1 + runs)
-        for peer in peers:
-            if differing := cold.disagreements(peer, next(extracts(1)).column_names):
-                raise SystemExit(f"The history differs from the {peer.root.name} snapshot in {differing} versions.")
-    finally:
-        warm.stop()
-        cold.stop()
-
-    peer_seconds = statistics.median(reading.seconds for reading in results["snapshot, tuned"])
-    print(f"\n{keys:,} keys, median of {runs} loads. The histories agree.")
+def report(workload: str, results: Results) -> str:
+    lines = [f"\n{workload:30} {'median s':>9} {'range':>15} {'dbt MB':>7} {'Spark MB':>9} {'kB written':>11}"]
     for name, readings in results.items():
-        seconds = statistics.median(reading.seconds for reading in readings)
-        written = statistics.median(reading.bytes_written for reading in readings)
-        print(f"{name:24} {seconds:6.1f} s  {peer_seconds / seconds:4.1f}x  {written / 1000:10,.0f} kB written")
+        seconds = [each.seconds for each in readings]
+        lines.append(
+            f"  {name:28} {statistics.median(seconds):9.1f} {f'{min(seconds):.1f} to {max(seconds):.1f}':>15} "
+            f"{max(each.dbt_memory for each in readings) / 1e6:7.0f} "
+            f"{max(each.spark_memory for each in readings) / 1e6:9,.0f} "
+            f"{statistics.median(each.bytes_written for each in readings) / 1000:11,.0f}"
+        )
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

@@ -45,3 +45,6 @@ def _rows(ids: numpy.ndarray, revision: numpy.ndarray) -> pyarrow.Table:
             "joined": pyarrow.array(mixed * 300_000).cast(pyarrow.timestamp("us", tz="UTC")),
         }
     )
+
+
+COLUMNS = _rows(numpy.arange(1), numpy.arange(1)).column_names

@@ -1,0 +1,126 @@
+"""The workloads. Each gives the readings of its timed commands, by what was timed."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pyarrow.parquet
+from contenders import Contender, Smartlake, Snapshot
+from dbt.cli.main import dbtRunner
+from timing import Reading
+from workload import COLUMNS, extracts
+
+from dbt_smartlake.engine import locks
+from dbt_smartlake.engine.cache import cache_folder
+from dbt_smartlake.tables import compaction
+
+Results = dict[str, list[Reading]]
+#: A warm engine has served this many loads.
+WARM = 5
+TUNED = "snapshot, tuned"
+
+
+def full_extracts(root: Path, keys: int, runs: int, *, models: int = 1, others: Sequence[str] = ()) -> Results:
+    """Every contender loads each extract in turn, so that a machine's slow minutes fall on all of them."""
+    extract = root / "extract.parquet"
+    queries = {f"history{at}": f"select * from parquet.`{extract}`" for at in range(models)}
+    with ExitStack() as engines:
+        warm = engines.enter_context(closing(Smartlake(root / "warm", {**queries, "warm_up": queries["history0"]})))
+        cold = engines.enter_context(closing(Smartlake(root / "cold", queries)))
+        contenders: dict[str, Contender] = {"historize, warm engine": warm}
+        if "cold" in others:
+            contenders["historize, cold engine"] = cold
+        contenders[TUNED] = Snapshot(root / "tuned", queries, warm, tuned=True)
+        if "stock" in others:
+            contenders["snapshot, stock"] = Snapshot(root / "stock", queries, warm, tuned=False)
+
+        for rows in itertools.islice(extracts(keys), WARM - 1):
+            _write(rows, extract)
+            warm.load("warm_up", timed=False)
+        results: Results = {name: [] for name in contenders}
+        for number, rows in enumerate(itertools.islice(extracts(keys), 1 + runs)):
+            _write(rows, extract)
+            for name, contender in contenders.items():
+                results[name].append(contender.load(timed=number > 0))
+                if contender is cold:
+                    cold.close()
+                    _wait_for_class_archive()
+        for peer in contenders.values():
+            if isinstance(peer, Snapshot):
+                for ours, table in itertools.product([warm, cold] if "cold" in others else [warm], queries):
+                    ours.check_against(peer, table, COLUMNS)
+    return {name: readings[1:] for name, readings in results.items()}
+
+
+def change_feed(root: Path, keys: int, runs: int, loads: int) -> Results:
+    """A Delta source of which each commit updates 0.1%: early loads, and those after `loads` of them."""
+    query = {"history": "select * from {{ source('bench', 'customers') }}"}
+    _write(next(extracts(keys)), root / "extract.parquet")
+    last_compaction = loads // compaction.EVERY * compaction.EVERY
+    timed = {
+        "change_feed, warm engine": range(WARM + 1, WARM + 1 + runs),
+        f"after {loads} loads": range(loads + 1, loads + 1 + runs),
+        "the load before a compaction": [last_compaction - 1],
+        "the load that compacts": [last_compaction],
+    }
+    readings: dict[int, Reading] = {}
+    with closing(Smartlake(root / "feed", query, [{"name": "customers"}], execution_mode="change_feed")) as ours:
+        ours.sql(
+            f"create schema bench location '{ours.schema}'",
+            "create table bench.customers tblproperties (delta.enableChangeDataFeed = true, "
+            f"delta.enableDeletionVectors = true) as select * from parquet.`{root / 'extract.parquet'}`",
+        )
+        for number in range(1, loads + 1 + runs):
+            if any(number in numbers for numbers in timed.values()):
+                readings[number] = ours.load()
+            else:
+                print(f"  preparing {ours.root.name}: load {number}", flush=True)
+                places = ["--project-dir", str(ours.root), "--profiles-dir", str(ours.root)]
+                if not dbtRunner().invoke(["run", "--quiet", *places]).success:
+                    raise SystemExit(f"Load {number} failed.")
+            if number < loads + runs:
+                _change_source(ours, number)
+        current = f"select {', '.join(COLUMNS)} from bench.history where valid_to is null"
+        ours.check_equal(current, "select * from bench.customers", "its source")
+        changes = "select id from table_changes('bench.customers', 1) where _change_type = 'update_preimage'"
+        ours.check_equal("select id from bench.history where valid_to is not null", changes, "its source's changes")
+    return {name: [readings[at] for at in numbers] for name, numbers in timed.items() if min(numbers) > 0}
+
+
+def nothing_changed(root: Path, keys: int, runs: int, models: int) -> Results:
+    names = [f"extract{at}" for at in range(models)]
+    for name in names:
+        _write(next(extracts(keys)), root / f"{name}.parquet")
+    sources = [
+        {"name": n, "external": {"location": str(root / f"{n}.parquet"), "file_format": "parquet"}} for n in names
+    ]
+    queries = {f"history_{name}": f"select * from {{{{ source('bench', '{name}') }}}}" for name in names}
+    with closing(Smartlake(root / "skip", queries, sources, skip_unchanged=True)) as ours:
+        for _ in range(2):
+            ours.load(timed=False)
+        parses, loads = zip(*((ours.dbt("parse"), ours.load()) for _ in range(runs)), strict=True)
+    if any(each.output.count("nothing has changed") != models for each in loads):
+        raise SystemExit(f"Not every model was skipped:\n{loads[-1].output}")
+    return {"dbt run, warm engine": list(loads), "dbt parse": list(parses)}
+
+
+def _change_source(ours: Smartlake, number: int) -> None:
+    update = f"update bench.customers set email = 'new-{number}' where pmod(xxhash64(id, {number}), 1000) = 0"
+    # Whoever keeps the source merges its small files too.
+    tidy = ["set spark.databricks.delta.optimize.minFileSize = 8000000", "optimize bench.customers"]
+    ours.sql(*(tidy if number % compaction.EVERY == 0 else []), update)
+
+
+def _write(rows: pyarrow.Table, file: Path) -> None:
+    pyarrow.parquet.write_table(rows, file, row_group_size=250_000)
+
+
+def _wait_for_class_archive() -> None:
+    """A machine's first engine builds it after it has left, which would slow the next contender."""
+    time.sleep(1)
+    with locks.holding(cache_folder("classes") / "build.lock"):
+        pass

@@ -13,7 +13,7 @@ import yaml
 from timing import Reading, time_dbt
 
 from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine import control, jars, java, settings
+from dbt_smartlake.engine import control, jars, java, settings, tuning
 from dbt_smartlake.engine.client import Client
 
 
@@ -46,7 +46,7 @@ class Contender:
         return None
 
     def _size(self) -> int:
-        return sum(path.stat().st_size for path in self.schema.rglob("*") if path.is_file())
+        return sum(path.stat().st_size for path in self.schema.parent.glob("bench*/**/*") if path.is_file())
 
 
 class Smartlake(Contender):
@@ -119,7 +119,8 @@ class Snapshot(Contender):
             own = {**settings.engine_settings(ours.profile), **settings.SESSION_DEFAULTS}
             about_the_engine = ("spark.connect.", "spark.hadoop.javax.", "spark.sql.warehouse.", "spark.local.dir")
             conf |= {key: value for key, value in own.items() if not key.startswith(about_the_engine)}
-            conf["spark.driver.extraJavaOptions"] = "-Duser.timezone=UTC -XX:+UseParallelGC"
+            root.mkdir()
+            conf["spark.driver.extraJavaOptions"] = " ".join(["-Duser.timezone=UTC", *tuning.java_options(root)])
         files["conf/spark-defaults.conf"] = "".join(f"{key} {value}\n" for key, value in conf.items())
         super().__init__(root, {"type": "spark", "method": "session", "host": "localhost"}, files)
         self.environment = {"SPARK_CONF_DIR": str(root / "conf"), "PYSPARK_PYTHON": sys.executable}

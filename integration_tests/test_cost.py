@@ -5,6 +5,7 @@ import pytest
 from dbt_smartlake.actions import merge_plan
 from dbt_smartlake.tables import compaction
 from dbt_smartlake.tables.table import describe, read_table, spark_detail
+from dbt_smartlake.tables.writer import TableWriter
 from loading import APR, FEB, JAN, MAR, MAY, Loads, counts
 
 
@@ -32,6 +33,31 @@ def test_a_merge_into_a_large_table_writes_only_its_changes(lake, large, action,
     merge = table.commits()[0].metrics
     assert (merge["numTargetRowsCopied"], merge["numTargetFilesAdded"]) == ("0", "1")
     assert merge["numSourceRows"] == ("5" if action == "historize" else "3")
+
+
+def test_a_merges_settings_end_with_it(lake):
+    history, before = Loads(lake, "historize", unique_key="id"), lake.session.spark.conf.getAll
+    history.load(JAN, [(1, "a")])
+    history.load(FEB, [(1, "b")])
+    assert lake.session.spark.conf.getAll == before
+    assert before["spark.sql.shuffle.partitions"] != "200"
+
+
+def test_a_large_tables_rows_are_filtered_before_they_are_shuffled(lake, large, monkeypatch):
+    """Delta does not show a MERGE's plans, so its outer join is planned here."""
+    history, plans = Loads(lake, "historize", unique_key="id"), []
+    history.load(JAN, "select id, 'a' as v from range(100)")
+    commit = TableWriter.commit
+
+    def explain_first(writer, marker, statement, settings):
+        source = statement.split("USING ")[1].split("\nWHEN ")[0].replace("\nON ", " left join {this} existing on ")
+        with lake.session.settings({**settings, "spark.sql.autoBroadcastJoinThreshold": "-1"}):
+            plans.append(history.sql(f"explain select * from {source}")[0][0])
+        return commit(writer, marker, statement, settings)
+
+    monkeypatch.setattr(TableWriter, "commit", explain_first)
+    history.load(FEB, "select id, if(id = 1, 'b', 'a') as v from range(100)")
+    assert "might_contain" in plans[0]
 
 
 def test_keys_with_the_same_hash_stay_apart(lake):

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import yaml
 
+from dbt_smartlake.actions.merge_plan import DELETION_VECTORS
 from harness import Project
 from loading import JAN
 
@@ -45,6 +46,7 @@ _COMPARED = dict.fromkeys(("sent", "mended"), "path, size, checksum")
 class Shop(Project):
     def __init__(self, root, lake):
         super().__init__(root, lake)
+        self.configure(spark_conf={DELETION_VECTORS: "true"})  # As for tables of more than a few rows.
         names = ("people", "orders", "events")
         files = [{"name": name, "external": {"location": name, "file_format": "csv"}} for name in names]
         sources = [

@@ -20,6 +20,12 @@ from loading import FEB, JAN, Loads, counts
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def _with_the_optimizing_compiler(monkeypatch):
+    """As users' engines have it. The other tests are too short to gain from it."""
+    monkeypatch.delenv("JAVA_TOOL_OPTIONS")
+
+
 def live_heap(pid):
     """In MB. Spark drops cached blocks only after a collection has found them unused, so it takes two."""
     for _ in range(2):
@@ -43,6 +49,7 @@ def test_500_loads_leave_the_engine_as_small_and_quick_as_100(own_lake):
     for number in range(1, 501):
         own_lake.close()  # Each dbt command has a session of its own, and appends to the loads log.
         history.lake = Lake(own_lake.session, own_lake.profile, print, journal.record)
+        history.use_deletion_vectors()
         before = processor_seconds(pid)
         rows = f"select id, ({number} + id) div 100 as v from range(1000)"
         outcome = history.load(JAN + timedelta(hours=number), rows)
@@ -51,14 +58,13 @@ def test_500_loads_leave_the_engine_as_small_and_quick_as_100(own_lake):
         seconds.append(processor_seconds(pid) - before)
         if number % 100 == 0:
             heaps[number] = live_heap(pid)
-            print(f"{number} loads: {heaps[number]} MB, {statistics.mean(seconds[-50:]):.2f} s each", flush=True)
+            print(f"{number} loads: {heaps[number]} MB, {statistics.mean(seconds[-51:]):.2f} s each", flush=True)
     assert history.sql("select count(*) from {this}") == [(1000 + 499 * 10,)]
     assert heaps[500] < 1.2 * heaps[100]
-    assert statistics.mean(seconds[450:]) < 1.25 * statistics.mean(seconds[50:100])
+    assert statistics.mean(seconds[-51:]) < 1.25 * statistics.mean(seconds[49:100])
 
 
-def test_fifty_million_keys_load_under_the_default_heap(tmp_path, monkeypatch, own_lake):
-    monkeypatch.delenv("JAVA_TOOL_OPTIONS")
+def test_fifty_million_keys_load_under_the_default_heap(own_lake):
     history = Loads(own_lake, "historize", unique_key="id")
     rows = """select id, concat('Customer ', h) as name, concat('mail-', h + if(id % 125 = 1, {0}, 0)) as email,
         concat('Street ', h % 50000) as street, concat('City ', h % 900) as city, concat('S', h % 7) as segment,
@@ -73,6 +79,8 @@ def test_fifty_million_keys_load_under_the_default_heap(tmp_path, monkeypatch, o
 @pytest.mark.parametrize("action", ["historize", "deduplicate"])
 def test_a_table_of_1000_columns_loads(lake, action):
     table = Loads(lake, action, unique_key="id")
+    if action == "historize":
+        table.use_deletion_vectors()
     kinds = ("string(id + {})", "id + {}", "cast(id + {} as decimal(12, 2))")
     columns = ", ".join(f"{kinds[at % 3].format(at)} as c{at}" for at in range(1, 999))
     rows = f"select id, {columns}, if(id = 3, '{{}}', 'a') as last from range({{}})"

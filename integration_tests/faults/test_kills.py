@@ -17,7 +17,7 @@ from faults.every_action import MODELS, Shop
 pytestmark = pytest.mark.slow
 
 KILLS = 50
-VICTIMS = ("dbt", "jvm_pid", "dbt", "dbt", "supervisor_pid", "dbt", "dbt")
+VICTIMS = ("dbt", "jvm_pid", *["dbt"] * 4, "supervisor_pid", *["dbt"] * 3)
 STATEMENT = "Smartlake adapter:"
 
 

@@ -11,6 +11,8 @@ from dbt_smartlake.tables.table import Table
 
 #: Up to this many rows, in the table and the change together, planning and scheduling cost more than the work.
 SMALL_ROWS = 200_000
+#: A history's closed versions are not among those rows, and may be many.
+_SMALL_BYTES = 128 << 20
 #: Up to this size a table is rewritten. Deletion vectors would take ten more jobs, and slow every later read.
 _REWRITTEN_BYTES = 2 << 20
 DELETION_VECTORS = "spark.databricks.delta.merge.deletionVectors.persistent"
@@ -26,13 +28,13 @@ _IN_ONE_TASK = {
 
 
 def merge_settings(lake: Lake, table: Table, stored_rows: int, changed_keys: int) -> dict[str, str]:
-    if stored_rows + changed_keys <= SMALL_ROWS:
+    if stored_rows + changed_keys <= SMALL_ROWS and table.bytes <= _SMALL_BYTES:
         settings = _IN_ONE_TASK | ({DELETION_VECTORS: "false"} if table.bytes <= _REWRITTEN_BYTES else {})
     elif changed_keys <= min(_FILTERED_KEYS, stored_rows // 2):
         settings = _filtered(max(changed_keys, 1000))
     else:
         settings = {}
-    return {key: value for key, value in settings.items() if key not in lake.profile.spark_conf}
+    return lake.unless_configured(settings)
 
 
 def _filtered(keys: int) -> dict[str, str]:

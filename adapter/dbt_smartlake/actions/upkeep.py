@@ -57,7 +57,7 @@ class Upkeep:
         if table is None or self._run.rehearsal or self._housekeeping.compact or MAX_RECORDS in settings:
             return
         try:
-            compact_if_due(table, writer, settings)
+            compact_if_due(self._lake, table, writer, settings)
         except (LostRace, SparkError) as error:
             self._lake.say(f"{self._model.name}: the load is committed, but compacting its files failed: {error}")
 

@@ -10,7 +10,6 @@ import os
 import re
 import secrets
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -18,7 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dbt_smartlake.engine import catalog, class_archive, compilers
+from dbt_smartlake.engine import catalog, class_archive, tuning
 
 
 @dataclass(frozen=True)
@@ -119,17 +118,8 @@ class Server:
             f"-Djava.io.tmpdir={self._scratch}",
             f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}",
             "-Dderby.stream.error.file=engine/derby.log",
-            # Growing from the JVM's small defaults costs a full collection at each step.
-            "-XX:MetaspaceSize=384m",
-            "-XX:InitialRAMPercentage=4",
-            "-XX:ReservedCodeCacheSize=384m",
-            "-Xss4m",
-            *compilers.java_options(self._scratch),
+            *tuning.java_options(self._scratch, users),
         ]
-        if sys.platform == "linux":
-            options.append("-XX:+UseTransparentHugePages")
-        if not re.search(r"\+Use\w+GC", users + os.environ.get("JAVA_TOOL_OPTIONS", "")):
-            options.append("-XX:+UseParallelGC")
         if self._plan.archive:
             options.append(class_archive.java_option(Path(self._plan.archive), self._class_list))
         return options

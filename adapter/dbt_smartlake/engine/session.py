@@ -31,7 +31,10 @@ _REMEDIES = {
     "fs.s3a.auth.No": "Give the bucket's key and secret in the storage_options of its connection.",
     "No space left on device": _FULL,
     "Disk quota exceeded": _FULL,
-    **dict.fromkeys(("Read-only file system", "Permission denied", "Mkdirs failed to create"), _READ_ONLY),
+    "Read-only file system": _READ_ONLY,
+    "Permission denied": _READ_ONLY,
+    "Mkdirs failed to create": _READ_ONLY,
+    "DELTA_CANNOT_CREATE_LOG_PATH": f"{_READ_ONLY} If it is, its disk may be full.",
     "Cannot run program": "If that is Python, set spark.pyspark.python in spark_conf to one that every worker has.",
 }
 
@@ -66,6 +69,7 @@ def error_from_text(detail: str, condition: str | None = None) -> SparkError:
     message = detail.split("\n\nJVM stacktrace:")[0]
     message = re.split(r";\n(?='?[A-Z]\w+[ \n])", message)[0]
     message = re.sub(r"\n\s+at [\w$.<>/]+\(.*|\n\s+\.\.\. \d+ more|\n+Driver stacktrace:", "", message).strip()
+    message = re.sub(r"^Job aborted due to stage failure: Task .*? executor \w+\): ", "", message)
     # A wrapper such as FAILED_READ_FILE says where; only its cause says what.
     causes = re.findall(r"^Caused by: [\w.$]+: (.+)", detail, flags=re.MULTILINE)
     for cause in [cause for cause in causes if cause.startswith("[")] + causes[-1:]:
@@ -102,7 +106,6 @@ class Session:
             logging.getLogger(name).disabled = True
         #: Whether it may hold state that `reset` knows nothing of, as it does after user code.
         self.altered = False
-        self._defaults = dict(settings)
         self._views: list[str] = []
         self._frozen: list[DataFrame] = []
         self._cancelled = False
@@ -112,7 +115,7 @@ class Session:
             self.spark.__class__ = _without_finalizer()
             # pyspark's own policy waits ten minutes for a server that is gone.
             self.spark.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=3000)])
-            self._set(self._defaults)
+            self._set(settings)
 
     def sql(self, statement: str) -> DataFrame:
         """Run a command now, or plan a query."""
@@ -151,17 +154,20 @@ class Session:
 
     @contextmanager
     def settings(self, values: Mapping[str, str]) -> Iterator[None]:
-        """Session settings that last for one block. Afterwards they have the profile's value, or none."""
+        """Session settings that last for one block. Afterwards they are as before."""
         if not values:
             yield
             return
         with spark_errors():
+            # Unset, they would have Spark's own defaults and not the server's.
+            found = self.spark.client.get_config_with_defaults(*((key, None) for key in values))
+            before = dict(zip(values, found, strict=True))
             self._set(values)
         try:
             yield
         finally:
             with spark_errors():
-                self._restore(list(values))
+                self._restore(before)
 
     @contextmanager
     def recording(self, log: Callable[[str], None]) -> Iterator[list[str]]:
@@ -212,9 +218,9 @@ class Session:
         if values:
             self.spark.conf._set_all(dict(values), silent=False)
 
-    def _restore(self, keys: list[str]) -> None:
+    def _restore(self, before: Mapping[str, str | None]) -> None:
         from pyspark.sql.connect import proto
 
-        unset = proto.ConfigRequest.Unset(keys=keys)
+        unset = proto.ConfigRequest.Unset(keys=list(before))
         self.spark.client.config(proto.ConfigRequest.Operation(unset=unset))
-        self._set({key: self._defaults[key] for key in keys if key in self._defaults})
+        self._set({key: value for key, value in before.items() if value is not None})

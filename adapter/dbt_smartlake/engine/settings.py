@@ -99,8 +99,8 @@ def _single_machine_settings() -> dict[str, str]:
         "spark.locality.wait": "0",
         # After a laptop's sleep Spark would take its own executor for dead, and end the JVM ten minutes later.
         "spark.storage.blockManagerHeartbeatTimeoutMs": "365d",
-        # Every sort, join and aggregate clears a page before it starts, and Spark would make them 64 MB.
-        "spark.buffer.pageSize": "2m",
+        # Every sort and join clears a page before it starts, and Spark would make them 64 MB. A task may hold 8,192.
+        "spark.buffer.pageSize": f"{min(64, max(2, _machine_memory() >> 33))}m",
         # Each partition costs a file per task. Adaptive execution merges small ones, and large ones spill to disk.
         "spark.sql.shuffle.partitions": str(min(64, max(8, 2 * (os.cpu_count() or 1)))),
         "spark.databricks.delta.snapshotPartitions": "1",
@@ -109,8 +109,12 @@ def _single_machine_settings() -> dict[str, str]:
 
 def default_heap() -> str:
     """A quarter of the machine's or container's memory, from 1 to 8 GB."""
+    return f"{min(8192, max(1024, _machine_memory() // 4 >> 20))}m"
+
+
+def _machine_memory() -> int:
     available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             available = min(available, int(Path(limit).read_text()))
-    return f"{min(8192, max(1024, available // 4 >> 20))}m"
+    return available

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.writer import TableWriter
 
-#: Loads between two compactions. A turn that is missed is made up by the next.
-EVERY = 16
+#: Loads between two compactions. A prime, since deletes by housekeeping or truncate may take every other seq.
+EVERY = 17
 _SETTINGS = {
     "spark.databricks.delta.optimize.minFileSize": str(32 << 20),
     # One task writes each file.
@@ -18,7 +19,7 @@ _SETTINGS = {
 }
 
 
-def compact_if_due(before: Table, writer: TableWriter, settings: Mapping[str, str]) -> None:
+def compact_if_due(lake: Lake, before: Table, writer: TableWriter, settings: Mapping[str, str]) -> None:
     """After a load of the table, which was as `before` says."""
     if writer.progress.seq % EVERY == 0 and before.files > 2:
-        writer.maintain(f"OPTIMIZE {before.name.sql}", {**settings, **_SETTINGS})
+        writer.maintain(f"OPTIMIZE {before.name.sql}", {**settings, **lake.unless_configured(_SETTINGS)})

@@ -1,12 +1,11 @@
-"""Keeps the JVM's optimizing compiler for the code that touches rows.
-
-Planning a query runs much code a few times each. Optimizing it would take a whole core for an engine's first minutes,
-and gain little. Excluded code is still compiled, by the quick compiler.
-"""
+"""The JVM's options for speed."""
 
 from __future__ import annotations
 
 import json
+import os
+import re
+import sys
 from pathlib import Path
 
 _CATALYST = "org/apache/spark/sql/catalyst"
@@ -26,8 +25,29 @@ _PLANS = (
 )
 
 
-def java_options(folder: Path) -> list[str]:
-    """Writes the JVM's directives into `folder`. The first that matches a method counts."""
+def java_options(folder: Path, users: str = "") -> list[str]:
+    """They name a file that is written into `folder`. `users` are the user's own options."""
+    options = [
+        # Growing from the JVM's small defaults costs a full collection at each step.
+        "-XX:MetaspaceSize=384m",
+        "-XX:InitialRAMPercentage=4",
+        "-XX:ReservedCodeCacheSize=384m",
+        "-Xss4m",
+        *_compiler_options(folder),
+    ]
+    if sys.platform == "linux":
+        options.append("-XX:+UseTransparentHugePages")
+    if not re.search(r"\+Use\w+GC", users + os.environ.get("JAVA_TOOL_OPTIONS", "")):
+        options.append("-XX:+UseParallelGC")
+    return options
+
+
+def _compiler_options(folder: Path) -> list[str]:
+    """Keep the optimizing compiler for the code that touches rows. The first directive that matches a method counts.
+
+    Planning a query runs much code a few times each. Optimizing it would take a whole core for an engine's first
+    minutes, and gain little. It is still compiled, by the quick compiler.
+    """
     directives = [
         {"match": [f"{prefix}*.*" for prefix in prefixes], "c2": {"Exclude": excluded}}
         for prefixes, excluded in ((_WRITES_ROWS, False), (_PLANS, True))

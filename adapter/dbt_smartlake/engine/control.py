@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine import locks
+from dbt_smartlake.engine.imports import import_client
 from dbt_smartlake.engine.launch import fingerprint, launch
 from dbt_smartlake.engine.state import Engine, EngineFiles
 from dbt_smartlake.errors import EngineError
@@ -97,6 +98,7 @@ def _reusable_engine(profile: Profile, files: EngineFiles, say: Callable[[str], 
 def _new_engine(profile: Profile, files: EngineFiles, say: Callable[[str], None]) -> Engine:
     files.clients.write_text(str(profile.keep_warm))  # The engine needs it even if this process is killed meanwhile.
     launch(profile, files, say)
+    import_client()  # While there is nothing else to do.
     if engine := _await_engine(files):
         return engine
     if files.stop_request.exists():

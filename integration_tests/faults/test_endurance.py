@@ -14,6 +14,7 @@ import pytest
 from dbt_smartlake.actions.journal import Journal
 from dbt_smartlake.engine import control
 from dbt_smartlake.engine.java import find_java
+from dbt_smartlake.tables.compaction import EVERY
 from dbt_smartlake.tables.lake import Lake
 from loading import FEB, JAN, Loads, counts
 
@@ -43,25 +44,28 @@ def processor_seconds(pid):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_500_loads_leave_the_engine_as_small_and_quick_as_100(own_lake):
-    history, journal = Loads(own_lake, "historize", unique_key="id"), Journal()
+def test_500_loads_leave_the_engine_as_small_and_as_quick(own_lake):
+    """Five models take turns, one of them a history with deletion vectors and compactions."""
+    history, log = Loads(own_lake, "historize", unique_key="id"), Loads(own_lake, "copy", save_mode="append")
+    models, journal = [history, log, *(Loads(own_lake, "copy") for _ in range(3))], Journal()
     pid, seconds, heaps = control.status(own_lake.profile).jvm_pid, [], {}
-    for number in range(1, 501):
-        own_lake.close()  # Each dbt command has a session of its own, and appends to the loads log.
-        history.lake = Lake(own_lake.session, own_lake.profile, print, journal.record)
-        history.use_deletion_vectors()
+    for turn in range(1, 101):
         before = processor_seconds(pid)
-        rows = f"select id, ({number} + id) div 100 as v from range(1000)"
-        outcome = history.load(JAN + timedelta(hours=number), rows)
-        assert counts(outcome) == ((0, 10, 0) if number > 1 else (1000, 0, 0))
-        assert journal.flush(history.lake) == []
-        seconds.append(processor_seconds(pid) - before)
-        if number % 100 == 0:
-            heaps[number] = live_heap(pid)
-            print(f"{number} loads: {heaps[number]} MB, {statistics.mean(seconds[-51:]):.2f} s each", flush=True)
-    assert history.sql("select count(*) from {this}") == [(1000 + 499 * 10,)]
-    assert heaps[500] < 1.2 * heaps[100]
-    assert statistics.mean(seconds[-51:]) < 1.25 * statistics.mean(seconds[49:100])
+        for model in models:
+            own_lake.close()  # Each dbt command has a session of its own.
+            model.lake = Lake(own_lake.session, own_lake.profile, print, journal.record)
+            model.use_deletion_vectors()
+            model.load(JAN + timedelta(hours=turn), f"select id, ({turn} + id) div 100 as v from range(0, 1000, 1, 1)")
+        assert journal.flush(model.lake) == []
+        seconds.append((processor_seconds(pid) - before) / len(models))
+        if turn % 20 == 0:
+            heaps[turn] = live_heap(pid)
+            print(f"{5 * turn} loads: {heaps[turn]} MB, {statistics.mean(seconds[-EVERY:]):.2f} s each", flush=True)
+    assert history.sql("select count(*), count(valid_to) from {this}") == [(1990, 990)]
+    assert log.sql("select count(*) from {this}") == [(100_000,)]
+    assert heaps[100] < 1.2 * heaps[20]
+    # Over one cycle of compactions each, the first once the JVM has compiled most of its code.
+    assert statistics.mean(seconds[-EVERY:]) < 1.25 * statistics.mean(seconds[40 - EVERY : 40])
 
 
 def test_fifty_million_keys_load_under_the_default_heap(own_lake):

@@ -62,7 +62,7 @@ class SmartlakeConnectionManager(BaseConnectionManager):
         try:
             yield
         except SparkError as error:
-            logger.debug("Spark failed on:\n{}\n{}", sql, error.detail or error)
+            logger.debug("Spark failed on:\n{}\n{}", sql, error.detail or str(error))
             raise DbtDatabaseError(str(error)) from None
         except SmartlakeError as error:
             raise DbtRuntimeError(str(error)) from None

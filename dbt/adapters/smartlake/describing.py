@@ -70,7 +70,7 @@ class DescribingMixin(LoadingMixin):
                 with self.connections.exception_handler(str(relation)):
                     facts = (view_facts if relation.is_view else table_facts)(self._lake(), table_name(relation))
         except DbtRuntimeError as error:
-            logger.warning("{} is left out of the docs: {}", relation, error.msg)
+            logger.warning("{} is left out of the docs: {}", str(relation), error.msg)
             return []
         table = (None, relation.schema, relation.identifier, str(relation.type), facts.comment, None)
         statistics: list[Any] = []

@@ -1,6 +1,7 @@
 """The engine's life. A start costs many seconds, so each story checks all it can along the way."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -216,6 +217,33 @@ def test_the_next_run_just_works_after_kills_a_move_and_a_change(at, tmp_path):
         assert session.spark.conf.get("spark.driver.memory") == "1g"
     assert said[0] == "Restarting the Spark engine for a change of memory"
     assert said[1].startswith("Starting the Spark engine")
+
+
+@pytest.mark.slow
+def test_it_starts_while_dbt_parses_but_not_for_a_parse_alone(at, tmp_path):
+    profile = at(tmp_path / "lake")
+    project = Project(tmp_path / "project", Lake(profile.lake))
+
+    def output_of(command, code):
+        run = project.spawn(command)
+        output = run.communicate(timeout=600)[0]
+        assert run.returncode == code, output
+        return output
+
+    project.model("t", "select {{ ref('missing') }}")
+    output_of("run", 2)
+    assert not profile.lake.exists()
+    smartlake(project, "engine", "start")
+    control.stop(profile)
+    project.model("t", "select 1 as id")
+    output_of("parse", 0)
+    assert not EngineFiles(profile.state_dir).any_process_lives()
+    output = output_of("run", 0)
+    assert output.count("Starting the Spark engine") == 1
+    assert output.index("Starting the Spark engine") < output.index("Found 1 model")
+    control.stop(profile)
+    project.configure(spark_conf={"spark.serializer": "no.SuchClass"})
+    assert re.search("engine did not start: .*no.SuchClass", output_of("run", 2))
 
 
 @pytest.mark.slow

@@ -15,10 +15,12 @@ from dbt_smartlake.engine import locks
 from dbt_smartlake.engine.imports import import_client
 from dbt_smartlake.engine.launch import fingerprint, launch
 from dbt_smartlake.engine.state import Engine, EngineFiles
-from dbt_smartlake.errors import EngineError
+from dbt_smartlake.errors import EngineError, SmartlakeError
 
 START_SECONDS = 600
 STOP_SECONDS = 25
+#: An engine that is started ahead has no client yet, so it must be allowed to idle for as long as a parse may take.
+_AHEAD_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,17 @@ def stop(profile: Profile) -> bool:
     with locks.holding(files.gate):
         _stop(files)
     return True
+
+
+def start_ahead(profile: Profile, say: Callable[[str], None]) -> None:
+    """Let the engine start while the caller does other work. Whatever is wrong, the `attach` that follows says it."""
+    files = EngineFiles(profile.state_dir)
+    # A lake's first start makes its folder and may download jars, which waits until Spark is certain to be needed.
+    if profile.remote or profile.keep_warm < _AHEAD_SECONDS or not files.log.exists():
+        return
+    with suppress(OSError, SmartlakeError), locks.holding(files.gate, wait=False):
+        if not files.any_process_lives():
+            _launch(profile, files, say)
 
 
 def attach(profile: Profile, say: Callable[[str], None]) -> Lease:
@@ -95,10 +108,13 @@ def _reusable_engine(profile: Profile, files: EngineFiles, say: Callable[[str], 
     return None
 
 
-def _new_engine(profile: Profile, files: EngineFiles, say: Callable[[str], None]) -> Engine:
+def _launch(profile: Profile, files: EngineFiles, say: Callable[[str], None]) -> None:
     files.clients.write_text(str(profile.keep_warm))  # The engine needs it even if this process is killed meanwhile.
     launch(profile, files, say)
-    import_client()  # While there is nothing else to do.
+
+
+def _new_engine(profile: Profile, files: EngineFiles, say: Callable[[str], None]) -> Engine:
+    _launch(profile, files, say)
     if engine := _await_engine(files):
         return engine
     if files.stop_request.exists():
@@ -116,6 +132,7 @@ def _await_engine(files: EngineFiles) -> Engine | None:
     while not (engine := files.ready_engine()):
         if not locks.is_owned(files.supervisor) or files.stop_request.exists() or time.monotonic() > deadline:
             return None
+        import_client()  # While there is nothing else to do.
         time.sleep(0.05)
     return engine
 

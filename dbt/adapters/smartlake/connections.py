@@ -46,8 +46,12 @@ class SmartlakeConnectionManager(BaseConnectionManager):
         self.profile: Profile = config.credentials.profile(_project_root(config))  # type: ignore[assignment]
         #: Rewrites each statement before it runs. The adapter sets it.
         self.bind: Callable[[str], str] = lambda sql: sql
-        self._pool = SessionPool(Client(self.profile, lambda line: logger.info("{}", line)))
+        self._pool = SessionPool(Client(self.profile, _say))
         self._interrupts = Interrupts(self._pool.cancel)
+        if _will_run_nodes():
+            from dbt_smartlake.engine import control
+
+            control.start_ahead(self.profile, _say)  # dbt parses the project next.
 
     def session(self) -> Session:
         """The calling thread's session, which is its own until its node ends."""
@@ -145,6 +149,16 @@ class SmartlakeConnectionManager(BaseConnectionManager):
 
     def commit(self) -> None:
         """Each statement is its own transaction."""
+
+
+def _say(line: str) -> None:
+    logger.info("{}", line)
+
+
+def _will_run_nodes() -> bool:
+    from dbt.flags import get_flags
+
+    return getattr(get_flags(), "WHICH", None) in ("run", "build", "seed", "snapshot", "test")
 
 
 def _project_root(config: Any) -> Path:

@@ -41,7 +41,8 @@ class _Node:
 def check_row_wise(rows: DataFrame, view: str) -> None:
     """Anything may be done to other inputs, such as a lookup. `view` must pass through row by row."""
     with spark_errors():
-        plans: str = rows._explain_string(extended=True)  # type: ignore[operator]
+        # Without the limit, Spark would go on to plan its scans, which lists the files of every input.
+        plans: str = rows.limit(0)._explain_string(extended=True)  # type: ignore[operator]
     nodes = _parse(plans.split("== Analyzed Logical Plan ==")[1].split("== Optimized Logical Plan ==")[0])
     definitions = {_number(node): node.children[0] for node in nodes if node.kind == "CTERelationDef"}
 
@@ -59,7 +60,8 @@ def check_row_wise(rows: DataFrame, view: str) -> None:
             _check(node, sides)
         return any(sides)
 
-    if not reads(next(node for node in nodes if node.depth == 0 and node.children)):
+    limit = next(node for node in nodes if node.kind == "LocalLimit" and node.depth == 1)
+    if not reads(limit.children[0]):
         raise NotRowWise(_PYTHON, opaque=True)
 
 

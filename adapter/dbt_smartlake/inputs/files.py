@@ -28,6 +28,7 @@ from dbt_smartlake.sql import key_values, quote, select_list
 from dbt_smartlake.storage import locations
 from dbt_smartlake.tables.declared import declared_schema
 from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.table import spark_detail
 from dbt_smartlake.tables.types import find
 
 if TYPE_CHECKING:
@@ -192,7 +193,7 @@ def open_files(lake: Lake, source: Input, external: External) -> Opened:
         return FileInput(lake, source, external)
     table = f"delta.{quote(location_of(lake.profile, external))}"
     with _explained(source):
-        detail = lake.session.rows(f"DESCRIBE DETAIL {table}")[0]
+        detail = spark_detail(lake, table)
     if detail["format"] != "delta":
         raise no_files(source)
     return DeltaInput(lake, source, table, detail)
@@ -231,7 +232,7 @@ def newest_change(lake: Lake, source: Input) -> datetime:
     assert external
     if external.file_format == "delta":
         with _explained(source):
-            detail = lake.session.rows(f"DESCRIBE DETAIL delta.{quote(location_of(lake.profile, external))}")[0]
+            detail = spark_detail(lake, f"delta.{quote(location_of(lake.profile, external))}")
         if detail["format"] == "delta":
             modified: datetime = detail["lastModified"]
             return modified.astimezone(timezone.utc)

@@ -15,6 +15,7 @@ from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.catalog import registration
 from dbt_smartlake.tables.folder import exists, split_location
 from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.table import spark_detail
 
 #: As a table's target: the lake whose folder holds the table, wherever that lake is moved or copied.
 AROUND_IT = "."
@@ -92,7 +93,7 @@ def check_not_nested(lake: Lake, location: str) -> None:
 
 
 def properties_at(lake: Lake, location: str) -> dict[str, str]:
-    return dict(lake.session.rows(f"DESCRIBE DETAIL delta.{quote(location)}")[0]["properties"])
+    return dict(spark_detail(lake, f"delta.{quote(location)}")["properties"])
 
 
 def _lake_name(lake: Lake) -> str:

@@ -16,6 +16,7 @@ from dbt_smartlake.inputs.opened import digest
 from dbt_smartlake.inputs.tables import DeltaInput
 from dbt_smartlake.sql import quote
 from dbt_smartlake.tables.commits import Commit, commits
+from dbt_smartlake.tables.table import spark_detail
 from dbt_smartlake.worker import stream as worker
 from dbt_smartlake.worker.stream import BEFORE, DELETED, FILE, ORDER, PUT, STEP
 
@@ -127,7 +128,7 @@ class DeltaSource(Source):
         return rows, worker.Source(self._table.table, by_file_time=bool(self._config.unique_key))
 
     def check_identity(self) -> None:
-        if self._table.lake.session.rows(f"DESCRIBE DETAIL {self._table.table}")[0]["id"] != self._table.id:
+        if spark_detail(self._table.lake, self._table.table)["id"] != self._table.id:
             raise Again("its source was rebuilt")
 
     def explain(self, error: SparkError, position: Position) -> None:

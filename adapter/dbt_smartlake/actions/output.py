@@ -7,24 +7,21 @@ from typing import TYPE_CHECKING
 
 from pyspark.sql import types as T
 
+from dbt_smartlake.actions.admission import check_scope, checked_plan, constrained_view
 from dbt_smartlake.actions.base import Load
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.outcome import Outcome, metrics_before_commit
 from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.actions.registry import table_action
 from dbt_smartlake.actions.target import Target
-from dbt_smartlake.checks.contract import check_contract
 from dbt_smartlake.checks.metrics import check_metrics
 from dbt_smartlake.config.run import Run
-from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs.batch import Effect, Scope
 from dbt_smartlake.inputs.transformers import transform
 from dbt_smartlake.tables.commits import commits
-from dbt_smartlake.tables.declared import check_schema_min
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import Marker
-from dbt_smartlake.tables.plain import constrained
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -84,27 +81,12 @@ class Output:
         """Refuse now what its load would refuse, while no other output has committed."""
         session, action, config, contract = self._lake.session, self._action, self._action.config, self.model.contract
         table = self._target.continued
-        if scope.additions and action.effect is Effect.OVERWRITES:
-            raise LoadRefused(
-                "The input holds only what is new, and overwriting would lose the rest.",
-                "Set save_mode to append or merge.",
-            )
+        check_scope(action, scope)
         rows = transform(self._lake, rows, config, self._run, config.feed)
-        with spark_errors():
-            incoming = rows.schema
-        unstored = action.unstored_columns(incoming, table.schema if table else None)
-        stored = T.StructType([field for field in incoming if field.name not in unstored])
-        technical = T.StructType(list(action.technical_columns().values()))
-        plan = self._target.plan_schema(stored)
-        plan.incoming = incoming
-        if config.schema_min:
-            check_schema_min(session, T.StructType([*stored, *technical]), config.schema_min, "The model")
-        if contract:
-            check_contract(session, stored, contract.types, technical)
+        plan = checked_plan(session, self.model, action, self._target, rows)
         constraints = contract.constraints if contract else {}
         if with_changes and (action.merges or config.metrics_fail_condition or scope.partitions or constraints):
-            query = constrained(f"SELECT * FROM {session.view(rows, 'output')}", constraints)
-            view = session.view(session.sql(query), "output")
+            view = constrained_view(session, self.model, rows)
             seq = self._target.existing.progress.seq + 1 if self._target.existing else 1
             load = Load(self._lake, self.model.relation, seq, table, view, plan, self._run.reference_timestamp, scope)
             changes = action.changes(load)

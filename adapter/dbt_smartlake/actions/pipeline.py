@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import types as T
 
+from dbt_smartlake.actions.admission import check_scope, checked_plan, constrained_view
 from dbt_smartlake.actions.base import Action, Changes, Load
 from dbt_smartlake.actions.feeding import follow_changes
 from dbt_smartlake.actions.model import Model
@@ -20,7 +21,6 @@ from dbt_smartlake.actions.registry import table_action
 from dbt_smartlake.actions.rows import model_rows
 from dbt_smartlake.actions.target import Target
 from dbt_smartlake.actions.upkeep import Upkeep
-from dbt_smartlake.checks.contract import check_contract
 from dbt_smartlake.checks.metrics import check_metrics
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.config.run import Run
@@ -33,12 +33,10 @@ from dbt_smartlake.inputs.reading import Reader, Reading
 from dbt_smartlake.inputs.transformers import transform
 from dbt_smartlake.tables.attempt import OK, Attempt
 from dbt_smartlake.tables.commits import Commit, commits
-from dbt_smartlake.tables.declared import check_schema_min
 from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.lock import table_lock
 from dbt_smartlake.tables.marker import MAX_PARTITIONS, Marker
-from dbt_smartlake.tables.plain import constrained
 from dbt_smartlake.tables.writer import LostRace, TableWriter
 
 if TYPE_CHECKING:
@@ -177,20 +175,12 @@ class _Attempt:
         self._record.partitions = scope.partitions or []
         if self._action.effect is Effect.APPENDS and not self._reading.keeps_progress and self._was_appended():
             raise NoData(f"run {self._run.run_id} has appended already")
-        if scope.additions and self._action.effect is Effect.OVERWRITES:
-            raise LoadRefused(
-                "The input holds only what is new, and overwriting would lose the rest.",
-                "Set save_mode to append or merge.",
-            )
+        check_scope(self._action, scope)
         rows, scope = follow_changes(
             self._lake, self._model, self._config, batch, binder, scope, self._rows, self._request.producer is not None
         )
         plan = self._plan(rows)
-        view = session.view(rows, "model")
-        if self._model.contract and self._model.contract.constraints:
-            view = session.view(
-                session.sql(constrained(f"SELECT * FROM {view}", self._model.contract.constraints)), "model"
-            )
+        view = constrained_view(session, self._model, rows)
         return self._load_of(view, plan, (batch and batch.time) or self._run.reference_timestamp, scope)
 
     def _load_of(self, rows: str, plan: SchemaPlan, time: datetime, scope: Scope) -> Load:
@@ -209,18 +199,7 @@ class _Attempt:
             return self._rows(Binder(self._lake.session, self._lake.profile, self._model.input)).schema
 
     def _plan(self, rows: DataFrame) -> SchemaPlan:
-        session, table = self._lake.session, self._target.continued
-        with spark_errors():
-            incoming = rows.schema
-        unstored = self._action.unstored_columns(incoming, table.schema if table else None)
-        stored = T.StructType([field for field in incoming if field.name not in unstored])
-        technical = T.StructType(list(self._action.technical_columns().values()))
-        plan = self._target.plan_schema(stored)
-        plan.incoming = incoming
-        if self._config.schema_min:
-            check_schema_min(session, T.StructType([*stored, *technical]), self._config.schema_min, "The model")
-        if self._model.contract:
-            check_contract(session, stored, self._model.contract.types, technical)
+        plan = checked_plan(self._lake.session, self._model, self._action, self._target, rows)
         self._upkeep.check(plan)
         return plan
 

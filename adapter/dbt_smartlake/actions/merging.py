@@ -12,8 +12,8 @@ from dbt_smartlake.actions.keyed import CHANGED, GONE, HASH, IGNORED, NEW, SAME,
 from dbt_smartlake.actions.repeats import in_sequence
 from dbt_smartlake.config.base import Config, Names
 from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.inputs.rewriting import tokens
 from dbt_smartlake.sql import assignments, enclosed, insert_clause, select_list
+from dbt_smartlake.sql_tokens import tokens
 from dbt_smartlake.tables.types import ddl, find, resolve
 
 

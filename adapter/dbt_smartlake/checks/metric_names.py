@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from dbt_smartlake.config.base import did_you_mean
+from dbt_smartlake.sql_tokens import tokens
 
-_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|([rR]?(['"])(?:\\.|(?!\2).)*\2|`[^`]*`|\w+|\S)""", re.DOTALL)
 _OBJECT_COLUMNS = {"data_object_id", "dataobjectid"}
 _COMPARISON = {"=", "<", ">", "!", "(", ")", "not", "in", "like", "ilike", "rlike", "regexp", "when"}
 _REGEX = {"rlike", "regexp", "regexp_like"}
@@ -42,7 +42,7 @@ class Mention:
 
 def unknown_metrics(condition: str, known: Collection[str], model: str) -> Iterator[Mention]:
     """There are only three columns, so a string in a predicate on `key` alone can only be meant as a metric."""
-    found = [token[1] for token in _TOKEN.finditer(condition) if token[1]]
+    found = [token[0] for token in tokens(condition)]
     for _, group in itertools.groupby(found, lambda token: token.lower() in ("and", "or")):
         predicate = list(group)
         words = [token.lower().strip("`") for token in predicate]

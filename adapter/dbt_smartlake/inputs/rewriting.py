@@ -3,43 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
 
 from dbt_smartlake.sql import TableName, quote
+from dbt_smartlake.sql_tokens import tokens
 
-_TOKEN = re.compile(
-    r"""(?P<skip>\s+|--(?:\\\n|[^\n\r])*)
-      | (?P<comment>/\*)
-      | [rR]'[^']*' | [rR]"[^"]*"
-      | '(?:\\.|[^'\\])*' | "(?:\\.|[^"\\])*"
-      | `(?:``|[^`])*`
-      | \w+ | .""",
-    re.VERBOSE | re.DOTALL,
-)
 _BEFORE_A_TABLE = {"from", "join", "using", ","}
 _TIME_TRAVEL = re.compile(r"(for )?(version|timestamp|system_version|system_time) as of\b")
 _NOT_AN_ALIAS = re.compile(
     "anti|cluster|cross|distribute|except|full|group|having|inner|insert|intersect|join|lateral|left|limit|minus|"
     "natural|offset|on|order|pivot|right|select|semi|sort|union|unpivot|using|where|window"
 )
-
-
-def tokens(sql: str, position: int = 0) -> Iterator[re.Match[str]]:
-    """The statement's words, names, strings and signs, without comments."""
-    while match := _TOKEN.match(sql, position):
-        position = _end_of_comment(sql, position) if match["comment"] else match.end()
-        if not match["skip"] and not match["comment"]:
-            yield match
-
-
-def _end_of_comment(sql: str, start: int) -> int:
-    depth = 0
-    for mark in re.compile(r"/\*|\*/").finditer(sql, start):
-        depth += 1 if mark[0] == "/*" else -1
-        if depth == 0:
-            return mark.end()
-    return len(sql)
 
 
 def without_terminator(sql: str) -> str:

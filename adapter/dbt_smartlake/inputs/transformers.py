@@ -16,9 +16,10 @@ from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.inputs.frames import analyze, to_spark
 from dbt_smartlake.inputs.python_paths import import_function
-from dbt_smartlake.inputs.rewriting import tokens, without_terminator
+from dbt_smartlake.inputs.rewriting import without_terminator
 from dbt_smartlake.inputs.run_values import run_struct
 from dbt_smartlake.sql import enclosed, literal, quote
+from dbt_smartlake.sql_tokens import tokens
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.types import find, resolve
 

@@ -20,11 +20,12 @@ from dbt_common.events.functions import fire_event
 from dbt_common.events.types import Note
 
 from dbt_smartlake.errors import ConfigError, LoadRefused, SmartlakeError
-from dbt_smartlake.inputs.rewriting import alias_shrunk_inputs, tokens
+from dbt_smartlake.inputs.rewriting import alias_shrunk_inputs
 from dbt_smartlake.project.manifest import Nodes, relation_of
 from dbt_smartlake.project.runs import current_run, rehearsal, retried_state
 from dbt_smartlake.project.seed_files import accept_any_encoding
 from dbt_smartlake.sql import TableName
+from dbt_smartlake.sql_tokens import tokens
 from dbt_smartlake.tables.lake import Lake
 
 if TYPE_CHECKING:

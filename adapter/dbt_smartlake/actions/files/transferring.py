@@ -11,7 +11,7 @@ from dbt_smartlake.actions.files.staging import Staged, Staging
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.inputs.opened import File, digest
-from dbt_smartlake.inputs.rewriting import tokens
+from dbt_smartlake.sql_tokens import tokens
 from dbt_smartlake.storage.stores import StorageError
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.inputs.input import Input
-from dbt_smartlake.inputs.rewriting import relations, tokens, without_terminator
+from dbt_smartlake.inputs.rewriting import relations, without_terminator
+from dbt_smartlake.sql_tokens import tokens
 
 _SELECT = ["select", "*", "from"]
 

@@ -63,6 +63,7 @@ def change_feed(root: Path, keys: int, runs: int, loads: int) -> Results:
     last_compaction = loads // compaction.EVERY * compaction.EVERY
     timed = {
         "change_feed, warm engine": range(WARM + 1, WARM + 1 + runs),
+        "the third load": [3],
         f"after {loads} loads": range(loads + 1, loads + 1 + runs),
         "the load before a compaction": [last_compaction - 1],
         "the load that compacts": [last_compaction],

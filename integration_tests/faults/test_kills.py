@@ -68,7 +68,7 @@ def test_after_a_kill_and_a_rerun_every_table_equals_a_clean_runs(own_lake, tmp_
                 victim, seconds = next(victims), timeline[model]
                 # By time, but a long first step, in which a cold engine loads its classes, must not take every kill.
                 statement = choose.choices(range(len(seconds)), [min(each, 1.5) for each in seconds])[0]
-                delay = choose.random() * min(seconds[statement], 3)
+                delay = choose.random() * seconds[statement]
                 kills[model, victim] += killed_run(shaken, model, victim, statement, delay)
                 print(f"day {day}: {victim} in {model}, {delay:.2f} s after statement {statement}: {kills.total()}")
             shaken.dbt("run", "--select", model)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -243,7 +244,18 @@ def test_it_starts_while_dbt_parses_but_not_for_a_parse_alone(at, tmp_path):
     assert output.index("Starting the Spark engine") < output.index("Found 1 model")
     control.stop(profile)
     project.configure(spark_conf={"spark.serializer": "no.SuchClass"})
-    assert re.search("engine did not start: .*no.SuchClass", output_of("run", 2))
+    output = output_of("run", 2)
+    assert re.search("engine did not start: .*no.SuchClass", output)
+    assert output.count("Starting the Spark engine") == 1
+
+    client = Client(profile, print)
+    client.start_ahead()
+    stopping = threading.Timer(1, control.stop, [profile])
+    stopping.start()
+    with pytest.raises(EngineError, match="stopped while it was starting"):
+        client.session()
+    stopping.join()
+    assert not EngineFiles(profile.state_dir).any_process_lives()
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Client:
-    """Thread-safe. Nothing is started or contacted before the first `session()`."""
+    """Thread-safe. Nothing is started or contacted before `start_ahead()` or the first `session()`."""
 
     def __init__(self, profile: Profile, say: Callable[[str], None]) -> None:
         self.profile = profile
@@ -25,6 +25,13 @@ class Client:
         self._lease: Lease | None = None
         self._failure: EngineError | None = None
         self._told_unused = False
+        self._started_ahead = False
+
+    def start_ahead(self) -> None:
+        """For a caller that will want a session, and has other work to do first."""
+        from dbt_smartlake.engine import control
+
+        self._started_ahead = control.start_ahead(self.profile, self._say)
 
     def session(self) -> Session:
         """A new session with the default settings and the profile's. The caller closes it."""
@@ -49,8 +56,9 @@ class Client:
         lease = self._lease
         if lease is None or control.status(self.profile) != lease.engine:
             self.close()
+            ahead, self._started_ahead = self._started_ahead, False
             try:
-                lease = self._lease = control.attach(self.profile, self._say)
+                lease = self._lease = control.attach(self.profile, self._say, started_ahead=ahead)
             except EngineError as error:
                 self._failure = error
                 raise

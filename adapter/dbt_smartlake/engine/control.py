@@ -14,6 +14,7 @@ from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine import locks
 from dbt_smartlake.engine.imports import import_client
 from dbt_smartlake.engine.launch import fingerprint, launch
+from dbt_smartlake.engine.settings import is_single_machine
 from dbt_smartlake.engine.state import Engine, EngineFiles
 from dbt_smartlake.errors import EngineError, SmartlakeError
 
@@ -59,23 +60,31 @@ def stop(profile: Profile) -> bool:
     return True
 
 
-def start_ahead(profile: Profile, say: Callable[[str], None]) -> None:
+def start_ahead(profile: Profile, say: Callable[[str], None]) -> bool:
     """Let the engine start while the caller does other work. Whatever is wrong, the `attach` that follows says it."""
     files = EngineFiles(profile.state_dir)
-    # A lake's first start makes its folder and may download jars, which waits until Spark is certain to be needed.
-    if profile.remote or profile.keep_warm < _AHEAD_SECONDS or not files.log.exists():
-        return
-    with suppress(OSError, SmartlakeError), locks.holding(files.gate, wait=False):
-        if not files.any_process_lives():
-            _launch(profile, files, say)
+    # A first start makes the lake's folder and may download jars, and one on a cluster takes its cores. Those wait
+    # until Spark is certain to be needed.
+    cheap = not profile.remote and is_single_machine(profile) and files.log.exists()
+    if cheap and profile.keep_warm >= _AHEAD_SECONDS:
+        with suppress(OSError, SmartlakeError), locks.holding(files.gate, wait=False):
+            if not files.any_process_lives():
+                _launch(profile, files, say)
+                return True
+    return False
 
 
-def attach(profile: Profile, say: Callable[[str], None]) -> Lease:
+def attach(profile: Profile, say: Callable[[str], None], *, started_ahead: bool = False) -> Lease:
     files = EngineFiles(profile.state_dir)
     try:
         files.create()
         with locks.holding(files.gate):
-            engine = _reusable_engine(profile, files, say) or _new_engine(profile, files, say)
+            stopping = files.stop_request.exists()
+            engine = _await_engine(files)
+            stopped_meanwhile = not stopping and files.stop_request.exists()
+            if started_ahead and not engine and (stopped_meanwhile or files.failure.exists()):
+                raise _not_started(files)
+            engine = _reusable_engine(engine, profile, files, say) or _new_engine(profile, files, say)
             files.clients.write_text(str(profile.keep_warm))
             return Lease(engine, locks.acquire(files.clients, shared=True))
     except OSError as error:
@@ -85,9 +94,10 @@ def attach(profile: Profile, say: Callable[[str], None]) -> Lease:
         ) from None
 
 
-def _reusable_engine(profile: Profile, files: EngineFiles, say: Callable[[str], None]) -> Engine | None:
+def _reusable_engine(
+    engine: Engine | None, profile: Profile, files: EngineFiles, say: Callable[[str], None]
+) -> Engine | None:
     """Any other is stopped."""
-    engine = _await_engine(files)
     if engine and not _answers(engine):
         if engine.host != socket.gethostname():
             raise EngineError(
@@ -117,10 +127,14 @@ def _new_engine(profile: Profile, files: EngineFiles, say: Callable[[str], None]
     _launch(profile, files, say)
     if engine := _await_engine(files):
         return engine
+    raise _not_started(files)
+
+
+def _not_started(files: EngineFiles) -> EngineError:
     if files.stop_request.exists():
-        raise EngineError("The Spark engine was stopped while it was starting. Run the command again.")
+        return EngineError("The Spark engine was stopped while it was starting. Run the command again.")
     _stop(files)
-    raise EngineError(
+    return EngineError(
         f"The Spark engine did not start: {_failure(files)}\n"
         "Check the profile's memory, master, spark_conf and jars. `smartlake engine logs` shows the whole log."
     )

@@ -46,12 +46,11 @@ class SmartlakeConnectionManager(BaseConnectionManager):
         self.profile: Profile = config.credentials.profile(_project_root(config))  # type: ignore[assignment]
         #: Rewrites each statement before it runs. The adapter sets it.
         self.bind: Callable[[str], str] = lambda sql: sql
-        self._pool = SessionPool(Client(self.profile, _say))
+        client = Client(self.profile, lambda line: logger.info("{}", line))
+        self._pool = SessionPool(client)
         self._interrupts = Interrupts(self._pool.cancel)
         if _will_run_nodes():
-            from dbt_smartlake.engine import control
-
-            control.start_ahead(self.profile, _say)  # dbt parses the project next.
+            client.start_ahead()  # dbt parses the project next.
 
     def session(self) -> Session:
         """The calling thread's session, which is its own until its node ends."""
@@ -149,10 +148,6 @@ class SmartlakeConnectionManager(BaseConnectionManager):
 
     def commit(self) -> None:
         """Each statement is its own transaction."""
-
-
-def _say(line: str) -> None:
-    logger.info("{}", line)
 
 
 def _will_run_nodes() -> bool:

@@ -63,7 +63,9 @@ def test_a_full_disk_is_named_at_whichever_step_it_fills(shop, disk):
 def test_a_read_only_folder_is_named(shop, disk):
     subprocess.run(["mount", "-o", "remount,ro", disk], check=True)
     shop.model("other", MODEL.replace("/history", "/other") % (disk, "new"))
-    for result in load(shop, ok=False).results.values():
+    results = load(shop, ok=False).results
+    assert results.keys() == {"history", "other"}
+    for result in results.values():
         assert str(disk) in result.message and "writable" in result.message and len(result.message) < 1000
     assert versions(shop) == [("old", None, 50)]
 

@@ -5,14 +5,19 @@ import os
 import random
 import re
 import signal
+import threading
 import time
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from dbt_smartlake.engine import control, locks
+from dbt_smartlake.errors import EngineError
+from dbt_smartlake.tables import compaction
 from faults.every_action import MODELS, Shop
+from loading import APR, FEB, JAN, MAR, MAY, Loads, counts
 
 pytestmark = pytest.mark.slow
 
@@ -48,8 +53,7 @@ def killed_run(shop, model, victim, statement, delay):
         if dbt.poll() is not None:
             return False
         os.kill(dbt.pid if victim == "dbt" else getattr(engine, victim), signal.SIGKILL)
-        dbt.communicate(timeout=300)
-        return True
+        return " OK created" not in dbt.communicate(timeout=300)[0]
     finally:
         dbt.kill()
         dbt.wait()
@@ -57,7 +61,7 @@ def killed_run(shop, model, victim, statement, delay):
 
 def test_after_a_kill_and_a_rerun_every_table_equals_a_clean_runs(own_lake, tmp_path, monkeypatch):
     clean, shaken = Shop(tmp_path / "clean", own_lake), Shop(tmp_path / "shaken", own_lake)
-    choose, victims, kills = random.Random(1), itertools.cycle(VICTIMS), Counter()
+    choose, kills = random.Random(1), Counter()
     for day in itertools.count():
         clean.deliver(day)
         monkeypatch.setenv("SMARTLAKE_REFERENCE_TIMESTAMP", shaken.deliver(day).isoformat())
@@ -65,7 +69,7 @@ def test_after_a_kill_and_a_rerun_every_table_equals_a_clean_runs(own_lake, tmp_
         timeline = clean_run(clean)
         for model in MODELS:
             if kills.total() < KILLS:
-                victim, seconds = next(victims), timeline[model]
+                victim, seconds = VICTIMS[kills.total() % len(VICTIMS)], timeline[model]
                 # By time, but a long first step, in which a cold engine loads its classes, must not take every kill.
                 statement = choose.choices(range(len(seconds)), [min(each, 1.5) for each in seconds])[0]
                 delay = choose.random() * seconds[statement]
@@ -81,3 +85,34 @@ def test_after_a_kill_and_a_rerun_every_table_equals_a_clean_runs(own_lake, tmp_
     assert not [lock for lock in (own_lake.profile.state_dir / "locks").iterdir() if locks.is_used(lock)]
     assert len(list((tmp_path / "temporary").iterdir())) == 1, "only the running engine has a folder"
     assert not [path for path in own_lake.path.glob("t_*/**/*.tmp") if "_smartlake_checkpoints" not in path.parts]
+
+
+def test_a_kill_in_a_compaction_leaves_its_load_whole(own_lake, monkeypatch):
+    monkeypatch.setattr(compaction, "EVERY", 4)
+    history = Loads(own_lake, "historize", unique_key="id")
+    history.use_deletion_vectors()
+    rows = "select id, if(id < {}, 'b', 'a') as v from range(0, 20, 1, 1)"
+    for changed, day in enumerate((JAN, FEB, MAR)):
+        history.load(day, rows.format(changed))
+    jvm = control.status(own_lake.profile).jvm_pid
+
+    def kill_at_a_new_file(before):
+        while set(history.folder.glob("*.parquet")) == before:
+            time.sleep(0.002)
+        os.kill(jvm, signal.SIGKILL)
+
+    def watch(statement):
+        if statement.startswith("OPTIMIZE"):
+            before = set(history.folder.glob("*.parquet"))
+            threading.Thread(target=kill_at_a_new_file, args=(before,), daemon=True).start()
+
+    with own_lake.session.recording(watch), pytest.raises(EngineError, match="run the command again"):
+        history.load(APR, rows.format(3))
+    own_lake.close()
+    history.lake = replace(history.lake, session=own_lake.session)
+    assert history.table().files == 4
+    assert counts(history.load(APR, rows.format(3))) == (0, 0, 0)
+    assert counts(history.load(MAY, rows.format(4))) == (0, 1, 0)
+    closed = history.sql("select id, valid_to from {this} where valid_to is not null order by id")
+    assert closed == list(enumerate((FEB, MAR, APR, MAY)))
+    assert history.sql("select count(*) from {this}") == [(24,)]

@@ -3,9 +3,11 @@
 import pytest
 
 from dbt_smartlake.actions import merge_plan
+from dbt_smartlake.engine import control
 from dbt_smartlake.tables import compaction
 from dbt_smartlake.tables.table import describe, read_table, spark_detail
 from dbt_smartlake.tables.writer import TableWriter
+from harness import Lake
 from loading import APR, FEB, JAN, MAR, MAY, Loads, counts
 
 
@@ -33,6 +35,57 @@ def test_a_merge_into_a_large_table_writes_only_its_changes(lake, large, action,
     merge = table.commits()[0].metrics
     assert (merge["numTargetRowsCopied"], merge["numTargetFilesAdded"]) == ("0", "1")
     assert merge["numSourceRows"] == ("5" if action == "historize" else "3")
+
+
+def load_and_joins(history, time, rows):
+    """The load's counts, and how each of its comparisons joined."""
+    with history.lake.session.recording(lambda statement: None) as statements:
+        outcome = history.load(time, rows)
+    joins = ["hash" if "SHUFFLE_HASH" in each else "sort" for each in statements if "FULL JOIN" in each]
+    return (*counts(outcome), outcome.metrics["rows_read"], outcome.metrics["rows_unchanged"]), joins
+
+
+def test_a_large_history_is_compared_without_sorting_until_a_key_repeats(lake, large):
+    history = Loads(lake, "historize", unique_key="id")
+    rows = "select nullif(id, 0) as id, if(id in (0, 7), '{}', 'a') as v from range({})"
+    history.load(JAN, rows.format("a", "1000"))
+    now = rows.format("b", "0, 1003") + " where id != 5"
+    assert load_and_joins(history, FEB, now) == ((3, 2, 1, 1002, 997), ["hash"])
+    # A key that is otherwise the same, one that has changed, the NULL key, and a new one.
+    for repeated in ("(3, 'x')", "(7, 'x')", "(null, 'x')", "(2000, 'x'), (2000, 'y')"):
+        with history.refused("repeats in the input for 1 key"):
+            history.load(MAR, f"{now} union all values {repeated}")
+    twice = f"{now} union all values (3, 'a')"
+    assert load_and_joins(history, MAR, twice) == ((0, 0, 0, 1003, 1002), ["hash", "sort"])
+    assert load_and_joins(history, APR, twice) == ((0, 0, 0, 1003, 1002), ["sort"])
+    assert history.sql("select count(*), count(valid_to) from {this}") == [(1005, 3)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("codegen", ["true", "false"])
+def test_any_one_repeat_is_noticed_without_sorting(lake, large, codegen):
+    history = Loads(lake, "historize", unique_key="id")
+    rows = "select id, 'a' as v from range(12)"
+    history.load(JAN, rows)
+    with lake.session.settings({"spark.sql.codegen.wholeStage": codegen, "spark.sql.shuffle.partitions": "2"}):
+        assert load_and_joins(history, FEB, rows) == ((0, 0, 0, 12, 12), ["hash"])
+        for key in range(12):
+            # As many rows as before: the repeat stands in for a key that is gone.
+            with history.refused(f"such as id={key} "):
+                history.load(MAR, f"{rows} where id != {(key + 1) % 12} union all values ({key}, 'b')")
+
+
+@pytest.mark.slow
+def test_an_input_that_outgrows_the_hash_tables_is_sorted(tmp_path, large):
+    lake = Lake(tmp_path, spark_conf={"spark.testing.memory": str(560 << 20), "spark.sql.shuffle.partitions": "1"})
+    try:
+        history = Loads(lake, "historize", unique_key="id")
+        history.load(JAN, "select id, 'a' as v from range(10)")
+        grown = "select id, repeat(string(id % 10), 1000) as v from range(300000)"
+        assert load_and_joins(history, FEB, grown) == ((299990, 10, 0, 300000, 0), ["hash", "sort"])
+    finally:
+        lake.close()
+        control.stop(lake.profile)
 
 
 def test_a_merges_settings_end_with_it(lake):

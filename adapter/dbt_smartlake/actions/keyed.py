@@ -8,8 +8,10 @@ from functools import cached_property
 
 from pyspark.sql import types as T
 
+from dbt_smartlake.actions import pairing
 from dbt_smartlake.actions.base import Changes, Counts, Load
 from dbt_smartlake.actions.merge_plan import merge_settings
+from dbt_smartlake.actions.pairing import HASH, Pairing
 from dbt_smartlake.actions.repeats import COPIES, KEY, without_repeats
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
 from dbt_smartlake.engine.session import Session
@@ -23,8 +25,6 @@ NEW, CHANGED, SAME, IGNORED, GONE = _STATES = ("new", "changed", "same", "ignore
 STATE = "_smartlake_state"
 #: In a decision: the table does not have the row's key.
 UNMATCHED = f"existing.{KEY} IS NULL"
-#: Of KEY. Spark sorts and filters by a number far faster than by a struct.
-HASH = "_smartlake_hash"
 #: In a MERGE's source: which of its key's steps a row is.
 STEP = "_smartlake_step"
 _BROADCAST_KEYS = 1_000_000
@@ -79,21 +79,26 @@ class Keyed:
         counted = not count_all and gone == "TRUE" and self._load.scope.touched is None
         missing = f"CASE WHEN {gone or 'FALSE'} THEN '{GONE}' END"
         new, existing = self._sides(stored)
-        # Rows are sorted by HASH alone, so the keys' equality is spelled in a way that Spark does not join on.
-        # Keys that share a hash count as repeats at first, and are then told apart.
-        same_key = f"new.{KEY} <= existing.{KEY} AND new.{KEY} >= existing.{KEY}"
-        query = f"""SELECT * FROM (
-  SELECT IF(new.{KEY} IS NULL, {missing}, {decision}) AS {STATE}, coalesce(new.{COPIES}, 1) AS {COPIES},
+        before = 0 if table is None else None if where else table.current_rows
+        rows_before = f"(SELECT count(*) {stored})" if before is None else before
+
+        def query(pairs: Pairing) -> str:
+            return f"""SELECT * FROM (
+  SELECT {pairs.hint}IF(new.{KEY} IS NULL, {missing}, {decision}) AS {STATE}, {pairs.copies} AS {COPIES},
          coalesce(new.{KEY}, existing.{KEY}) AS {KEY}, coalesce(new.{HASH}, existing.{HASH}) AS {HASH},
          new.{KEY} IS NOT NULL AS _smartlake_read,
          {", ".join(f"new.{quote(name)}" for name in self._schema.names)}
-  FROM (SELECT count(*) OVER (PARTITION BY {HASH}) AS {COPIES}, * FROM ({_hashed(new)})) new
-  {"FULL" if gone else "LEFT"} JOIN ({_hashed(existing)}) existing
-  ON new.{HASH} = existing.{HASH} AND {same_key} AND {enclosed(on)}
+  FROM {pairs.joined}
 ) WHERE {f"{STATE} != '{SAME}' OR {COPIES} > 1" if counted else f"{STATE} IS NOT NULL"}"""
-        view = session.freeze(query, "compared")
-        before = 0 if table is None else None if where else table.current_rows
-        totals = self._totals(view, f"(SELECT count(*) {stored})" if before is None else before)
+
+        totals = None
+        if counted and on == "TRUE" and not self.sequence and (tasks := pairing.tasks_for_hashing(self._load)):
+            with pairing.unless_out_of_memory():
+                view = session.freeze(pairing.recounted(query(pairing.by_hashing(new, existing, tasks))), "compared")
+                totals = self._totals(view, rows_before)
+        if totals is None or totals["repeats"]:
+            view = session.freeze(query(pairing.by_sorting(new, existing, enclosed(on), full=bool(gone))), "compared")
+            totals = self._totals(view, rows_before)
         rows_read = totals["rows_read"]
         if totals["repeats"]:
             view = without_repeats(session, view, self._schema, self.key, self.sequence)
@@ -207,10 +212,6 @@ def check_keys_are_unique(session: Session, table: Table, unique_key: Sequence[s
             f"{table.name} has several rows for one unique_key, such as {repeated[0]['key'][:200]}.",
             f"Remove the repeats from it first. {HOW_TO_REBUILD}",
         )
-
-
-def _hashed(rows: str) -> str:
-    return f"SELECT xxhash64({KEY}) AS {HASH}, * FROM ({rows})"
 
 
 def _comparable(row: str, field: T.StructField) -> str:

@@ -45,6 +45,8 @@ def _filtered(keys: int) -> dict[str, str]:
         f"{_BLOOM}.creationSideThreshold": str(2**63 - 1),
         f"{_BLOOM}.expectedNumItems": str(keys),
         f"{_BLOOM}.numBits": str(16 * keys),
+        # In pieces of 128 MB, the last one of each scan leaves the other cores idle for long.
+        "spark.sql.files.maxPartitionBytes": "64m",
         # One file for a small change, and not one for each core.
         "spark.sql.adaptive.coalescePartitions.parallelismFirst": "false",
     }

@@ -8,7 +8,8 @@ from pydantic import Field
 from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Changes, Counts, Load
-from dbt_smartlake.actions.keyed import CHANGED, GONE, HASH, IGNORED, NEW, SAME, STATE, UNMATCHED, Keyed
+from dbt_smartlake.actions.keyed import CHANGED, GONE, IGNORED, NEW, SAME, STATE, UNMATCHED, Keyed
+from dbt_smartlake.actions.pairing import HASH
 from dbt_smartlake.actions.repeats import in_sequence
 from dbt_smartlake.config.base import Config, Names
 from dbt_smartlake.errors import ConfigError

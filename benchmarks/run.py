@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import os
 import statistics
 import tempfile
@@ -36,12 +37,19 @@ def main() -> None:
     if unknown := set(options.workloads) - workloads.keys():
         parser.error(f"there is no workload {', '.join(unknown)}")
     os.environ.update(DO_NOT_TRACK="1", SPARK_LOCAL_IP="127.0.0.1")
+    compile_sources()
     reports = []
     for name in options.workloads or (["small"] if options.keys else workloads):
         with tempfile.TemporaryDirectory() as folder:
             reports.append(report(name, workloads[name](Path(folder))))
         print(reports[-1], flush=True)
     print(*reports if reports[1:] else [], sep="\n")
+
+
+def compile_sources() -> None:
+    """As pip has done for the peer. Under PYTHONDONTWRITEBYTECODE, a checkout would be compiled on every run."""
+    for folder in ("adapter", "dbt"):
+        compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
 
 
 def report(workload: str, results: Results) -> str:

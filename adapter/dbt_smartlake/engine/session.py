@@ -123,9 +123,17 @@ class Session:
         with spark_errors():
             return self.spark.sql(statement)
 
+    def unsent(self, statement: str) -> DataFrame:
+        """For a statement whose result is asked for once. `sql` would have it analysed in a round trip of its own."""
+        from pyspark.sql.connect.dataframe import DataFrame
+        from pyspark.sql.connect.plan import SQL
+
+        self._announce(statement)
+        return DataFrame(SQL(statement), self.spark)
+
     def arrow(self, statement: str) -> pyarrow.Table:
         """The result as Arrow, where timestamps keep their zone."""
-        return arrow_of(self._unsent(statement))
+        return arrow_of(self.unsent(statement))
 
     def rows(self, statement: str) -> list[dict[str, Any]]:
         return cast("list[dict[str, Any]]", self.arrow(statement).to_pylist())
@@ -141,7 +149,7 @@ class Session:
     def freeze(self, rows: DataFrame | str, hint: str) -> str:
         """Compute a frame or a query once and name the result, so that every later reader sees the same rows."""
         self.check_not_cancelled()
-        frame = self._unsent(rows) if isinstance(rows, str) else rows
+        frame = self.unsent(rows) if isinstance(rows, str) else rows
         self.activate()
         with spark_errors():
             frozen = frame.localCheckpoint()
@@ -205,14 +213,6 @@ class Session:
         self.check_not_cancelled()
         for listener in self._listeners:
             listener(statement)
-
-    def _unsent(self, statement: str) -> DataFrame:
-        """For a statement whose result is asked for once. `sql` would have it analysed in a round trip of its own."""
-        from pyspark.sql.connect.dataframe import DataFrame
-        from pyspark.sql.connect.plan import SQL
-
-        self._announce(statement)
-        return DataFrame(SQL(statement), self.spark)
 
     def _set(self, values: Mapping[str, str]) -> None:
         if values:

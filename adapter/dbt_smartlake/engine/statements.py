@@ -41,6 +41,18 @@ def alters_session(statement: str) -> bool:
     return first not in _QUERIES | _CHANGES | _DEFINITIONS
 
 
+def planned(session: Session, query: str) -> DataFrame:
+    """As `session.sql`, but the one round trip that checks a query also brings its schema."""
+    # After WITH or FROM, it may yet turn out to be a command, which only `sql` runs exactly once.
+    words = [token[1].lower() for token in _TOKEN.finditer(query) if token[1]]
+    if not words or words[0] not in ("select", "with", "(") or not _CHANGES.isdisjoint(words):
+        return session.sql(query)
+    frame = session.unsent(query)
+    with spark_errors():
+        frame.schema  # noqa: B018
+    return frame
+
+
 def run(session: Session, statement: str, fetch: bool, limit: int | None = None) -> pyarrow.Table | None:
     """The statement's result, or None where it has none worth another round trip."""
     frame = session.sql(statement)

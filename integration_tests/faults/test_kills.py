@@ -16,6 +16,7 @@ import pytest
 from dbt_smartlake.engine import control, locks
 from dbt_smartlake.errors import EngineError
 from dbt_smartlake.tables import compaction
+from dbt_smartlake.tables.log_files import UUID, named_in
 from faults.every_action import MODELS, Shop
 from loading import APR, FEB, JAN, MAR, MAY, Loads, counts
 
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.slow
 KILLS = 50
 VICTIMS = ("dbt", "jvm_pid", *["dbt"] * 4, "supervisor_pid", *["dbt"] * 3)
 STATEMENT = "Smartlake adapter:"
+SUFFIXES = (".parquet", ".bin")
 
 
 def clean_run(shop):
@@ -59,6 +61,16 @@ def killed_run(shop, model, victim, statement, delay):
         dbt.wait()
 
 
+def uncommitted_files(shop):
+    """How many each table has. A clean run has some too: Delta drops an empty file from a commit, and leaves it."""
+    found = Counter()
+    for log in shop.lake.path.glob(f"{shop.schema}*/*/_delta_log"):
+        named = named_in(log)
+        files = (path for path in log.parent.rglob("*") if log not in path.parents and path.suffix in SUFFIXES)
+        found[log.parent.name] = sum(re.search(UUID, path.name)[0] not in named for path in files)
+    return found
+
+
 def test_after_a_kill_and_a_rerun_every_table_equals_a_clean_runs(own_lake, tmp_path, monkeypatch):
     clean, shaken = Shop(tmp_path / "clean", own_lake), Shop(tmp_path / "shaken", own_lake)
     choose, kills = random.Random(1), Counter()
@@ -84,7 +96,8 @@ def test_after_a_kill_and_a_rerun_every_table_equals_a_clean_runs(own_lake, tmp_
     assert {model for model, _ in +kills} == set(MODELS) and {victim for _, victim in +kills} == set(VICTIMS)
     assert not [lock for lock in (own_lake.profile.state_dir / "locks").iterdir() if locks.is_used(lock)]
     assert len(list((tmp_path / "temporary").iterdir())) == 1, "only the running engine has a folder"
-    assert not [path for path in own_lake.path.glob("t_*/**/*.tmp") if "_smartlake_checkpoints" not in path.parts]
+    assert not list(own_lake.path.glob("t_*/**/.*.tmp*"))
+    assert not uncommitted_files(shaken) - uncommitted_files(clean)
 
 
 def test_a_kill_in_a_compaction_leaves_its_load_whole(own_lake, monkeypatch):

@@ -31,7 +31,7 @@ class DeltaInput(Opened):
         self.table = table
         self.id: str = detail["id"]
         self.location: str = detail["location"]
-        self.properties = dict(detail["properties"] or {})
+        self.properties = dict(detail["properties"])
         self._partition_by = list(detail["partitionColumns"])
         self._options = (
             {key.lower(): value for key, value in source.external.options.items()} if source.external else {}

@@ -24,6 +24,13 @@ def retried_state() -> str | None:
     return str(context.params.get("state") or "")
 
 
+def command() -> str | None:
+    """The last word of dbt's command, such as `run` or `generate`."""
+    from dbt.flags import get_flags
+
+    return getattr(get_flags(), "WHICH", None)
+
+
 def rehearsal() -> str | None:
     """The flag that shrinks this invocation's inputs, if any."""
     from dbt.flags import get_flags

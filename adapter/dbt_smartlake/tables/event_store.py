@@ -19,6 +19,7 @@ from dbt_smartlake.tables.ledger import Ledger
 from dbt_smartlake.tables.side import SideTable
 from dbt_smartlake.tables.table import Table, reopen
 from dbt_smartlake.tables.types import columns, ddl, find, renamed
+from dbt_smartlake.tables.write_notes import noted
 from dbt_smartlake.tables.writer import TableWriter
 
 TIME, DELETED, LOAD = "_smartlake_time", "_smartlake_deleted", "_smartlake_load"
@@ -66,10 +67,11 @@ class EventStore:
         wanted = T.StructType([T.StructField(LOAD, T.StringType()), *self.schema])
         plan = plan_schema(table.schema, wanted, TableConfig.model_validate({"allow_schema_evolution": True}))
         TableWriter(self._lake, name, table).widen_schema(plan)
-        self._lake.session.sql(
-            f"INSERT INTO {name.sql} ({quote_all(plan.written.names)}) "
-            f"SELECT {columns('e', wanted, plan.written)} FROM ({tagged}) e"
-        )
+        with noted(self._lake.profile, name):
+            self._lake.session.sql(
+                f"INSERT INTO {name.sql} ({quote_all(plan.written.names)}) "
+                f"SELECT {columns('e', wanted, plan.written)} FROM ({tagged}) e"
+            )
 
     def _table(self) -> Table:
         name = self._side.ensure()

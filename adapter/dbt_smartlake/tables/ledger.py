@@ -17,6 +17,7 @@ from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.sql import TableName, literal
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.side import SideTable
+from dbt_smartlake.tables.write_notes import noted
 
 _IN_MARKER = 3000
 
@@ -68,6 +69,7 @@ class Ledger:
         if len(text) > _IN_MARKER:
             row = uuid.uuid4().hex
             values = ", ".join(map(literal, (row, self._earlier, text)))
-            self._lake.session.sql(f"INSERT INTO {self._side.ensure().sql} VALUES ({values})")
+            with noted(self._lake.profile, self._side.name):
+                self._lake.session.sql(f"INSERT INTO {self._side.ensure().sql} VALUES ({values})")
             self._recent, self._earlier = {}, row
         return {key: value for key, value in (("recent", self._recent), ("earlier", self._earlier)) if value}

@@ -15,6 +15,7 @@ from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import Marker, Progress
 from dbt_smartlake.tables.table import Table, describe, spark_detail
 from dbt_smartlake.tables.types import ddl
+from dbt_smartlake.tables.write_notes import noted
 
 _CONFLICTS = (
     "DELTA_CONCURRENT_",
@@ -123,13 +124,15 @@ class TableWriter:
             self.set_properties({properties.COLUMN_MAPPING: "name"})
 
     def _run(self, statement: str, settings: Mapping[str, str]) -> None:
-        try:
-            with self._lake.session.settings(settings):
-                self._lake.session.sql(statement)
-        except SparkError as error:
-            if (error.condition or "").startswith(_CONFLICTS):
-                raise LostRace(str(error)) from None
-            raise
+        # Clearing up after a lost race would make the rival's next write fail.
+        with noted(self._lake.profile, self._name, unless=LostRace):
+            try:
+                with self._lake.session.settings(settings):
+                    self._lake.session.sql(statement)
+            except SparkError as error:
+                if (error.condition or "").startswith(_CONFLICTS):
+                    raise LostRace(str(error)) from None
+                raise
 
 
 def _spelling(key: str) -> str:

@@ -26,11 +26,13 @@ from dbt_smartlake.engine.client import Client
 from dbt_smartlake.engine.pool import SessionPool
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import SmartlakeError, SparkError
+from dbt_smartlake.project.runs import command
 
 if TYPE_CHECKING:
     import agate
 
 logger = AdapterLogger("Smartlake")
+_RUN_NODES = ("run", "build", "seed", "snapshot", "test")
 
 __all__ = ["SmartlakeConnectionManager", "SmartlakeResponse", "logger"]
 
@@ -49,7 +51,7 @@ class SmartlakeConnectionManager(BaseConnectionManager):
         client = Client(self.profile, lambda line: logger.info("{}", line))
         self._pool = SessionPool(client)
         self._interrupts = Interrupts(self._pool.cancel)
-        if _will_run_nodes():
+        if command() in _RUN_NODES:
             client.start_ahead()  # dbt parses the project next.
 
     def session(self) -> Session:
@@ -148,12 +150,6 @@ class SmartlakeConnectionManager(BaseConnectionManager):
 
     def commit(self) -> None:
         """Each statement is its own transaction."""
-
-
-def _will_run_nodes() -> bool:
-    from dbt.flags import get_flags
-
-    return getattr(get_flags(), "WHICH", None) in ("run", "build", "seed", "snapshot", "test")
 
 
 def _project_root(config: Any) -> Path:

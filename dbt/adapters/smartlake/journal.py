@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.context import SpawnContext
 from typing import TYPE_CHECKING, Any
@@ -14,6 +16,7 @@ from dbt.adapters.smartlake.loading import LoadingMixin
 from dbt_common.exceptions import DbtBaseException, env_secrets, scrub_secrets
 
 from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.project.runs import command
 
 if TYPE_CHECKING:
     from dbt_smartlake.actions.journal import Journal
@@ -38,11 +41,11 @@ class JournalMixin(LoadingMixin):
         super().__init__(config, mp_context)
         self._kept: Journal | None = None
         self._journal_lock = threading.Lock()
+        self._began = time.time()
+        self._loaded_schemas: set[str] = set()
 
     @available.parse(lambda *arguments: "")
     def smartlake_loads(self, relation: Any) -> str:
-        from dbt.flags import get_flags
-
         from dbt_smartlake.actions.journal import not_written
         from dbt_smartlake.tables.loads_log import LoadsLog
 
@@ -50,7 +53,7 @@ class JournalMixin(LoadingMixin):
             subject = self._subject(relation)
             name, model = subject.name, subject.model
             # A view keeps this query, so it must read the stored log and hold no rows of its own.
-            if getattr(get_flags(), "WHICH", None) not in _ONLY_COMPILE:
+            if command() not in _ONLY_COMPILE:
                 try:
                     subject.journal.catch_up(subject.lake, name, model)
                 except SmartlakeError as error:
@@ -70,9 +73,12 @@ class JournalMixin(LoadingMixin):
     def cleanup_connections(self) -> None:
         """dbt's last call, also after a failure or Ctrl-C."""
         journal, self._kept = self._kept, None
+        schemas, self._loaded_schemas = self._loaded_schemas, set()
         try:
             if journal is not None and journal.waiting:
                 self._flush(journal)
+            if schemas:
+                self._sweep(schemas)
         finally:
             super().cleanup_connections()
 
@@ -92,7 +98,22 @@ class JournalMixin(LoadingMixin):
         for warning in warnings:
             _warn(warning)
 
+    def _sweep(self, schemas: set[str]) -> None:
+        """Only after earlier runs' writes, so that a run which fails has committed nothing."""
+        from dbt_smartlake.engine import control
+        from dbt_smartlake.tables import leftovers
+
+        profile = self.connections.profile
+        with suppress(DbtBaseException, SmartlakeError, OSError):
+            notes = leftovers.due(profile, schemas, self._began)
+            if notes and control.status(profile):
+                leftovers.sweep(self._lake(), notes)
+
     def _record(self, attempt: Attempt) -> None:
+        from dbt_smartlake.tables.attempt import FAILED
+
+        if attempt.state != FAILED and not attempt.run.rehearsal:
+            self._loaded_schemas.add(attempt.relation.schema)
         self._journal().record(replace(attempt, message=scrub_secrets(attempt.message, env_secrets())))
 
     def _journal(self) -> Journal:

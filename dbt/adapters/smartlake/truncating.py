@@ -11,6 +11,7 @@ from dbt_smartlake.config.base import did_you_mean
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.inputs.rewriting import relations
 from dbt_smartlake.project.manifest import config_of, relation_of
+from dbt_smartlake.project.runs import command
 from dbt_smartlake.sql import setting_text
 from dbt_smartlake.tables import catalog
 
@@ -30,11 +31,10 @@ class TruncatingMixin(LoadingMixin):
     def smartlake_truncate(self, model: object, dry_run: object) -> None:
         """Truncate on demand, as the model says."""
         from dbt.compilation import Compiler
-        from dbt.flags import get_flags
 
         from dbt_smartlake.actions.truncate import action
 
-        if getattr(get_flags(), "WHICH", None) in _ONLY_LOOKING:
+        if command() in _ONLY_LOOKING:
             return
         with self.connections.exception_handler("smartlake_truncate"):
             if setting_text(dry_run).lower() not in ("true", "false"):

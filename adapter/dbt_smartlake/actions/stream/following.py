@@ -18,6 +18,7 @@ from dbt_smartlake.engine.client import Client
 from dbt_smartlake.engine.session import Session, spark_errors
 from dbt_smartlake.errors import EngineError, LoadRefused, SmartlakeError, SparkError
 from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.write_notes import noted
 from dbt_smartlake.tables.writer import LostRace
 
 #: Queries in a row that may end without a batch.
@@ -88,17 +89,21 @@ class Follower:
         self.run = self.run.model_copy(update={"full_refresh": False, "confirm_repair": []})
         self._take(query, self._log.start(query.table.id, query.table.location, query.standing.version))
         if query.waiting_since() is not None or self.continuous:
-            try:
-                query.start(continuous=self.continuous, take_over=self.take_over, new_checkpoint=self._new_checkpoint)
-                self.started(query)
-                self._await(query)
-            finally:
-                self._may_heal = self._may_heal or query.resumed
-                with suppress(EngineError):
-                    query.stop()
-                    self._take(query, self._log.new(query.lake, query.table.location))
+            with noted(self.lake.profile, query.table.name):
+                self._run_to_its_end(query)
         if not self.continuous:
             query.sink.tidy(query.schema)
+
+    def _run_to_its_end(self, query: Query) -> None:
+        try:
+            query.start(continuous=self.continuous, take_over=self.take_over, new_checkpoint=self._new_checkpoint)
+            self.started(query)
+            self._await(query)
+        finally:
+            self._may_heal = self._may_heal or query.resumed
+            with suppress(EngineError):
+                query.stop()
+                self._take(query, self._log.new(query.lake, query.table.location))
 
     def _await(self, query: Query) -> None:
         began, done = time.monotonic(), -1

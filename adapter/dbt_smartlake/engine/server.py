@@ -12,12 +12,13 @@ import secrets
 import subprocess
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dbt_smartlake.engine import catalog, class_archive, tuning
+from dbt_smartlake.engine import catalog, class_archive, tuning, warm_up
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class Server:
         self.process = self._gateway.proc
         jvm = self._gateway.jvm
         self._class_path = jvm.System.getProperty("java.class.path")
+        session: Future[Any] = Future()
+        if self._plan.single_machine:
+            warm_up.start(jvm, session)
         catalog.prepare(jvm, self._plan.lake)
 
         conf = jvm.org.apache.spark.SparkConf()
@@ -67,9 +71,10 @@ class Server:
             if key not in launcher:
                 conf.set(key, value)
         spark = jvm.org.apache.spark.sql.classic.SparkSession.builder().config(conf).getOrCreate()
+        session.set_result(spark)
         # A catalog that cannot open should fail the start, and not each model.
         spark.sharedState().externalCatalog().listTables("default")
-        service = getattr(getattr(jvm.org.apache.spark.sql.connect.service, "SparkConnectService$"), "MODULE$")
+        service = warm_up.scala_object(jvm, "org.apache.spark.sql.connect.service.SparkConnectService")
         service.start(spark.sparkContext())
         if not self._plan.single_machine:
             threading.Thread(target=self._watch, args=(spark.sparkContext(),), daemon=True).start()

@@ -71,8 +71,9 @@ def test_any_one_repeat_is_noticed_without_sorting(lake, large, codegen):
         assert load_and_joins(history, FEB, rows) == ((0, 0, 0, 12, 12), ["hash"])
         for key in range(12):
             # As many rows as before: the repeat stands in for a key that is gone.
-            with history.refused(f"such as id={key} "):
+            with history.refused(f"such as id={key} "), lake.session.recording(lambda statement: None) as statements:
                 history.load(MAR, f"{rows} where id != {(key + 1) % 12} union all values ({key}, 'b')")
+            assert any("SHUFFLE_HASH" in statement for statement in statements)
 
 
 @pytest.mark.slow

@@ -9,53 +9,51 @@ from contextlib import closing, suppress
 
 import pytest
 
+from dbt_smartlake.engine import control, signature
 from dbt_smartlake.engine.client import Client
-from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import TableName, literal
 from dbt_smartlake.tables import leftovers, write_notes
-from loading import APR, FEB, JAN, MAR, Loads, counts, table_source
+from loading import APR, FEB, JAN, MAR, Loads, counts
 
 ROWS = "select id, id % 2 as half, if(id < {}, 'b', 'a') as v from range(0, 20, 1, 1)"
 
 
-def interrupt(profile, name):
-    with suppress(KeyboardInterrupt), write_notes.noted(profile, name):
+def interrupt(table):
+    with suppress(KeyboardInterrupt), write_notes.noted(table.lake.profile, table.name):
         raise KeyboardInterrupt
 
 
 def notes(lake, name):
-    return [note for note in leftovers.due(lake.profile, [name.schema], time.time()) if note.table == name]
+    return [note for note in write_notes.notes(lake.profile) if note.table == name]
 
 
-def sweep(lake, name):
-    leftovers.sweep(lake, notes(lake, name))
+def sweep(table):
+    leftovers.sweep(table.lake, notes(table.lake, table.name))
 
 
-def stray(folder, name="part-00000-{}-c000.snappy.parquet"):
-    folder.mkdir(exist_ok=True)
-    path = folder / name.format(uuid.uuid4())
+def stray(table, folder="", name="part-00000-{}-c000.snappy.parquet", piece=None):
+    """As the lake's engine writes it, or with a `piece` size another Spark."""
+    path = table.folder / folder / name.format(uuid.uuid4())
+    path.parent.mkdir(exist_ok=True)
     path.write_bytes(b"PAR1")
+    piece = piece or signature.piece_size(table.lake.profile)
+    signature.checksums_of(path).write_bytes(b"crc\0" + piece.to_bytes(4, "big"))
     return path
 
 
-def test_the_next_good_run_removes_what_a_failed_write_left(project):
+def test_a_run_removes_what_its_failed_write_left(project):
     config = "{{ config(materialized='historize', unique_key='id') }}"
     project.model("h", config + ROWS.format(0))
     project.dbt("run")
     folder = project.lake.path / project.schema / "h"
-    committed = set(folder.glob("*part-*"))
-    project.rows("alter table {schema}.h add constraint known check (v = 'a' or id < 3)")
+    project.rows("alter table {schema}.h add constraint known check (v = 'a' or half = 0)")
+    before = {path for path in folder.rglob("*") if path.is_file()}
     project.model("h", config + ROWS.format(9))
-    assert "known" in project.dbt("run", ok=False).output
-    left = {stray(folder), *folder.glob("*part-*")} - committed
-    assert project.rows("describe history {schema}.h")[0][0] == 1, "the failed run committed nothing"
-
-    project.model("h", config + ROWS.format(2))
-    assert "that an interrupted write had left" in project.dbt("run").output
-    assert not [path for path in left if path.exists()] and all(path.exists() for path in committed)
+    output = project.dbt("run", ok=False).output
+    assert "known" in output and "that an unfinished write had left" in output
+    assert {path for path in folder.rglob("*") if path.is_file()} == before
     assert not notes(project.lake, TableName(project.schema, "h"))
-    assert project.rows("select count(*) from {schema}.h version as of 0") == [(20,)]
-    assert project.rows("select count(*), count(valid_to) from {schema}.h") == [(22, 2)]
+    assert project.rows("select count(*) from {schema}.h") == [(20,)]
 
 
 @pytest.mark.parametrize("policy", ["classic", pytest.param("v2", marks=pytest.mark.slow)])
@@ -63,48 +61,55 @@ def test_files_that_only_a_checkpoint_names_stay_and_so_do_those_of_others(lake,
     settings = {"delta.enableChangeDataFeed": True, "delta.checkpointInterval": 2, "delta.checkpointPolicy": policy}
     history = Loads(lake, "historize", unique_key="id", partition_by="half", tblproperties=settings)
     history.use_deletion_vectors()
-    folder = history.folder
-    interrupt(lake.profile, history.name)
+    log = history.folder / "_delta_log"
+    interrupt(history)
     for changed, day in enumerate((JAN, FEB, MAR)):
         history.load(day, ROWS.format(changed))
-    for version in (0, 1):  # As log cleanup does.
-        (folder / "_delta_log" / f"{version:020}.json").unlink()
+    # As in a table that was copied here after its log was cleaned up: its files are newer than its commits.
+    for version in (0, 1):
+        (log / f"{version:020}.json").unlink()
+    os.utime(log / f"{2:020}.json", (0, time.time() - 600))
     rows, kept = history.rows(), {path for path in history.data_files() if "_change_data" not in path.parts}
     assert any(path.suffix == ".bin" for path in kept)
+    assert all(signature.is_signed(lake.profile, path) for path in kept if log not in path.parents)
     feed = f"select id, _change_type from table_changes({literal(str(history.name))}, 2) order by all"
     changes = lake.rows(feed)
-    shutil.copytree(folder / "_delta_log", folder / "ab" / "_delta_log")
-    kept |= {stray(folder, "mine-{}.parquet"), stray(folder / "exports"), stray(folder / "ab")}
-    gone = {stray(folder / "half=1"), stray(folder, "deletion_vector_{}.bin"), stray(folder / "_change_data")}
+    shutil.copytree(log, history.folder / "ab" / "_delta_log")
+    unsigned, unflushed, old = stray(history), stray(history), stray(history)
+    signature.checksums_of(unsigned).unlink()
+    signature.checksums_of(unflushed).write_bytes(b"")
+    os.utime(old, (0, time.time() - 600))
+    kept |= {unsigned, unflushed, old, stray(history, piece=512), stray(history, name="mine-{}.parquet")}
+    kept |= {stray(history, "exports"), stray(history, "ab")}
+    gone = {stray(history, "half=1"), stray(history, "_change_data"), stray(history, name="deletion_vector_{}.bin")}
 
-    sweep(history.lake, history.name)
+    sweep(history)
     assert not [path for path in gone if path.exists()] and not [path for path in kept if not path.exists()]
     assert history.rows() == rows and lake.rows(feed) == changes
     assert counts(history.load(APR, ROWS.format(3))) == (0, 1, 0)
 
 
-def test_nothing_is_swept_under_our_own_write_or_before_the_note_or_in_a_table_of_others(lake):
-    copy, theirs = Loads(lake, "copy"), table_source(lake, "(id int)").relation
+def test_nothing_goes_where_the_log_or_the_files_times_no_longer_tell(lake):
+    copy = Loads(lake, "copy")
     copy.load(JAN, [(1, "a")])
     assert not notes(lake, copy.name), "a write that ends well leaves no note"
-    old, new, other = stray(copy.folder), stray(copy.folder), stray(copy.folder.with_name(theirs.name))
-    os.utime(old, (0, time.time() - 60))
-    for name in (copy.name, theirs):
-        interrupt(lake.profile, name)
-    with write_notes.noted(lake.profile, copy.name):
-        sweep(copy.lake, copy.name)
-    assert new.exists() and len(notes(lake, copy.name)) == 1
-    for name in (copy.name, theirs):
-        sweep(copy.lake, name)
-    assert (old.exists(), new.exists(), other.exists()) == (True, False, True)
-    assert not notes(lake, theirs)
+    interrupt(copy)
+    os.utime(notes(lake, copy.name)[0].file, (0, time.time() + 600))
+    assert not notes(lake, copy.name)
+
+    interrupt(copy)
+    copy.sql("alter table {this} set tblproperties (delta.checkpointInterval = 1)")
+    (copy.folder / "_delta_log" / f"{0:020}.json").unlink()
+    forgotten = stray(copy)
+    sweep(copy)
+    assert forgotten.exists() and not notes(lake, copy.name)
 
 
-def test_another_programs_write_whose_files_were_removed_cannot_commit(lake, tmp_path):
+def test_nothing_goes_while_a_statement_may_still_commit_it(lake, tmp_path):
     copy = Loads(lake, "copy")
     copy.load(JAN, "select 0L as id")
     before, go = copy.data_files(), tmp_path / "go"
-    interrupt(lake.profile, copy.name)
+    interrupt(copy)
 
     def held_back(batches):
         from pyspark import TaskContext
@@ -118,13 +123,25 @@ def test_another_programs_write_whose_files_were_removed_cannot_commit(lake, tmp
         with ThreadPoolExecutor() as pool:
             try:
                 writing = pool.submit(rival.sql, f"insert into {copy.name.sql} select * from {rows}")
-                while not writing.done() and not any(path.stat().st_size for path in copy.data_files() - before):
+                while not writing.done() and not any(
+                    signature.is_signed(lake.profile, path) for path in copy.data_files() - before
+                ):
                     time.sleep(0.05)
-                time.sleep(1)
-                sweep(copy.lake, copy.name)
-                assert "removed" in copy.said[-1]
+                sweep(copy)
+                assert notes(lake, copy.name) and "removed" not in copy.said[-1]
             finally:
                 go.touch()
-            with pytest.raises(SparkError, match="DELTA_METADATA_CHANGED"):
-                writing.result()
-    assert copy.rows() == [(0,)]
+            writing.result()
+    sweep(copy)
+    assert copy.rows() == [(0,), (1,), (2,)] and not notes(lake, copy.name)
+
+
+def test_a_file_that_a_killed_engine_had_open_goes(lake):
+    copy, then = Loads(lake, "copy"), control.status(lake.profile).started_at - 5
+    copy.load(JAN, [(1, "a")])
+    cut_short = stray(copy)
+    signature.checksums_of(cut_short).write_bytes(b"")
+    os.utime(cut_short, (0, then))
+    leftovers.sweep(copy.lake, [write_notes.Note(copy.folder / "note", copy.name, then)])
+    assert not cut_short.exists() and not signature.checksums_of(cut_short).exists()
+    assert copy.rows() == [(1, "a")]

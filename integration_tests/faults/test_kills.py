@@ -96,7 +96,7 @@ def test_after_a_kill_and_a_rerun_every_table_equals_a_clean_runs(own_lake, tmp_
     assert {model for model, _ in +kills} == set(MODELS) and {victim for _, victim in +kills} == set(VICTIMS)
     assert not [lock for lock in (own_lake.profile.state_dir / "locks").iterdir() if locks.is_used(lock)]
     assert len(list((tmp_path / "temporary").iterdir())) == 1, "only the running engine has a folder"
-    assert not list(own_lake.path.glob("t_*/**/.*.tmp*"))
+    assert not list(own_lake.path.glob("t_*/**/*.tmp*"))
     assert not uncommitted_files(shaken) - uncommitted_files(clean)
 
 

@@ -35,6 +35,12 @@ def named_in(log: Path) -> set[str]:
     return named
 
 
+def reaches_back(log: Path, time: float) -> bool:
+    """Whether it holds every commit since then."""
+    oldest = min(log.glob(f"{'[0-9]' * 20}.json"))
+    return int(oldest.stem) == 0 or oldest.stat().st_mtime < time
+
+
 def _actions(folder: Path) -> Iterator[Mapping[str, Any]]:
     """Of commits, checkpoints and the checkpoints' sidecars."""
     import pyarrow.parquet

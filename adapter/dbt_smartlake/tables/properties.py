@@ -25,8 +25,6 @@ ALTER = "smartlake.alter"
 STREAM = "smartlake.stream."
 #: In a backup: what it is a copy of.
 BACKUP = "smartlake.backup"
-#: Changes whenever the files of an interrupted write are removed.
-SWEPT = "smartlake.swept"
 
 DELETION_VECTORS = "delta.enableDeletionVectors"
 COLUMN_MAPPING = "delta.columnMapping.mode"

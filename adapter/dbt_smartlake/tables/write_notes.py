@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine import locks
-from dbt_smartlake.engine.cache import digest
 from dbt_smartlake.sql import TableName
 
 FORMAT = 1
+#: For a table that has never come to exist, or an engine that is never idle.
+_KEPT_SECONDS = 7 * 24 * 3600
+_MOMENT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -28,55 +28,42 @@ class Note:
 
 
 @contextmanager
-def noted(profile: Profile, table: TableName, *, unless: type[Exception] | tuple[()] = ()) -> Iterator[None]:
-    """Around a write. An error of the kind `unless` leaves no note. A note that cannot be written stops nothing."""
+def noted(profile: Profile, table: TableName) -> Iterator[None]:
+    """Around a write. A note that cannot be written stops nothing."""
     if profile.remote:
         yield
         return
     file = _folder(profile) / f"{uuid.uuid4().hex}.json"
-    with ExitStack() as held:
-        with suppress(OSError):
-            file.parent.mkdir(exist_ok=True)
-            held.callback(os.close, locks.acquire(_gate(profile, table), shared=True))
-            file.write_text(
-                json.dumps({"format": FORMAT, "schema": table.schema, "name": table.name, "time": time.time()})
-            )
-        try:
-            yield
-        except unless:
-            _remove(file)
-            raise
-        _remove(file)
+    with suppress(OSError):
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(json.dumps({"format": FORMAT, "schema": table.schema, "name": table.name, "time": time.time()}))
+    yield
+    with suppress(OSError):
+        file.unlink()
 
 
-def notes(profile: Profile, before: float) -> list[Note]:
-    """Those of the writes that began before then, ended or not."""
+def notes(profile: Profile) -> list[Note]:
+    """Also those of writes that are under way. Notes that are of no use are removed."""
     found = []
-    for file in _folder(profile).glob("*.json"):
+    for file in () if profile.remote else _folder(profile).glob("*.json"):
         with suppress(OSError):
-            try:
-                note = json.loads(file.read_text())
-                if note["format"] == FORMAT and note["time"] < before:
-                    found.append(Note(file, TableName(note["schema"], note["name"]), note["time"]))
-            except (ValueError, KeyError, TypeError):
-                if file.stat().st_mtime < before:  # Cut short by a full disk or a kill.
-                    file.unlink()
+            age, note = time.time() - (written := file.stat().st_mtime), _read(file)
+            # A lake that was copied back without its files' times no longer shows which of them are recent.
+            if age > _KEPT_SECONDS or (note and abs(note.time - written) > _MOMENT_SECONDS):
+                file.unlink()
+            elif note:
+                found.append(note)
     return found
 
 
-def no_writes(profile: Profile, table: TableName) -> AbstractContextManager[None]:
-    """Our writes to the table wait for the block's end. Raises BlockingIOError if one is under way."""
-    return locks.holding(_gate(profile, table), wait=False)
+def _read(file: Path) -> Note | None:
+    """None for a newer release's, and for one that a kill or a full disk cut short."""
+    with suppress(ValueError, KeyError, TypeError):
+        note = json.loads(file.read_text())
+        if note["format"] == FORMAT:
+            return Note(file, TableName(note["schema"], note["name"]), float(note["time"]))
+    return None
 
 
 def _folder(profile: Profile) -> Path:
     return profile.state_dir / "writes"
-
-
-def _gate(profile: Profile, table: TableName) -> Path:
-    return _folder(profile) / f"{digest(table.key)}.lock"
-
-
-def _remove(file: Path) -> None:
-    with suppress(OSError):
-        file.unlink()

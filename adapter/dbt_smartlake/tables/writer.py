@@ -124,15 +124,13 @@ class TableWriter:
             self.set_properties({properties.COLUMN_MAPPING: "name"})
 
     def _run(self, statement: str, settings: Mapping[str, str]) -> None:
-        # Clearing up after a lost race would make the rival's next write fail.
-        with noted(self._lake.profile, self._name, unless=LostRace):
-            try:
-                with self._lake.session.settings(settings):
-                    self._lake.session.sql(statement)
-            except SparkError as error:
-                if (error.condition or "").startswith(_CONFLICTS):
-                    raise LostRace(str(error)) from None
-                raise
+        try:
+            with self._lake.session.settings(settings), noted(self._lake.profile, self._name):
+                self._lake.session.sql(statement)
+        except SparkError as error:
+            if (error.condition or "").startswith(_CONFLICTS):
+                raise LostRace(str(error)) from None
+            raise
 
 
 def _spelling(key: str) -> str:

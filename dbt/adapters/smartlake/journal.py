@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -41,8 +40,6 @@ class JournalMixin(LoadingMixin):
         super().__init__(config, mp_context)
         self._kept: Journal | None = None
         self._journal_lock = threading.Lock()
-        self._began = time.time()
-        self._loaded_schemas: set[str] = set()
 
     @available.parse(lambda *arguments: "")
     def smartlake_loads(self, relation: Any) -> str:
@@ -73,12 +70,11 @@ class JournalMixin(LoadingMixin):
     def cleanup_connections(self) -> None:
         """dbt's last call, also after a failure or Ctrl-C."""
         journal, self._kept = self._kept, None
-        schemas, self._loaded_schemas = self._loaded_schemas, set()
         try:
             if journal is not None and journal.waiting:
                 self._flush(journal)
-            if schemas:
-                self._sweep(schemas)
+            if journal is not None:
+                self._sweep()
         finally:
             super().cleanup_connections()
 
@@ -98,22 +94,18 @@ class JournalMixin(LoadingMixin):
         for warning in warnings:
             _warn(warning)
 
-    def _sweep(self, schemas: set[str]) -> None:
-        """Only after earlier runs' writes, so that a run which fails has committed nothing."""
+    def _sweep(self) -> None:
         from dbt_smartlake.engine import control
-        from dbt_smartlake.tables import leftovers
+        from dbt_smartlake.tables.write_notes import notes
 
         profile = self.connections.profile
         with suppress(DbtBaseException, SmartlakeError, OSError):
-            notes = leftovers.due(profile, schemas, self._began)
-            if notes and control.status(profile):
-                leftovers.sweep(self._lake(), notes)
+            if (found := notes(profile)) and control.status(profile):
+                from dbt_smartlake.tables.leftovers import sweep
+
+                sweep(self._lake(), found)
 
     def _record(self, attempt: Attempt) -> None:
-        from dbt_smartlake.tables.attempt import FAILED
-
-        if attempt.state != FAILED and not attempt.run.rehearsal:
-            self._loaded_schemas.add(attempt.relation.schema)
         self._journal().record(replace(attempt, message=scrub_secrets(attempt.message, env_secrets())))
 
     def _journal(self) -> Journal:

@@ -86,6 +86,15 @@ def test_remote_gets_the_same_defaults_and_starts_nothing(lake, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.skipif(os.cpu_count() == 1, reason="it needs a second core")
+def test_its_warm_up_runs_to_the_end(lake):
+    lake.rows("select 1")
+    deadline = time.monotonic() + 60
+    while "Warmed up." not in (log := (lake.profile.state_dir / "engine" / "engine.log").read_text()):
+        assert time.monotonic() < deadline, log
+        time.sleep(0.2)
+
+
 def test_python_workers_use_the_clients_interpreter(lake):
     from pyspark.sql.connect.functions import udf
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +10,11 @@ from contextlib import closing, suppress
 
 import pytest
 
-from dbt_smartlake.engine import control, signature
+from dbt_smartlake.engine import signature
 from dbt_smartlake.engine.client import Client
 from dbt_smartlake.sql import TableName, literal
 from dbt_smartlake.tables import leftovers, write_notes
-from loading import APR, FEB, JAN, MAR, Loads, counts
+from loading import APR, FEB, JAN, MAR, Loads, counts, write
 
 ROWS = "select id, id % 2 as half, if(id < {}, 'b', 'a') as v from range(0, 20, 1, 1)"
 
@@ -28,7 +29,7 @@ def notes(lake, name):
 
 
 def sweep(table):
-    leftovers.sweep(table.lake, notes(table.lake, table.name))
+    leftovers.sweep(table.lake, notes(table.lake, table.name), pytest.fail)
 
 
 def stray(table, folder="", name="part-00000-{}-c000.snappy.parquet", piece=None):
@@ -75,11 +76,10 @@ def test_files_that_only_a_checkpoint_names_stay_and_so_do_those_of_others(lake,
     feed = f"select id, _change_type from table_changes({literal(str(history.name))}, 2) order by all"
     changes = lake.rows(feed)
     shutil.copytree(log, history.folder / "ab" / "_delta_log")
-    unsigned, unflushed, old = stray(history), stray(history), stray(history)
+    unsigned, old = stray(history), stray(history)
     signature.checksums_of(unsigned).unlink()
-    signature.checksums_of(unflushed).write_bytes(b"")
     os.utime(old, (0, time.time() - 600))
-    kept |= {unsigned, unflushed, old, stray(history, piece=512), stray(history, name="mine-{}.parquet")}
+    kept |= {unsigned, old, stray(history, piece=512), stray(history, name="mine-{}.parquet")}
     kept |= {stray(history, "exports"), stray(history, "ab")}
     gone = {stray(history, "half=1"), stray(history, "_change_data"), stray(history, name="deletion_vector_{}.bin")}
 
@@ -97,12 +97,19 @@ def test_nothing_goes_where_the_log_or_the_files_times_no_longer_tell(lake):
     os.utime(notes(lake, copy.name)[0].file, (0, time.time() + 600))
     assert not notes(lake, copy.name)
 
-    interrupt(copy)
-    copy.sql("alter table {this} set tblproperties (delta.checkpointInterval = 1)")
-    (copy.folder / "_delta_log" / f"{0:020}.json").unlink()
+    for value in "ab":
+        copy.sql(f"alter table {{this}} set tblproperties (k = '{value}')")
     forgotten = stray(copy)
-    sweep(copy)
-    assert forgotten.exists() and not notes(lake, copy.name)
+    for commit in (copy.folder / "_delta_log").glob("0*.json"):
+        text = commit.read_bytes()
+        for damage in (commit.unlink, commit.touch):
+            damage()
+            then = write_notes.Note(copy.folder / "note", copy.name, time.time() - 600)
+            leftovers.sweep(copy.lake, [then], pytest.fail)
+            assert forgotten.exists()
+        commit.write_bytes(text)
+    leftovers.sweep(copy.lake, [then], pytest.fail)
+    assert not forgotten.exists()
 
 
 def test_nothing_goes_while_a_statement_may_still_commit_it(lake, tmp_path):
@@ -136,12 +143,31 @@ def test_nothing_goes_while_a_statement_may_still_commit_it(lake, tmp_path):
     assert copy.rows() == [(0,), (1,), (2,)] and not notes(lake, copy.name)
 
 
-def test_a_file_that_a_killed_engine_had_open_goes(lake):
-    copy, then = Loads(lake, "copy"), control.status(lake.profile).started_at - 5
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whether a file is open")
+def test_a_file_without_checksums_goes_only_if_its_writer_is_dead(lake):
+    copy = Loads(lake, "copy")
     copy.load(JAN, [(1, "a")])
-    cut_short = stray(copy)
-    signature.checksums_of(cut_short).write_bytes(b"")
-    os.utime(cut_short, (0, then))
-    leftovers.sweep(copy.lake, [write_notes.Note(copy.folder / "note", copy.name, then)])
-    assert not cut_short.exists() and not signature.checksums_of(cut_short).exists()
-    assert copy.rows() == [(1, "a")]
+    interrupt(copy)
+    abandoned, in_use = stray(copy), stray(copy)
+    for path in (abandoned, in_use):
+        signature.checksums_of(path).write_bytes(b"")
+    old, new = (write(copy.folder / "_smartlake_checkpoints/s/1/offsets" / f".{at}.x.tmp", "") for at in (1, 2))
+    os.utime(old, (0, time.time() - 60))
+    os.utime(new, (0, time.time() + 60))
+    with in_use.open("ab"):
+        sweep(copy)
+    assert [path.exists() for path in (abandoned, in_use, old, new)] == [False, True, False, True]
+    assert not signature.checksums_of(abandoned).exists()
+
+
+def test_nothing_goes_outside_the_lake_or_from_a_table_that_is_no_longer_delta(lake, tmp_path):
+    outside, plain = Loads(lake, "copy", location=str(tmp_path / "t")), Loads(lake, "copy")
+    outside.folder = tmp_path / "t"
+    outside.load(JAN, [(1, "a")])
+    plain.sql(f"create table {{this}} (id int) using parquet location {literal(str(plain.folder))}")
+    shutil.copytree(outside.folder / "_delta_log", plain.folder / "_delta_log")
+    for table in (outside, plain):
+        interrupt(table)
+        file = stray(table)
+        sweep(table)
+        assert file.exists() and not notes(lake, table.name)

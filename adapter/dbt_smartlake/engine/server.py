@@ -12,13 +12,12 @@ import secrets
 import subprocess
 import threading
 import time
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dbt_smartlake.engine import catalog, class_archive, tuning, warm_up
+from dbt_smartlake.engine import catalog, class_archive, signature, tuning, warm_up
 
 
 @dataclass(frozen=True)
@@ -60,9 +59,9 @@ class Server:
         self.process = self._gateway.proc
         jvm = self._gateway.jvm
         self._class_path = jvm.System.getProperty("java.class.path")
-        session: Future[Any] = Future()
+        has_session = threading.Event()
         if self._plan.single_machine:
-            warm_up.start(jvm, session)
+            warm_up.start(self._gateway, has_session)
         catalog.prepare(jvm, self._plan.lake)
 
         conf = jvm.org.apache.spark.SparkConf()
@@ -71,7 +70,7 @@ class Server:
             if key not in launcher:
                 conf.set(key, value)
         spark = jvm.org.apache.spark.sql.classic.SparkSession.builder().config(conf).getOrCreate()
-        session.set_result(spark)
+        has_session.set()
         # A catalog that cannot open should fail the start, and not each model.
         spark.sharedState().externalCatalog().listTables("default")
         service = warm_up.scala_object(jvm, "org.apache.spark.sql.connect.service.SparkConnectService")
@@ -105,6 +104,8 @@ class Server:
         plan = self._plan
         keys = r"spark\.(master|jars(\..*)?|files|archives|submit\..*|driver\.(memory|extra.*|defaultJavaOptions))"
         chosen = {key: value for key, value in plan.settings.items() if re.fullmatch(keys, key)}
+        # To find the jars it opens the local file system, which then serves the whole JVM.
+        chosen[signature.SETTING] = plan.settings[signature.SETTING]
 
         def put_first(key: str, separator: str, ours: list[str]) -> None:
             chosen[key] = separator.join(filter(None, [*ours, chosen.get(key)]))

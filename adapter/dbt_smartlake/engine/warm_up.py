@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import threading
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -17,22 +16,28 @@ FULL JOIN (SELECT xxhash64(struct(id)) AS id, CAST(id AS STRING) AS v FROM range
 WHERE CASE WHEN v IS NULL THEN true ELSE n > 1 END"""
 
 
-def start(jvm: Any, spark: Future[Any]) -> None:
-    """`jvm` is py4j's view of the engine's JVM, and `spark` will be its first session."""
+def start(gateway: Any, has_session: threading.Event) -> None:
+    """`gateway` is py4j's way to the engine's JVM."""
+    from py4j.java_gateway import JavaGateway  # type: ignore[import-untyped]
+
     if (os.cpu_count() or 1) > 1:
         # Classes that need each other can deadlock two threads that load them at once, and most need this one.
-        scala_object(jvm, "org.apache.spark.sql.internal.SQLConf")
-        threading.Thread(target=_warm_up, args=(jvm, spark), daemon=True).start()
+        scala_object(gateway.jvm, "org.apache.spark.sql.internal.SQLConf")
+        # With a connection of its own, it cannot take the caller's thread in the JVM, which holds the active session.
+        own = JavaGateway(gateway_parameters=gateway.gateway_parameters)
+        threading.Thread(target=_warm_up, args=(own.jvm, has_session), daemon=True).start()
 
 
 def scala_object(jvm: Any, name: str) -> Any:
     return getattr(getattr(jvm, f"{name}$"), "MODULE$")
 
 
-def _warm_up(jvm: Any, spark: Future[Any]) -> None:
-    with suppress(Exception):  # What fails here will fail again for a load, which reports it.
+def _warm_up(jvm: Any, has_session: threading.Event) -> None:
+    with suppress(Exception):  # Without it, the first load is only slower.
         scala_object(jvm, "org.apache.spark.sql.catalyst.parser.CatalystSqlParser").parsePlan(_QUERY)
         # Nothing else before a session has run a query: the code cache would be made without our settings.
-        spark.result().newSession().sql(_QUERY).collect()
+        has_session.wait()
+        jvm.org.apache.spark.sql.classic.SparkSession.getDefaultSession().get().newSession().sql(_QUERY).collect()
         scala_object(jvm, "org.apache.spark.sql.delta.actions.Action").logSchema()
         scala_object(jvm, "org.apache.spark.sql.delta.actions.SingleAction").encoder()
+        print("Warmed up.", flush=True)

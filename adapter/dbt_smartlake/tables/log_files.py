@@ -21,7 +21,7 @@ _FROM_Z85 = str.maketrans(
 
 
 def named_in(log: Path) -> set[str]:
-    """Raises OSError or ValueError unless all of the log can be read."""
+    """Raises OSError or ValueError on a file of the log that cannot be read."""
     named: set[str] = set()
     for action in _actions(log):
         for file in filter(None, map(action.get, _KINDS)):
@@ -35,10 +35,14 @@ def named_in(log: Path) -> set[str]:
     return named
 
 
-def reaches_back(log: Path, time: float) -> bool:
-    """Whether it holds every commit since then."""
-    oldest = min(log.glob(f"{'[0-9]' * 20}.json"))
-    return int(oldest.stem) == 0 or oldest.stat().st_mtime < time
+def is_whole_since(log: Path, time: float) -> bool:
+    """Whether it has every commit since then, and none is empty."""
+    commits = sorted(log.glob(f"{'[0-9]' * 20}.json"))
+    if not commits or not all(path.stat().st_size for path in commits):
+        return False
+    first, last = int(commits[0].stem), int(commits[-1].stem)
+    newest = max(int(path.name[:20]) for path in log.glob(f"{'[0-9]' * 20}.*"))
+    return last == newest == first + len(commits) - 1 and (first == 0 or commits[0].stat().st_mtime < time)
 
 
 def _actions(folder: Path) -> Iterator[Mapping[str, Any]]:

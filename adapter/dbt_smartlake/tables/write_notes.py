@@ -16,6 +16,7 @@ from dbt_smartlake.sql import TableName
 FORMAT = 1
 #: For a table that has never come to exist, or an engine that is never idle.
 _KEPT_SECONDS = 7 * 24 * 3600
+#: By which a note's file may be younger than what it says.
 _MOMENT_SECONDS = 10
 
 

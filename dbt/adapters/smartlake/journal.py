@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.context import SpawnContext
 from typing import TYPE_CHECKING, Any
@@ -33,6 +32,10 @@ def _warn(text: str) -> None:
         logger.warning("{}", text)
     except DbtBaseException:  # --warn-error would make it cost the run its results.
         logger.info("{}", text)
+
+
+def _not_swept(error: Exception) -> None:
+    logger.debug("The files of an unfinished write are left for the next run: {}", repr(error))
 
 
 class JournalMixin(LoadingMixin):
@@ -99,11 +102,13 @@ class JournalMixin(LoadingMixin):
         from dbt_smartlake.tables.write_notes import notes
 
         profile = self.connections.profile
-        with suppress(DbtBaseException, SmartlakeError, OSError):
+        try:
             if (found := notes(profile)) and control.status(profile):
                 from dbt_smartlake.tables.leftovers import sweep
 
-                sweep(self._lake(), found)
+                sweep(self._lake(), found, _not_swept)
+        except Exception as error:  # Whatever it is, the run's results stand.
+            _not_swept(error)
 
     def _record(self, attempt: Attempt) -> None:
         self._journal().record(replace(attempt, message=scrub_secrets(attempt.message, env_secrets())))

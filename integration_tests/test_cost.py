@@ -93,7 +93,8 @@ def test_a_merges_settings_end_with_it(lake):
     history, before = Loads(lake, "historize", unique_key="id"), lake.session.spark.conf.getAll
     history.load(JAN, [(1, "a")])
     history.load(FEB, [(1, "b")])
-    assert lake.session.spark.conf.getAll == before
+    deltas_own = {"spark.databricks.delta.lastCommitVersionInSession": "1"}
+    assert lake.session.spark.conf.getAll == before | deltas_own
     assert before["spark.sql.shuffle.partitions"] != "200"
 
 

@@ -6,6 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from dbt_smartlake.engine.session import Session, arrow_of, spark_errors
+from dbt_smartlake.sql_tokens import tokens
 
 if TYPE_CHECKING:
     import pyarrow
@@ -43,8 +44,8 @@ def alters_session(statement: str) -> bool:
 
 def planned(session: Session, query: str) -> DataFrame:
     """As `session.sql`, but the one round trip that checks a query also brings its schema."""
-    # After WITH or FROM, it may yet turn out to be a command, which only `sql` runs exactly once.
-    words = [token[1].lower() for token in _TOKEN.finditer(query) if token[1]]
+    # After WITH, it may yet turn out to be a command, which only `sql` runs exactly once.
+    words = [token[0].lower() for token in tokens(query)]
     if not words or words[0] not in ("select", "with", "(") or not _CHANGES.isdisjoint(words):
         return session.sql(query)
     frame = session.unsent(query)

@@ -6,7 +6,7 @@ from pydantic import Field
 from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
-from dbt_smartlake.actions.keyed import CHANGED, IGNORED, NEW, SAME, STATE, UNMATCHED, Keyed, check_keys_are_unique
+from dbt_smartlake.actions.keyed import CHANGED, IGNORED, NEW, SAME, STATE, TIME, UNMATCHED, Keyed, check_keys_are_unique
 from dbt_smartlake.actions.repeats import in_sequence
 from dbt_smartlake.config.base import Names
 from dbt_smartlake.config.model import TableConfig
@@ -50,16 +50,16 @@ class Deduplicate(Action[DeduplicateConfig]):
         records = sum(count[state] for state in written)
         unchanged = count[SAME] + count[IGNORED]
         counts = Counts(found.rows_read, count[NEW], count[CHANGED], 0, unchanged, records, found.rows_before)
-        values = {**keyed.values("new"), config.captured_column: literal(load.time)}
         if load.table is None:
+            values = {**keyed.values("new"), config.captured_column: literal(load.time)}
             return keyed.changes(found, counts, f"SELECT {select_list(values)} FROM {found.view} new")
         if not records:
             return keyed.changes(found, counts, None)
-        seen = f"greatest(existing.{quote(config.captured_column)}, {literal(load.time)})"
+        seen = f"greatest(existing.{quote(config.captured_column)}, new.{TIME})"
         # Packed into one struct, the comparison's columns cannot clash with those that merge_predicate names.
         source = keyed.merge_source(found, "struct(found.*) AS _row", dict.fromkeys(written, ("write",)))
-        values |= keyed.values("new._row")
-        updated = {**values, config.captured_column: f"IF(new._row.{STATE} = '{SAME}', {seen}, {literal(load.time)})"}
+        values = {**keyed.values("new._row"), config.captured_column: f"new.{TIME}"}
+        updated = {**values, config.captured_column: f"IF(new._row.{STATE} = '{SAME}', {seen}, new.{TIME})"}
         statement = f"""MERGE INTO {load.table.name.sql} existing
 USING {source}
 ON {keyed.merge_condition("new._row")} AND {predicate}

@@ -9,7 +9,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
 from dbt_smartlake.actions.events import Events
 from dbt_smartlake.actions.history_layout import Layout
-from dbt_smartlake.actions.keyed import CHANGED, GONE, NEW, SAME, STEP, UNMATCHED, Comparison, Keyed
+from dbt_smartlake.actions.keyed import CHANGED, GONE, NEW, SAME, STEP, TIME, UNMATCHED, Comparison, Keyed
 from dbt_smartlake.actions.repeats import KEY
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
 from dbt_smartlake.config.historize import HistorizeConfig
@@ -69,10 +69,10 @@ class Historize(Action[HistorizeConfig]):
             found.rows_read, new, changed, gone, found.count[SAME], new + 2 * changed + gone, found.rows_before
         )
         if load.table is None:
-            values = keyed.values("new") | self._opening(load, "new")
+            values = keyed.values("new") | self.layout.values(f"new.{KEY}", literal(load.time))
             return keyed.changes(found, counts, f"SELECT {select_list(values)} FROM {found.view} new")
         self._check(load, counts)
-        statement = self._merge(load, load.table, keyed, found) if counts.records_written else None
+        statement = self._merge(load.table, keyed, found) if counts.records_written else None
         return keyed.changes(found, counts, statement)
 
     def compared(self, load: Load) -> list[str]:
@@ -94,9 +94,6 @@ class Historize(Action[HistorizeConfig]):
     def _open_versions(self) -> str:
         predicate = self.config.merge_predicate
         return all_of([self.layout.shape.is_open("existing"), *([enclosed(predicate)] if predicate else [])])
-
-    def _opening(self, load: Load, row: str) -> dict[str, str]:
-        return self.layout.values(f"{row}.{KEY}", literal(load.time))
 
     def _check(self, load: Load, counts: Counts) -> None:
         self.check_not_emptied(counts, "close all {} open keys")
@@ -125,14 +122,14 @@ class Historize(Action[HistorizeConfig]):
         in_rows = load.session.rows(f"SELECT max({latest}) AS newest FROM {table.name.sql} h")[0]["newest"]
         return max(filter(None, (in_rows, table.marker and table.marker.loaded_until)), default=None)
 
-    def _merge(self, load: Load, table: Table, keyed: Keyed, found: Comparison) -> str:
+    def _merge(self, table: Table, keyed: Keyed, found: Comparison) -> str:
         """A changed key goes in twice: once to close its version, and once, matching nothing, to open the next."""
         steps = {NEW: ["open"], CHANGED: ["close", "open"], GONE: ["close"]}
         # Packed into one struct, the comparison's columns cannot clash with those that merge_predicate names.
         source = keyed.merge_source(found, "struct(found.*) AS _row", steps)
-        values = {**keyed.values("new._row"), **self._opening(load, "new._row")}
+        values = {**keyed.values("new._row"), **self.layout.values(f"new._row.{KEY}", f"new.{TIME}")}
         return f"""MERGE INTO {table.name.sql} existing
 USING {source}
 ON new.{STEP} = 'close' AND {keyed.merge_condition("new._row")} AND {self._open_versions()}
-WHEN MATCHED THEN UPDATE SET {quote(self.config.valid_to)} = {self.layout.shape.closing(literal(load.time))}
+WHEN MATCHED THEN UPDATE SET {quote(self.config.valid_to)} = {self.layout.shape.closing(f"new.{TIME}")}
 WHEN NOT MATCHED AND new.{STEP} = 'open' THEN {insert_clause(values)}"""

@@ -27,6 +27,8 @@ STATE = "_smartlake_state"
 UNMATCHED = f"existing.{KEY} IS NULL"
 #: In a MERGE's source: which of its key's steps a row is.
 STEP = "_smartlake_step"
+#: In a MERGE's source: the load's time. As a literal, it would make Spark compile each load's code anew.
+TIME = "_smartlake_time"
 _BROADCAST_KEYS = 1_000_000
 
 
@@ -115,11 +117,13 @@ class Keyed:
         Spark builds a Bloom filter from one side of a join only through filters and joins, and only on a plain column.
         So the steps are joined, not exploded, and HASH is not packed with the other columns.
         """
-        listed = ", ".join(f"('{state}', '{step}')" for state, each in steps.items() for step in each)
+        time = literal(self._load.time)
+        listed = ", ".join(f"('{state}', '{step}', {time})" for state, each in steps.items() for step in each)
         wanted = f"SELECT * FROM {found.view} WHERE {STATE} IN ({', '.join(map(literal, steps))})"
         return (
-            f"(SELECT /*+ BROADCAST(steps) */ {columns}, found.{HASH}, steps.{STEP} FROM ({wanted}) found\n"
-            f"  JOIN (VALUES {listed}) steps({STATE}, {STEP}) ON found.{STATE} = steps.{STATE}) new"
+            f"(SELECT /*+ BROADCAST(steps) */ {columns}, found.{HASH}, steps.{STEP}, steps.{TIME}\n"
+            f"  FROM ({wanted}) found\n"
+            f"  JOIN (VALUES {listed}) steps({STATE}, {STEP}, {TIME}) ON found.{STATE} = steps.{STATE}) new"
         )
 
     def merge_condition(self, row: str) -> str:

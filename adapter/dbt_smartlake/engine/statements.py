@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import itertools
 from typing import TYPE_CHECKING
 
 from dbt_smartlake.engine.session import Session, arrow_of, spark_errors
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     import pyarrow
     from pyspark.sql import DataFrame
 
-_TOKEN = re.compile(r"--[^\n]*|/\*.*?\*/|(\w+|[^\s;])", re.DOTALL)
 _QUERIES = {"(", "select", "with", "from", "values", "table", "show", "describe", "desc", "explain"}
 _CHANGES = {"insert", "update", "delete", "merge"}
 _DEFINITIONS = {"create", "replace", "alter", "drop", "comment", "truncate", "optimize", "vacuum", "analyze"}
@@ -20,13 +19,7 @@ _OPAQUE_TYPES = {"variant", "yearmonthinterval", "interval"}
 
 
 def _first_words(statement: str) -> list[str]:
-    words: list[str] = []
-    for token in _TOKEN.finditer(statement):
-        if token[1]:
-            words.append(token[1].lower())
-        if len(words) == 5:
-            break
-    return words
+    return list(itertools.islice((token[0].lower() for token in tokens(statement) if token[0] != ";"), 5))
 
 
 def does_nothing(statement: str) -> bool:

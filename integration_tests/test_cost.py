@@ -89,6 +89,17 @@ def test_an_input_that_outgrows_the_hash_tables_is_sorted(tmp_path, large):
         control.stop(lake.profile)
 
 
+@pytest.mark.parametrize("action", ["historize", pytest.param("deduplicate", marks=pytest.mark.slow)])
+def test_a_load_like_the_last_compiles_no_code(lake, action):
+    table = Loads(lake, action, unique_key="id")
+    compiling = "select java_method('org.apache.spark.sql.catalyst.expressions.codegen.CodeGenerator', 'compileTime')"
+    nanoseconds = []
+    for at, time in enumerate((JAN, FEB, MAR, APR)):
+        table.load(time, [(1, f"v{at}"), (2, "a")])
+        nanoseconds += lake.rows(f"{compiling} from values (1)")
+    assert nanoseconds[0] != nanoseconds[2] == nanoseconds[3]
+
+
 def test_a_merges_settings_end_with_it(lake):
     history, before = Loads(lake, "historize", unique_key="id"), lake.session.spark.conf.getAll
     history.load(JAN, [(1, "a")])

@@ -1,4 +1,4 @@
-"""The JVM's options for speed."""
+"""What is done to the engine's JVM for speed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 _CATALYST = "org/apache/spark/sql/catalyst"
 _WRITES_ROWS = (f"{_CATALYST}/expressions/codegen/Unsafe", f"{_CATALYST}/expressions/codegen/BufferHolder")
@@ -23,6 +24,9 @@ _PLANS = (
     *("java/util/zip/Zip", "java/util/concurrent/ConcurrentHashMap"),
     *("jdk/internal/org/", "jdk/internal/loader/", "jdk/internal/reflect/"),
 )
+#: The JVM's own counts of calls and loops, after which it optimizes a method.
+_OPTIMIZED_AFTER = {"Invocation": 5000, "MinInvocation": 600, "Compile": 15_000, "BackEdge": 40_000}
+_PATIENCE = 15
 
 
 def java_options(folder: Path, users: str = "") -> list[str]:
@@ -34,12 +38,25 @@ def java_options(folder: Path, users: str = "") -> list[str]:
         "-XX:ReservedCodeCacheSize=384m",
         "-Xss4m",
         *_compiler_options(folder),
+        # Code that touches rows passes these counts within a moment. Other code is seldom worth optimizing.
+        *(f"-XX:Tier4{count}Threshold={_PATIENCE * usual}" for count, usual in _OPTIMIZED_AFTER.items()),
     ]
     if sys.platform == "linux":
         options.append("-XX:+UseTransparentHugePages")
     if not re.search(r"\+Use\w+GC", users + os.environ.get("JAVA_TOOL_OPTIONS", "")):
         options.append("-XX:+UseParallelGC")
     return options
+
+
+def forget_origins(jvm: Any, hadoop: Any) -> None:
+    """Hadoop notes which file each of its thousand settings came from, and gzips each note for every scan and write."""
+    try:
+        origins = jvm.Class.forName("org.apache.hadoop.conf.Configuration").getDeclaredField("updatingResource")
+        origins.setAccessible(True)
+        hadoop.size()  # Reads the files.
+        origins.get(hadoop).clear()
+    except Exception as error:  # The field is private, so another Hadoop may not have it.
+        print(f"Not tuned, so loads are a little slower: {error}", flush=True)
 
 
 def _compiler_options(folder: Path) -> list[str]:

@@ -6,7 +6,17 @@ from pydantic import Field
 from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
-from dbt_smartlake.actions.keyed import CHANGED, IGNORED, NEW, SAME, STATE, TIME, UNMATCHED, Keyed, check_keys_are_unique
+from dbt_smartlake.actions.keyed import (
+    CHANGED,
+    IGNORED,
+    NEW,
+    SAME,
+    STATE,
+    TIME,
+    UNMATCHED,
+    Keyed,
+    check_keys_are_unique,
+)
 from dbt_smartlake.actions.repeats import in_sequence
 from dbt_smartlake.config.base import Names
 from dbt_smartlake.config.model import TableConfig

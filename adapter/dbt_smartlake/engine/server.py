@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from dbt_smartlake.engine import catalog, class_archive, signature, tuning, warm_up
+from dbt_smartlake.engine.gateway import scala_object
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Server:
         self._class_path = jvm.System.getProperty("java.class.path")
         has_session = threading.Event()
         if self._plan.single_machine:
-            warm_up.start(self._gateway, has_session)
+            warm_up.start(self._gateway, Path(self._plan.lake), has_session)
         catalog.prepare(jvm, self._plan.lake)
 
         conf = jvm.org.apache.spark.SparkConf()
@@ -73,7 +74,8 @@ class Server:
         has_session.set()
         # A catalog that cannot open should fail the start, and not each model.
         spark.sharedState().externalCatalog().listTables("default")
-        service = warm_up.scala_object(jvm, "org.apache.spark.sql.connect.service.SparkConnectService")
+        tuning.forget_origins(jvm, spark.sparkContext().hadoopConfiguration())
+        service = scala_object(jvm, "org.apache.spark.sql.connect.service.SparkConnectService")
         service.start(spark.sparkContext())
         if not self._plan.single_machine:
             threading.Thread(target=self._watch, args=(spark.sparkContext(),), daemon=True).start()

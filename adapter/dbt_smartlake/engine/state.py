@@ -44,6 +44,7 @@ class EngineFiles:
         self.jvm = self.folder / "jvm.lock"
         self.record = self.folder / "engine.json"
         self.stop_request = self.folder / "stop"
+        self.read_ahead = self.folder / "read_ahead.json"
         self.failure = self.folder / "failure.txt"
         self.log = self.folder / "engine.log"
 

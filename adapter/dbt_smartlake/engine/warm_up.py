@@ -9,30 +9,26 @@ from __future__ import annotations
 import os
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
+
+from dbt_smartlake.engine import read_ahead
+from dbt_smartlake.engine.gateway import another_thread, scala_object
 
 _QUERY = """SELECT * FROM (SELECT *, count(*) OVER (PARTITION BY id) AS n FROM range(2)) a
 FULL JOIN (SELECT xxhash64(struct(id)) AS id, CAST(id AS STRING) AS v FROM range(2)) b ON a.id = b.id
 WHERE CASE WHEN v IS NULL THEN true ELSE n > 1 END"""
 
 
-def start(gateway: Any, has_session: threading.Event) -> None:
-    """`gateway` is py4j's way to the engine's JVM."""
-    from py4j.java_gateway import JavaGateway  # type: ignore[import-untyped]
-
+def start(gateway: Any, lake: Path, has_session: threading.Event) -> None:
+    """`gateway` is py4j's way to the engine's JVM. Afterwards, the same thread serves `read_ahead`."""
     if (os.cpu_count() or 1) > 1:
         # Classes that need each other can deadlock two threads that load them at once, and most need this one.
         scala_object(gateway.jvm, "org.apache.spark.sql.internal.SQLConf")
-        # With a connection of its own, it cannot take the caller's thread in the JVM, which holds the active session.
-        own = JavaGateway(gateway_parameters=gateway.gateway_parameters)
-        threading.Thread(target=_warm_up, args=(own.jvm, has_session), daemon=True).start()
+        threading.Thread(target=_work, args=(another_thread(gateway), lake, has_session), daemon=True).start()
 
 
-def scala_object(jvm: Any, name: str) -> Any:
-    return getattr(getattr(jvm, f"{name}$"), "MODULE$")
-
-
-def _warm_up(jvm: Any, has_session: threading.Event) -> None:
+def _work(jvm: Any, lake: Path, has_session: threading.Event) -> None:
     with suppress(Exception):  # Without it, the first load is only slower.
         scala_object(jvm, "org.apache.spark.sql.catalyst.parser.CatalystSqlParser").parsePlan(_QUERY)
         # Nothing else before a session has run a query: the code cache would be made without our settings.
@@ -41,3 +37,5 @@ def _warm_up(jvm: Any, has_session: threading.Event) -> None:
         scala_object(jvm, "org.apache.spark.sql.delta.actions.Action").logSchema()
         scala_object(jvm, "org.apache.spark.sql.delta.actions.SingleAction").encoder()
         print("Warmed up.", flush=True)
+    has_session.wait()
+    read_ahead.serve(jvm, lake)

@@ -23,7 +23,10 @@ from dbt.adapters.smartlake.truncating import TruncatingMixin
 from dbt_common.contracts.constraints import ConstraintType
 from dbt_common.exceptions import DbtRuntimeError
 
+from dbt_smartlake.engine import read_ahead
 from dbt_smartlake.errors import SparkError
+from dbt_smartlake.project.first_reads import first_reads
+from dbt_smartlake.project.runs import command
 from dbt_smartlake.sql import quote
 from dbt_smartlake.tables import catalog
 
@@ -49,6 +52,7 @@ class SmartlakeAdapter(
     def __init__(self, config: Any, mp_context: SpawnContext) -> None:
         super().__init__(config, mp_context)
         self.connections.bind = self.bind_sources
+        self._has_read_ahead = False
 
     @available
     @classmethod
@@ -68,6 +72,10 @@ class SmartlakeAdapter(
             )
 
     def list_schemas(self, database: str) -> list[str]:
+        if not self._has_read_ahead and command() in ("run", "build"):
+            # dbt's first call once it has selected its nodes.
+            self._has_read_ahead = True
+            read_ahead.request(self.connections.profile, first_reads(self._nodes()))
         with self.connections.exception_handler("list schemas"):
             return catalog.schemas(self.connections.session())
 

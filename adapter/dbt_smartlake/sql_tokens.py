@@ -25,8 +25,9 @@ def tokens(sql: str, position: int = 0) -> Iterator[re.Match[str]]:
 
 
 def _end_of_comment(sql: str, start: int) -> int:
-    depth = 0
-    for mark in re.compile(r"/\*|\*/").finditer(sql, start):
+    """Comments nest, but a hint within one does not."""
+    depth = 1
+    for mark in re.compile(r"/\*(?!\+)|\*/").finditer(sql, start + 2):
         depth += 1 if mark[0] == "/*" else -1
         if depth == 0:
             return mark.end()

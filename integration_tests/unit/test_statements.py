@@ -5,7 +5,7 @@ import pytest
 from dbt_smartlake.engine.statements import alters_session, does_nothing
 
 
-@pytest.mark.parametrize("statement", ["", " ; ", "-- select 1", "/* a /* nested */ comment */ commit;", "BEGIN"])
+@pytest.mark.parametrize("statement", ["", " ; ", "-- select 1\\", "/* a /* nested */ comment */ commit;", "BEGIN"])
 def test_comments_and_transaction_control_do_nothing(statement):
     assert does_nothing(statement)
 
@@ -14,6 +14,9 @@ def test_comments_and_transaction_control_do_nothing(statement):
     ("statement", "alters"),
     [
         ("/* outer /* inner */ select */ set a = 1", True),
+        ("/* landing/* */ delete from t", True),
+        ("commit; /* never closed", True),
+        ("/* was: select /*+ broadcast(a) */ delete from t", False),
         ("create or replace temporary view v as select 1", True),
         ("create table `temp` (id int)", False),
         ("-- set a = 1\n(select 1)", False),

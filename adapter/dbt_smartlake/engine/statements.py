@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import TYPE_CHECKING
 
 from dbt_smartlake.engine.session import Session, arrow_of, spark_errors
@@ -19,7 +18,14 @@ _OPAQUE_TYPES = {"variant", "yearmonthinterval", "interval"}
 
 
 def _first_words(statement: str) -> list[str]:
-    return list(itertools.islice((token[0].lower() for token in tokens(statement) if token[0] != ";"), 5))
+    """A comment that never closes counts as one, so that Spark gets to refuse it."""
+    words: list[str] = []
+    for token in tokens(f"{statement}\n\n;"):
+        if token.start() > len(statement) or len(words) == 5:
+            return words
+        if token[0] != ";":
+            words.append(token[0].lower())
+    return [*words, "/*"]
 
 
 def does_nothing(statement: str) -> bool:

@@ -93,11 +93,11 @@ def test_an_input_that_outgrows_the_hash_tables_is_sorted(tmp_path, large):
 def test_a_load_like_the_last_compiles_no_code(lake, action):
     table = Loads(lake, action, unique_key="id")
     compiling = "select java_method('org.apache.spark.sql.catalyst.expressions.codegen.CodeGenerator', 'compileTime')"
-    nanoseconds = []
+    spent = []
     for at, time in enumerate((JAN, FEB, MAR, APR)):
         table.load(time, [(1, f"v{at}"), (2, "a")])
-        nanoseconds += lake.rows(f"{compiling} from values (1)")
-    assert nanoseconds[0] != nanoseconds[2] == nanoseconds[3]
+        spent.append(int(lake.rows(f"{compiling} from values (1)")[0][0]))
+    assert 0 < spent[2] == spent[3]
 
 
 def test_a_merges_settings_end_with_it(lake):

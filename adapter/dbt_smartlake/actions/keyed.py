@@ -28,7 +28,7 @@ UNMATCHED = f"existing.{KEY} IS NULL"
 #: In a MERGE's source: which of its key's steps a row is.
 STEP = "_smartlake_step"
 #: In a MERGE's source: the load's time. As a literal, it would make Spark compile each load's code anew.
-TIME = "_smartlake_time"
+TIME = "_smartlake_load_time"
 _BROADCAST_KEYS = 1_000_000
 
 

@@ -50,7 +50,7 @@ def launch(profile: Profile, files: EngineFiles, say: Callable[[str], None]) -> 
     class_path = jars.class_path(profile, java, say)
     archive = class_archive.archive_path(java, class_path)
     say(f"Starting the Spark engine for {profile.lake} (it leaves after {profile.keep_warm:g} idle seconds)")
-    for stale in (files.record, files.stop_request, files.failure):
+    for stale in (files.record, files.stop_request, files.failure, files.read_ahead):
         stale.unlink(missing_ok=True)
     if files.log.exists():
         files.log.replace(files.log.with_name("previous.log"))

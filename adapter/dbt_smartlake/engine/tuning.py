@@ -54,7 +54,7 @@ def forget_origins(jvm: Any, hadoop: Any) -> None:
         origins = jvm.Class.forName("org.apache.hadoop.conf.Configuration").getDeclaredField("updatingResource")
         origins.setAccessible(True)
         hadoop.size()  # Reads the files.
-        origins.get(hadoop).clear()
+        origins.get(hadoop).keySet().clear()  # py4j would clear the map itself one key at a time.
     except Exception as error:  # The field is private, so another Hadoop may not have it.
         print(f"Not tuned, so loads are a little slower: {error}", flush=True)
 

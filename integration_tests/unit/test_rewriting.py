@@ -1,6 +1,6 @@
 import pytest
 
-from dbt_smartlake.inputs.rewriting import alias_shrunk_inputs, replace_relations, without_terminator
+from dbt_smartlake.inputs.rewriting import alias_shrunk_inputs, only_reads, replace_relations, without_terminator
 
 
 @pytest.mark.parametrize(
@@ -39,3 +39,16 @@ def test_a_shrunk_input_gets_its_name_back():
 
 def test_only_a_final_semicolon_goes():
     assert without_terminator("select ';' ; -- done") == "select ';' "
+
+
+@pytest.mark.parametrize(
+    ("statement", "reads"),
+    [
+        ("/* delete from t */ select 1", True),
+        ("/* landing/* */ select 1", True),
+        ("/* note */ drop table t", False),
+        ("with a as (select 1) insert into t select * from a", False),
+    ],
+)
+def test_only_a_statement_that_may_write_needs_confirming(statement, reads):
+    assert only_reads(statement) is reads

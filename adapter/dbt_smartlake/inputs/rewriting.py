@@ -116,4 +116,6 @@ def only_reads(sql: str) -> bool:
     words = [token[0].lower() for token in tokens(sql)]
     writes = {("insert", "into"), ("insert", "overwrite"), ("merge", "into"), ("delete", "from")} & {*pairwise(words)}
     reading = ("(", "select", "with", "from", "values", "table", "show", "describe", "desc", "explain")
+    if not words:  # A comment that never closes, which Spark refuses.
+        return True
     return words[0] in reading and not writes and not (words[0] == "with" and {"update", "set"} <= {*words})

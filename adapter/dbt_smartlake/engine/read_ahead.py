@@ -11,12 +11,14 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.gateway import scala_object
 from dbt_smartlake.engine.state import EngineFiles
 from dbt_smartlake.sql import TableName
+
+if TYPE_CHECKING:  # The supervisor starts sooner without pydantic.
+    from dbt_smartlake.config.profile import Profile
 
 #: Later ones would be read while loads are using the cores.
 _MOST = 8

@@ -10,9 +10,12 @@ import fcntl
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.cache import digest
+
+if TYPE_CHECKING:  # The supervisor starts sooner without pydantic.
+    from dbt_smartlake.config.profile import Profile
 
 SETTING = "spark.hadoop.file.bytes-per-checksum"
 

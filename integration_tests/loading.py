@@ -9,7 +9,6 @@ from datetime import datetime, timezone
 
 import pytest
 
-from dbt_smartlake.actions.merge_plan import DELETION_VECTORS
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.config.run import Run
@@ -22,6 +21,7 @@ from dbt_smartlake.tables import catalog
 from dbt_smartlake.tables.commits import commits
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.table import describe, read_table
+from dbt_smartlake.tables.writer import MERGE_WRITES_VECTORS
 
 JAN, FEB, MAR, APR, MAY, JUN = (datetime(2024, month, 1, tzinfo=timezone.utc) for month in range(1, 7))
 
@@ -86,7 +86,7 @@ class Loads:
 
     def use_deletion_vectors(self):
         """As a table of more than a few rows does."""
-        profile = self.lake.profile.model_copy(update={"spark_conf": {DELETION_VECTORS: "true"}})
+        profile = self.lake.profile.model_copy(update={"spark_conf": {MERGE_WRITES_VECTORS: "true"}})
         self.lake = replace(self.lake, profile=profile)
 
     @contextmanager

@@ -51,10 +51,24 @@ def test_a_run_removes_what_its_failed_write_left(project):
     before = {path for path in folder.rglob("*") if path.is_file()}
     project.model("h", config + ROWS.format(9))
     output = project.dbt("run", ok=False).output
-    assert "known" in output and "that an unfinished write had left" in output
+    assert "known" in output and "that a write had left uncommitted" in output
     assert {path for path in folder.rglob("*") if path.is_file()} == before
     assert not notes(project.lake, TableName(project.schema, "h"))
     assert project.rows("select count(*) from {schema}.h") == [(20,)]
+
+
+def test_a_merge_that_hides_a_whole_file_leaves_no_deletion_vector(lake):
+    latest = Loads(lake, "deduplicate", unique_key="id")
+    latest.load(JAN, ROWS.format(0))
+    latest.load(FEB, ROWS.format(20))
+    assert not notes(lake, latest.name), "a rewrite leaves nothing to look for"
+    latest.use_deletion_vectors()
+    latest.load(MAR, ROWS.format(0))
+    rows, files = latest.rows(), set(latest.data_files())
+    (vector,) = latest.folder.glob("*.bin")
+    sweep(latest)
+    assert set(latest.data_files()) == files - {vector} and not vector.exists()
+    assert latest.rows() == rows and not notes(lake, latest.name)
 
 
 @pytest.mark.parametrize("policy", ["classic", pytest.param("v2", marks=pytest.mark.slow)])

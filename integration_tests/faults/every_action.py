@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import yaml
 
-from dbt_smartlake.actions.merge_plan import DELETION_VECTORS
+from dbt_smartlake.tables.writer import MERGE_WRITES_VECTORS
 from harness import Project
 from loading import JAN
 
@@ -46,7 +46,7 @@ _COMPARED = dict.fromkeys(("sent", "mended"), "path, size, checksum")
 class Shop(Project):
     def __init__(self, root, lake):
         super().__init__(root, lake)
-        self.configure(spark_conf={DELETION_VECTORS: "true"})  # As for tables of more than a few rows.
+        self.configure(spark_conf={MERGE_WRITES_VECTORS: "true"})  # As for tables of more than a few rows.
         names = ("people", "orders", "events")
         files = [{"name": name, "external": {"location": name, "file_format": "csv"}} for name in names]
         sources = [

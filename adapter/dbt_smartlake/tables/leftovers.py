@@ -1,4 +1,4 @@
-"""Removing the files that a killed or failed write made and never committed.
+"""Removing the files that a write made and never committed, mostly because it was killed or failed.
 
 Until its commit, a sound write's files look the same. So a file goes only once its writer is known to have ended, and
 the log does not name it. Nothing can be inferred from later commits: OPTIMIZE commits even past a change of metadata.
@@ -64,7 +64,7 @@ def _sweep_table(lake: Lake, name: TableName, since: float) -> bool:
         named = named_in(folder / "_delta_log")
         if left := [path for path, uuid in files.items() if uuid not in named]:
             _remove(left)
-            lake.say(f"{name}: removed {len(left)} file{'s' * (len(left) > 1)} that an unfinished write had left.")
+            lake.say(f"{name}: removed {len(left)} file{'s' * (len(left) > 1)} that a write had left uncommitted.")
     _remove(drafts)
     return True
 

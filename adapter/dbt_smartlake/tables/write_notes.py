@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 import uuid
 from collections.abc import Iterator
@@ -31,16 +32,23 @@ class Note:
 @contextmanager
 def noted(profile: Profile, table: TableName) -> Iterator[None]:
     """Around a write. A note that cannot be written stops nothing."""
+    file = leave_note(profile, table, time.time())
+    yield
+    if file:
+        with suppress(OSError):
+            file.unlink()
+
+
+def leave_note(profile: Profile, table: TableName, began: float) -> Path | None:
+    """Asks for the table to be swept of what has been written since `began`."""
     if profile.remote:
-        yield
-        return
+        return None
     file = _folder(profile) / f"{uuid.uuid4().hex}.json"
     with suppress(OSError):
         file.parent.mkdir(exist_ok=True)
-        file.write_text(json.dumps({"format": FORMAT, "schema": table.schema, "name": table.name, "time": time.time()}))
-    yield
-    with suppress(OSError):
-        file.unlink()
+        file.write_text(json.dumps({"format": FORMAT, "schema": table.schema, "name": table.name, "time": began}))
+        os.utime(file, (began, began))
+    return file
 
 
 def notes(profile: Profile) -> list[Note]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,8 +16,9 @@ from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import Marker, Progress
 from dbt_smartlake.tables.table import Table, describe, spark_detail
 from dbt_smartlake.tables.types import ddl
-from dbt_smartlake.tables.write_notes import noted
+from dbt_smartlake.tables.write_notes import leave_note, noted
 
+MERGE_WRITES_VECTORS = "spark.databricks.delta.merge.deletionVectors.persistent"
 _CONFLICTS = (
     "DELTA_CONCURRENT_",
     "DELTA_PROTOCOL_CHANGED",
@@ -49,7 +51,7 @@ class TableWriter:
             "spark.databricks.delta.write.txnAppId": "smartlake",
             "spark.databricks.delta.write.txnVersion": str(marker.seq),
         }
-        conflict = "another load took its place in the sequence"
+        conflict, began = "another load took its place in the sequence", time.time()
         try:
             self._run(statement, {**settings, **fence})
         except LostRace as error:
@@ -64,6 +66,8 @@ class TableWriter:
             found = Marker.of(commit)
             if found and (found.load_id, found.seq, found.restated) == (marker.load_id, marker.seq, marker.restated):
                 self.progress = Progress(commit.version, marker.seq, found)
+                if self._may_have_left_a_vector(commit, settings):
+                    leave_note(self._lake.profile, self._name, began)
                 return commit
         raise LostRace(conflict)
 
@@ -122,6 +126,14 @@ class TableWriter:
     def map_columns(self) -> None:
         if self._properties.get(properties.COLUMN_MAPPING, "none") == "none":
             self.set_properties({properties.COLUMN_MAPPING: "name"})
+
+    def _may_have_left_a_vector(self, commit: Commit, settings: Mapping[str, str]) -> bool:
+        """Delta writes a deletion vector even for a file that it hides whole, and then only removes that file."""
+        return (
+            commit.metrics.get("numTargetFilesRemoved", "0") != "0"
+            and self._properties.get(properties.DELETION_VECTORS, "").lower() == "true"
+            and settings.get(MERGE_WRITES_VECTORS) != "false"
+        )
 
     def _run(self, statement: str, settings: Mapping[str, str]) -> None:
         try:

@@ -1,4 +1,4 @@
-"""A note for each write to a local lake's table. It stays if the write is killed or fails, and so may leave files."""
+"""A note for each write to a local lake's table. It stays if the write may have left files, as a killed one does."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def leave_note(profile: Profile, table: TableName, began: float) -> Path | None:
     with suppress(OSError):
         file.parent.mkdir(exist_ok=True)
         file.write_text(json.dumps({"format": FORMAT, "schema": table.schema, "name": table.name, "time": began}))
-        os.utime(file, (began, began))
+        os.utime(file, (began, began))  # `notes` drops one whose file tells another time.
     return file
 
 

@@ -1,5 +1,6 @@
 """A target: its keys, how `spark_conf` is split, and how the `smartlake` command finds it."""
 
+import json
 import subprocess
 import sys
 
@@ -128,3 +129,16 @@ def test_the_engine_command_explains_itself_without_starting_anything(shop, argu
     result = CliRunner().invoke(main, ["engine", *arguments.split()], catch_exceptions=False)
     assert (result.exit_code, words in result.output) == (code, True), result.output
     assert not (shop / "lake").exists()
+
+
+def test_one_of_several_targets_must_say_whether_it_may_delete(shop):
+    def spares(**outputs):
+        targets = {name: {"type": "smartlake", "schema": name, **keys} for name, keys in outputs.items()}
+        (shop / "profiles.yml").write_text(json.dumps({"shop": {"target": "dev", "outputs": targets}}))
+        return load_profile(ProjectOptions()).spares("deletes the files of crm.orders")
+
+    with pytest.raises(ConfigError, match=r"(?s)deletes the files of crm.orders.*read_only_sources: false"):
+        spares(dev={}, prod={"read_only_sources": False})
+    assert spares(dev={}) is False
+    assert spares(dev={"read_only_sources": False}, prod={}) is False
+    assert spares(dev={"read_only_sources": True}, prod={}) is True

@@ -16,6 +16,8 @@ from dbt_smartlake.errors import ConfigError
 class Profile(Config):
     #: The dbt project's folder, which relative paths start from. It is not a key of profiles.yml.
     project_root: Path
+    #: Whether the profile has other targets, which may share this one's sources. It is not a key either.
+    has_other_targets: bool = False
     schema_name: str = Field(alias="schema")
     path: str = "lake"
     keep_warm: float = Field(900, ge=0)
@@ -27,7 +29,8 @@ class Profile(Config):
     jars: Names = []
     repositories: Names = Field([], repr=False)
     python_paths: Names = ["python"]
-    read_only_sources: bool = False
+    #: Ask `spares`, which knows what None means.
+    read_only_sources: bool | None = None
     connections: dict[str, Connection] = Field({}, repr=False)
 
     @field_validator("path")
@@ -86,6 +89,19 @@ class Profile(Config):
                 "Add it under connections in profiles.yml."
             )
         return self.connections[name]
+
+    def spares(self, change: str) -> bool:
+        """Whether to leave out a change to something that is not this target's own. Ask before anything is written.
+
+        `change` completes "This model …", as in "deletes the files of crm.orders".
+        """
+        if self.read_only_sources is None and self.has_other_targets:
+            raise ConfigError(
+                f"This model {change}, which another target of the profile may depend on. Nothing was changed.\n"
+                "In profiles.yml, set read_only_sources: false on the target that is to do that, such as production, "
+                "and read_only_sources: true on the others."
+            )
+        return bool(self.read_only_sources)
 
     def in_project(self, path: str) -> Path:
         return (self.project_root / os.path.expanduser(path)).resolve()

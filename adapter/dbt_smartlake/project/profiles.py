@@ -33,13 +33,22 @@ def load_target(options: ProjectOptions) -> tuple[str, Profile]:
 
     root = project_root(options)
     try:
-        name, target = _rendered_target(root, options)
+        name, target, others = _rendered_target(root, options)
     except DbtBaseException as error:
         raise ConfigError(str(getattr(error, "msg", error)).strip()) from None
     if target.get("type") != "smartlake":
         raise ConfigError(f"The target {name} has type {target.get('type')}. Pick a smartlake one with --target.")
     keys = {key: value for key, value in target.items() if key not in ("type", "threads") and value is not None}
-    return name, parse(Profile, {**keys, "project_root": root}, f"target {name} in profiles.yml")
+    keys |= {"project_root": root, "has_other_targets": others}
+    return name, parse(Profile, keys, f"target {name} in profiles.yml")
+
+
+def has_other_targets(profile_name: str) -> bool:
+    """For a dbt command under way. dbt keeps only the chosen target, so its file is read again."""
+    from dbt.config.profile import read_profile
+    from dbt.flags import get_flags
+
+    return len(read_profile(get_flags().PROFILES_DIR)[profile_name]["outputs"]) > 1
 
 
 def dbt_flags(options: ProjectOptions) -> list[str]:
@@ -66,7 +75,8 @@ def _profiles_dir(root: Path, options: ProjectOptions) -> Path:
     raise ConfigError(f"No profiles.yml is in {places}. Run `dbt init`, or pass --profiles-dir.")
 
 
-def _rendered_target(root: Path, options: ProjectOptions) -> tuple[str, dict[str, Any]]:
+def _rendered_target(root: Path, options: ProjectOptions) -> tuple[str, dict[str, Any], bool]:
+    """Its name, its keys, and whether the profile has others."""
     from dbt.config.profile import Profile as DbtProfile
     from dbt.config.profile import read_profile
     from dbt.config.project import load_raw_project
@@ -81,4 +91,5 @@ def _rendered_target(root: Path, options: ProjectOptions) -> tuple[str, dict[str
     profiles = read_profile(str(folder))
     if not profiles.get(name):
         raise ConfigError(f"{folder / 'profiles.yml'} has no profile named {name}. Add it, or pass --profiles-dir.")
-    return DbtProfile.render_profile(profiles[name], name, options.target, renderer)
+    target, keys = DbtProfile.render_profile(profiles[name], name, options.target, renderer)
+    return target, keys, len(profiles[name]["outputs"]) > 1

@@ -26,6 +26,7 @@ from dbt_smartlake.engine.client import Client
 from dbt_smartlake.engine.pool import SessionPool
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import SmartlakeError, SparkError
+from dbt_smartlake.project.profiles import has_other_targets
 from dbt_smartlake.project.runs import command
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ class SmartlakeConnectionManager(BaseConnectionManager):
     def __init__(self, config: Any, mp_context: SpawnContext) -> None:
         super().__init__(config, mp_context)
         self._config = config
-        self.profile: Profile = config.credentials.profile(_project_root(config))  # type: ignore[assignment]
+        others = has_other_targets(config.profile_name)
+        self.profile: Profile = config.credentials.profile(_project_root(config), others)  # type: ignore[assignment]
         #: Rewrites each statement before it runs. The adapter sets it.
         self.bind: Callable[[str], str] = lambda sql: sql
         client = Client(self.profile, lambda line: logger.info("{}", line))

@@ -41,8 +41,8 @@ class SmartlakeCredentials(Credentials):
         settings = dct.pop("settings")
         return {**dct, **settings}
 
-    def profile(self, project_root: Path) -> Profile:
-        return _profile({**self.settings, "schema": self.schema}, project_root)
+    def profile(self, project_root: Path, has_other_targets: bool = False) -> Profile:
+        return _profile({**self.settings, "schema": self.schema, "has_other_targets": has_other_targets}, project_root)
 
     @property
     def type(self) -> str:
@@ -55,7 +55,7 @@ class SmartlakeCredentials(Credentials):
     def _connection_keys(self) -> tuple[str, ...]:
         # A key that `Profile` keeps out of its repr may hold a secret.
         public = [name for name, spec in Profile.model_fields.items() if spec.repr]
-        return tuple(name for name in public if name not in ("project_root", "schema_name"))
+        return tuple(name for name in public if name not in ("project_root", "has_other_targets", "schema_name"))
 
     def connection_info(self, *, with_aliases: bool = False) -> Iterable[tuple[str, Any]]:
         """What `dbt debug` prints and Jinja's `target` holds."""

@@ -21,12 +21,15 @@ class Stream(Loads):
     def __init__(self, lake, query="select * from {source}", source=f"(id int, v string) {FEED}", **config):
         super().__init__(lake, "stream", **config)
         self.query, self.attempts = query, []
+        #: The other streams of its project.
+        self.beside = []
         self.source = table_source(lake, source) if isinstance(source, str) else source
         self.lake = Lake(lake.session, lake.profile, self.said.append, self.attempts.append)
 
     def run(self, run=None, **config):
         code = self.query.replace("{source}", self.source.relation.sql)
-        model = Model(self.name.name, self.name, "stream", code, {**self.config, **config}, (self.source,))
+        config, streams = {**self.config, **config}, frozenset(each.name.key for each in [self, *self.beside])
+        model = Model(self.name.name, self.name, "stream", code, config, (self.source,), streams=streams)
         values = {"run_id": uuid.uuid4().hex, "reference_timestamp": datetime.now(timezone.utc), **(run or {})}
         return run_stream(self.lake, model, Run(**values))
 

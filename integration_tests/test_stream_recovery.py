@@ -124,6 +124,7 @@ def test_rival_runs_and_other_streams_commit_to_one_sink_at_once(lake):
     right = Stream(lake, "select id, -id as b from {source}", unique_key="id", **shared)
     appends, rival = (Stream(lake, "select id + 10 as id from {source}", **shared) for _ in range(2))
     rival.name = appends.name
+    rival.beside = appends.beside = [left, right]
 
     def run(stream):
         with closing(Client(lake.profile, print)) as client, closing(client.session()) as session:

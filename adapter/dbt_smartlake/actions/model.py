@@ -37,6 +37,8 @@ class Model:
     column_descriptions: Mapping[str, str] = field(default_factory=dict)
     #: None unless it is enforced.
     contract: Contract | None = None
+    #: For a stream: the relations of all the project's streams, which tell a renamed one from a second one.
+    streams: frozenset[str] = frozenset()
 
     def input(self, relation: TableName) -> Input | None:
         return next((found for found in self.inputs if found.relation.key == relation.key), None)

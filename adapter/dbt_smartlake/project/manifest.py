@@ -36,7 +36,12 @@ class Nodes:
             node.description,
             {name: column.description for name, column in node.columns.items() if column.description},
             _contract(node),
+            self._streams if node.config.materialized == "stream" else frozenset(),
         )
+
+    @cached_property
+    def _streams(self) -> frozenset[str]:
+        return frozenset(relation_of(node).key for node in self.models() if node.config.materialized == "stream")
 
     @cached_property
     def own_schemas(self) -> frozenset[str]:

@@ -49,7 +49,8 @@ def test_table_configs_mean_the_same_in_each_format(project):
 def test_a_parquet_table_takes_increments_but_no_merge(project):
     def build(query, ok):
         for strategy in ("append", "insert_overwrite", "merge"):
-            config = {"incremental_strategy": strategy, "unique_key": "id", "on_schema_change": "append_new_columns"}
+            config = {"incremental_strategy": strategy, "on_schema_change": "append_new_columns"}
+            config["unique_key"] = "id" if strategy == "merge" else None
             model(project, f"by_{strategy}", query, "incremental", file_format="parquet", partition_by="day", **config)
         return project.dbt("run", ok=ok)
 

@@ -1,5 +1,6 @@
 """The basic suite, which `make test` runs too."""
 
+import pytest
 from dbt.tests.adapter.basic import (
     test_adapter_methods,
     test_base,
@@ -49,7 +50,9 @@ class TestGenericTests(test_generic_tests.BaseGenericTests):
 
 
 class TestIncrementalNotSchemaChange(test_incremental.BaseIncrementalNotSchemaChange):
-    pass
+    @pytest.fixture(scope="class")
+    def project_config_update(self):
+        return {"name": "incremental", "models": {"+incremental_strategy": "merge"}}
 
 
 class TestSingularTestsEphemeral(test_singular_tests_ephemeral.BaseSingularTestsEphemeral):

@@ -83,7 +83,9 @@ class TestIncrementalContractSqlHeader(test_constraints.BaseIncrementalContractS
 
 
 class TestIncrementalForeignKeyConstraint(test_constraints.BaseIncrementalForeignKeyConstraint):
-    pass
+    @pytest.fixture(scope="class")
+    def project_config_update(self):
+        return {"models": {"+incremental_strategy": "merge"}}
 
 
 class TestUnitTestCaseInsensitivity(test_case_insensitivity.BaseUnitTestCaseInsensivity):

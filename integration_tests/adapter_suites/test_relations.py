@@ -117,10 +117,16 @@ class TestEmptyModelsArentRunBase(test_simple_copy.EmptyModelsArentRunBase):
 
 
 class TestSimpleCopyBase(test_simple_copy.SimpleCopyBase):
-    pass
+    @pytest.fixture(scope="class")
+    def project_config_update(self):
+        return {"seeds": {"quote_columns": False}, "models": {"+incremental_strategy": "merge"}}
 
 
 class TestSimpleCopyUppercase(test_copy_uppercase.BaseSimpleCopyUppercase):
+    @pytest.fixture(scope="class")
+    def project_config_update(self):
+        return {"models": {"+incremental_strategy": "merge"}}
+
     @pytest.fixture(scope="class")
     def dbt_profile_target(self, lake):
         return {"type": "smartlake", "path": str(lake.path), "threads": 2}

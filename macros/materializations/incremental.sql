@@ -6,12 +6,18 @@
 
   {% set query = _smartlake_model_query(compiled_code) %}
   {% if query is none %}{{ return(_smartlake_after_no_data()) }}{% endif %}
-  {% if existing is none or existing.is_view or should_full_refresh() %}
+  {% set rebuilds = existing is none or existing.is_view or should_full_refresh() %}
+  {% set spared = adapter.smartlake_spare(relation, query, model, rebuilds) %}
+  {% if (spared is not none or not rebuilds) and config.get('contract') and config.get('contract').enforced %}
+    {% do get_assert_columns_equivalent(query) %}
+  {% endif %}
+  {% if spared is not none %}
+    {% do store_result('main', spared) %}
+    {{ return(_smartlake_after_no_data()) }}
+  {% elif rebuilds %}
+    {% do adapter.smartlake_check_first_build(relation, query, model, should_full_refresh()) %}
     {% do _smartlake_replace_table(relation, query) %}
   {% else %}
-    {% if config.get('contract') and config.get('contract').enforced %}
-      {% do get_assert_columns_equivalent(query) %}
-    {% endif %}
     {% set result = adapter.smartlake_increment(relation, query, model) %}
     {% do write(result.statement) %}
     {% do store_result('main', result.response) %}

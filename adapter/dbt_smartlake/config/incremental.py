@@ -16,7 +16,7 @@ class IncrementalConfig(Config):
     unique_key: Annotated[Names, BeforeValidator(lambda key: key or [])] = []
     partition_by: Names = []
     incremental_predicates: Names = []
-    #: An older spelling, which wins.
+    #: An older spelling.
     predicates: Names = []
     merge_update_columns: Names = []
     merge_exclude_columns: Names = []
@@ -26,8 +26,11 @@ class IncrementalConfig(Config):
     def _consistent(self) -> IncrementalConfig:
         if self.merge_update_columns and self.merge_exclude_columns:
             raise ValueError("merge_update_columns and merge_exclude_columns cannot both be set. Remove one.")
-        if self.incremental_strategy == "microbatch" and not self.partition_by:
+        if self.predicates and self.incremental_predicates:
+            raise ValueError("predicates and incremental_predicates are two names of one key. Remove one.")
+        if self.unique_key and "incremental_strategy" not in self.model_fields_set:
             raise ValueError(
-                "microbatch replaces partitions. Set partition_by to a column with the grain of batch_size."
+                "unique_key has no effect under the default strategy, append, so keys would repeat. Set "
+                "incremental_strategy to merge or delete+insert, or remove the key."
             )
         return self

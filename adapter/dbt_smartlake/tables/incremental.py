@@ -13,15 +13,20 @@ from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.sql import TableName, all_of, enclosed, quote, quote_all, quote_path
+from dbt_smartlake.tables.commits import USER_METADATA
 from dbt_smartlake.tables.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import read_progress
+from dbt_smartlake.tables.microbatch import Window
+from dbt_smartlake.tables.placeholders import REHEARSAL
+from dbt_smartlake.tables.row_checks import check_casts, count_keys, doubtful_casts
 from dbt_smartlake.tables.table import Table, describe, read_table, reopen
-from dbt_smartlake.tables.types import columns, ddl, find, resolve, storable, storable_schema
+from dbt_smartlake.tables.types import column, columns, ddl, find, resolve, storable, storable_schema
 from dbt_smartlake.tables.writer import LostRace, TableWriter
 
 # The aliases that dbt's users write their predicates with.
 _NEW, _OLD = "DBT_INTERNAL_SOURCE", "DBT_INTERNAL_DEST"
+_OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
 _REBUILD = "run with --full-refresh."
 
 
@@ -67,8 +72,10 @@ def _without_log(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> Tabl
 
 
 class Increment:
-    def __init__(self, lake: Lake, name: TableName, query: str, config: IncrementalConfig) -> None:
-        """`query` is bound. Whatever can be refused is refused here."""
+    def __init__(
+        self, lake: Lake, name: TableName, query: str, config: IncrementalConfig, window: Window | None
+    ) -> None:
+        """`query` is bound, and `window` is a microbatch's. Whatever can be refused is refused here."""
         self._lake, self._name, self._config = lake, name, config
         detail = describe(lake, name)
         self._is_delta = detail["format"] == "delta"
@@ -86,19 +93,28 @@ class Increment:
             self._check_possible_without_delta(detail["format"], strategy == "merge" or deletes)
             # Its partition columns stay last, behind any new column.
             self._target += f" ({quote_all(self._plan.written.names)})"
-        if deletes or self._plan.added or self._plan.widened or not (self._is_delta or strategy == "append"):
-            # A model that fails must do so before the schema changes, delete+insert reads its rows twice, and only
-            # Delta can overwrite what the model reads.
+        merges = strategy == "merge" and bool(config.unique_key)
+        casts = doubtful_casts(self._incoming, self._plan.written)
+        reads_twice = deletes or merges or casts or window
+        if reads_twice or self._plan.added or self._plan.widened or not (self._is_delta or strategy == "append"):
+            # A model that fails must do so before the schema changes, and only Delta can overwrite what it reads.
             self._rows = lake.session.freeze(frame, "increment")
+        check_casts(lake.session, self._rows, casts, f"Or set on_schema_change to sync_all_columns, or {_REBUILD}")
+        if merges:
+            # MERGE would insert a new key as often as it comes.
+            keys = self._keys()
+            count_keys(lake.session, self._rows, keys, all_of(f"{key} IS NOT NULL" for key in keys))
         if strategy == "merge":
             self.statement = self._merge()
-        elif strategy in ("insert_overwrite", "microbatch"):
+        elif window:
+            self.statement = self._replace_batch(window, detail["format"])
+        elif strategy == "insert_overwrite":
             self.statement = self._overwrite()
         else:
             self.statement = self._delete_and_insert() if deletes else f"INSERT INTO {self._target}\n{self._aligned()}"
 
     @contextmanager
-    def prepared(self) -> Iterator[None]:
+    def prepared(self, *, rehearses: bool) -> Iterator[None]:
         """The block runs `statement`."""
         writer = TableWriter(self._lake, self._name, self._table)
         with _no_rival(self._name):
@@ -107,7 +123,7 @@ class Increment:
             elif self._plan.added:
                 listed = ", ".join(f"{quote_path(path)} {ddl(kind)}" for path, kind in self._plan.added)
                 self._lake.session.sql(f"ALTER TABLE {self._name.sql} ADD COLUMNS ({listed})")
-            with self._lake.session.settings(self._settings):
+            with self._lake.session.settings(self._settings | ({USER_METADATA: REHEARSAL} if rehearses else {})):
                 yield
             writer.drop_columns(self._plan)
 
@@ -156,11 +172,26 @@ class Increment:
         if self._config.on_schema_change == "sync_all_columns":
             listed = columns(_NEW, self._incoming, self._plan.written)
         else:
-            listed = ", ".join(
-                quote(name) if find(self._incoming, name) else f"NULL AS {quote(name)}"
-                for name in self._plan.written.names
-            )
+            listed = ", ".join(map(self._value, self._plan.written))
         return f"SELECT {listed} FROM {self._rows} AS {_NEW}"
+
+    def _value(self, wanted: T.StructField) -> str:
+        given = find(self._incoming, wanted.name)
+        if given is None:
+            return f"NULL AS {quote(wanted.name)}"
+        if isinstance(given.dataType, T.AtomicType) or storable(given.dataType) == wanted.dataType:
+            return quote(wanted.name)
+        # INSERT would pair the fields of a struct by their position.
+        return f"{column(_NEW, self._incoming, wanted)} AS {quote(wanted.name)}"
+
+    def _replace_batch(self, window: Window, file_format: str) -> str:
+        window.check_rows(self._lake.session, self._rows, self._incoming)
+        if not self._is_delta:
+            statement = self._overwrite()
+            window.check_partitions(self._lake.session, self._table, self._rows, file_format)
+            return statement
+        self._settings[_OVERWRITE_MODE] = "STATIC"
+        return f"INSERT INTO {self._target} REPLACE WHERE {window.condition(self._plan.written)}\n{self._aligned()}"
 
     def _overwrite(self) -> str:
         stored, given = self._table.partition_by, [name.strip("`") for name in self._config.partition_by]
@@ -170,7 +201,7 @@ class Increment:
                 "so other rows would be replaced than the model means.",
                 f"Set partition_by back to the table's, or {_REBUILD}",
             )
-        self._settings["spark.sql.sources.partitionOverwriteMode"] = "DYNAMIC" if stored else "STATIC"
+        self._settings[_OVERWRITE_MODE] = "DYNAMIC" if stored else "STATIC"
         return f"INSERT OVERWRITE {self._target}\n{self._aligned()}"
 
     def _merge(self) -> str:

@@ -1,10 +1,10 @@
-"""What the `table`, `incremental`, `view` and `seed` materializations ask of the adapter."""
+"""What the `table`, `view` and `seed` materializations ask of the adapter, and `incremental` to build anew."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from dbt.adapters.base.meta import available
 from dbt.adapters.base.relation import BaseRelation
@@ -15,12 +15,12 @@ from dbt.adapters.spark.impl import SparkAdapter
 from dbt_common.exceptions import CompilationError, DbtRuntimeError
 
 from dbt_smartlake.config.base import parse
-from dbt_smartlake.config.incremental import IncrementalConfig, Strategy
 from dbt_smartlake.config.plain import PlainTableConfig
 from dbt_smartlake.errors import ConfigError, LoadRefused
 from dbt_smartlake.inputs.rewriting import without_terminator
 from dbt_smartlake.inputs.seeds import read_seed
 from dbt_smartlake.project.manifest import constraints_of
+from dbt_smartlake.project.runs import rehearsal
 from dbt_smartlake.tables import catalog, plain
 from dbt_smartlake.tables.lake import Lake
 
@@ -75,7 +75,8 @@ class BuildingMixin(SparkAdapter):
         from dbt_smartlake.tables import formats
 
         name = table_name(relation)
-        old = self.get_relation("", name.schema, name.name)
+        # Past this adapter's own, which hides a placeholder.
+        old = super().get_relation("", name.schema, name.name)
         with self.connections.exception_handler(statement):
             lake, config = self._plain_lake(), _table_config(model)
             if old is not None and old.is_view:
@@ -88,36 +89,6 @@ class BuildingMixin(SparkAdapter):
             query = plain.constrained(self.connections.bind(without_terminator(query)), constraints_of(model))
             formats.swap(lake, name, query, config, _description(model), self.connections.execute)
         return response_of(None)
-
-    def valid_incremental_strategies(self) -> list[str]:
-        return list(get_args(Strategy))
-
-    @available.parse_none
-    def smartlake_check_incremental(self, model: Mapping[str, Any]) -> None:
-        with self.connections.exception_handler(model["name"]):
-            config = _incremental_config(model)
-        if config.unique_key and "incremental_strategy" not in config.model_fields_set:
-            logger.warning(
-                "{}: unique_key has no effect, since the default strategy is append. Set incremental_strategy='merge'.",
-                model["name"],
-            )
-
-    @available.parse_none
-    def smartlake_increment(self, relation: BaseRelation, sql: str, model: Mapping[str, Any]) -> dict[str, Any]:
-        """Add the query's rows to the table. Gives the `response`, and the `statement` that did it."""
-        from dbt_smartlake.tables.incremental import Increment
-
-        with self.connections.exception_handler(sql):
-            lake = self._plain_lake()
-            query = plain.constrained(self.connections.bind(without_terminator(sql)), constraints_of(model))
-            try:
-                increment = Increment(lake, table_name(relation), query, _incremental_config(model))
-            except (ConfigError, LoadRefused) as error:
-                # As dbt's own on_schema_change does.
-                raise CompilationError(str(error)) from None
-            with increment.prepared():
-                response = self.connections.execute(increment.statement)[0]
-        return {"response": response, "statement": increment.statement}
 
     @available.parse_none
     def smartlake_comment_columns(self, relation: BaseRelation, columns: Mapping[str, Any], delta: bool) -> None:
@@ -164,13 +135,13 @@ class BuildingMixin(SparkAdapter):
 
 
 def _table_config(model: Mapping[str, Any]) -> PlainTableConfig:
+    from dbt_smartlake.tables.placeholders import REHEARSAL
+
     given = {key: model["config"].get(key) for key in PlainTableConfig.model_fields}
-    return parse(PlainTableConfig, {key: value for key, value in given.items() if value is not None}, "config")
-
-
-def _incremental_config(model: Mapping[str, Any]) -> IncrementalConfig:
-    given = {key: model["config"].get(key) for key in IncrementalConfig.model_fields}
-    return parse(IncrementalConfig, {key: value for key, value in given.items() if value is not None}, "config")
+    config = parse(PlainTableConfig, {key: value for key, value in given.items() if value is not None}, "config")
+    if model["config"]["materialized"] == "incremental" and (flag := rehearsal()):
+        return config.model_copy(update={"tblproperties": {**config.tblproperties, REHEARSAL: flag}})
+    return config
 
 
 def _refuse_untyped(fields: list[Any]) -> None:

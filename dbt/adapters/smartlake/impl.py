@@ -13,6 +13,7 @@ from dbt.adapters.contracts.relation import RelationType
 from dbt.adapters.smartlake.building import BuildingMixin
 from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
 from dbt.adapters.smartlake.describing import DescribingMixin
+from dbt.adapters.smartlake.incrementing import IncrementingMixin
 from dbt.adapters.smartlake.journal import JournalMixin
 from dbt.adapters.smartlake.moving_files import MovingFilesMixin
 from dbt.adapters.smartlake.python_models import PythonModelsMixin
@@ -39,7 +40,7 @@ class SmartlakeAdapter(
     JournalMixin,
     DescribingMixin,
     SnapshotsAndClonesMixin,
-    BuildingMixin,
+    IncrementingMixin,
 ):
     Relation = SmartlakeRelation
     Column = SmartlakeColumn

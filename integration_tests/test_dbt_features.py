@@ -67,6 +67,59 @@ def test_a_snapshot_survives_empty_and_a_catalog_that_lost_it(project):
     assert project.rows("select id, dbt_valid_to is null from {schema}.kept order by id") == [(1, False), (2, True)]
 
 
+def test_a_snapshot_refuses_repeated_keys_an_empty_input_and_a_lossy_cast(project):
+    good = "select 1 as id, 1.5 as v"
+    twice = f"{good} union all select 2, 1.0 union all select 2, 2.0"
+    names = ("repeats", "emptied", "allowed", "rounded")
+    for name in names:
+        snapshot(project, name, good)
+    snapshot(project, "at_first", twice)
+    first = project.dbt("snapshot", ok=None).results
+
+    snapshot(project, "repeats", twice)
+    snapshot(project, "emptied", f"{good} where false", hard_deletes="invalidate")
+    snapshot(project, "allowed", f"{good} where false", hard_deletes="invalidate", allow_empty_input=True)
+    snapshot(project, "rounded", good.replace("1.5", "1.55"))
+    second = project.dbt("snapshot", "-s", *names, ok=None).results
+
+    for result in (first["at_first"], second["repeats"]):
+        assert "unique_key (id) repeats in the model's rows for 1 key, such as 2 (2 rows)" in result.message
+    assert "allow_empty_input" in second["emptied"].message
+    assert "Column v is decimal(2,1) in the table" in second["rounded"].message
+    assert tables(project) == sorted(names)
+    for name in names:
+        assert project.rows(f"select id, dbt_valid_to is null from {{schema}}.{name}") == [(1, name != "allowed")]
+
+
+def test_a_clone_outlives_its_original_unless_it_is_asked_to_be_shallow(project):
+    config = {"materialized": "table", "partition_by": "day", "tblproperties": {"team": "a"}}
+    query = "select 1 as `the id`, 'mon' as day"
+    project.model("copied", f"{{{{ config({config!r}) }}}} {query}")
+    project.model("shared", f"{{{{ config(materialized='table', shallow_clone=true) }}}} {query}")
+    project.model("private", f"{{{{ config(materialized='copy', acl={{'permission': '700'}}) }}}} {query}")
+    project.dbt("run")
+    project.rows("alter table {schema}.copied add constraint positive check (`the id` > 0)")
+    project.rows("alter table {schema}.copied alter column day comment 'of the week'")
+    prod = project.schema
+    project.write("state/manifest.json", (project.root / "target" / "manifest.json").read_text())
+
+    project.configure(schema=f"{prod}_dev")
+    project.dbt("clone", "--state", str(project.root / "state"))
+    project.rows(f"drop table {prod}.copied")
+
+    assert (
+        project.rows("select * from {schema}.copied") == project.rows("select * from {schema}.shared") == [(1, "mon")]
+    )
+    detail = project.lake.session.rows(f"describe detail {project.schema}.copied")[0]
+    assert (detail["partitionColumns"], dict(detail["properties"])["team"]) == (["day"], "a")
+    assert ("day", "string", "of the week") in project.rows("describe {schema}.copied")
+    with pytest.raises(SparkError, match="positive"):
+        project.rows("insert into {schema}.copied values (0, 'tue')")
+    folder = project.lake.path / project.schema
+    assert not list((folder / "shared").rglob("part-*.parquet"))
+    assert (folder / "private").stat().st_mode & 0o777 == 0o700
+
+
 def test_a_cloned_history_loads_apart_and_is_protected_like_any_other(project):
     history = "{{ config(materialized='historize', unique_key='id') }} select 1 as id, '%s' as v"
     project.model("history", history % "prod")

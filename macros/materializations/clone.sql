@@ -17,6 +17,6 @@
     {# dbt has made the model's `sql` a query of the original. #}
     {{ return(materialization_view_smartlake()) }}
   {% endif %}
-  {% do store_result('main', adapter.smartlake_clone(this, original)) %}
+  {% do store_result('main', adapter.smartlake_clone(this, original, model)) %}
   {{ return({'relations': [this.incorporate(type='table')]}) }}
 {% endmaterialization %}

@@ -7,18 +7,20 @@
 
   {% set strategy_macro = strategy_dispatch(config.get('strategy')) %}
   {% set strategy = strategy_macro(model, 'snapshotted_data', 'source_data', model.config, existing is not none) %}
+  {% set keys = [strategy.unique_key] if strategy.unique_key is string else strategy.unique_key %}
+  {% set source = adapter.smartlake_snapshot_source(existing, compiled_code, keys) %}
   {% if existing is none %}
     {% call statement('main') %}
-      {{ get_create_table_as_sql(false, relation, build_snapshot_table(strategy, compiled_code)) }}
+      {{ get_create_table_as_sql(false, relation, build_snapshot_table(strategy, source.query)) }}
     {% endcall %}
   {% else %}
     {% set columns = config.get('snapshot_table_column_names') or get_snapshot_table_column_names() %}
     {% do adapter.assert_valid_snapshot_target_given_strategy(existing, columns, strategy) %}
     {# Structs compare NULL as equal to NULL, so a key with a NULL in it is not new on every run. #}
-    {% set keys = strategy.unique_key if strategy.unique_key is string else strategy.unique_key | join(', ') %}
-    {% set changes = snapshot_staging_table(dict(strategy, unique_key='struct(' ~ keys ~ ')'), compiled_code, relation) %}
+    {% set keyed = dict(strategy, unique_key='struct(' ~ keys | join(', ') ~ ')') %}
+    {% set changes = snapshot_staging_table(keyed, source.query, relation) %}
     {% if strategy.hard_deletes in ('invalidate', 'new_record') %}{% do check_time_data_types(changes) %}{% endif %}
-    {% set staged = adapter.smartlake_stage_snapshot(relation, changes) %}
+    {% set staged = adapter.smartlake_stage_snapshot(relation, changes, source.count, model) %}
     {% if staged.rows %}
       {% call statement('main') %}{{ snapshot_merge_sql(relation, staged.rows, staged.columns) }}{% endcall %}
     {% else %}

@@ -13,6 +13,9 @@ from dbt.adapters.smartlake.loading import LoadingMixin
 from dbt.adapters.smartlake.relation import table_name
 from dbt.adapters.smartlake.response import SmartlakeResponse
 
+from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.clone import CloneConfig
+from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.project.runs import rehearsal
 from dbt_smartlake.sql import quote
 from dbt_smartlake.tables import plain
@@ -33,7 +36,26 @@ class SnapshotsAndClonesMixin(LoadingMixin):
         return found
 
     @available.parse_none
-    def smartlake_stage_snapshot(self, relation: BaseRelation, changes: str) -> dict[str, Any]:
+    def smartlake_snapshot_source(self, existing: BaseRelation | None, sql: str, key: list[str]) -> dict[str, Any]:
+        """Freeze and check a snapshot's rows. Gives a `query` for them, and their `count`."""
+        from dbt_smartlake.tables.row_checks import check_casts, count_keys, doubtful_casts
+
+        if existing is not None and rehearsal():
+            return {"query": sql, "count": 0}
+        with self.connections.exception_handler(sql):
+            session = self._lake().session
+            frame = session.sql(self.bind_sources(sql))
+            rows = session.freeze(frame, "source")
+            count = count_keys(session, rows, key)
+            if existing is not None:
+                casts = doubtful_casts(frame.schema, session.sql(f"SELECT * FROM {table_name(existing).sql}").schema)
+                check_casts(session, rows, casts, "Or widen the table's column with ALTER TABLE.")
+        return {"query": f"SELECT * FROM {rows}", "count": count}
+
+    @available.parse_none
+    def smartlake_stage_snapshot(
+        self, relation: BaseRelation, changes: str, count: int, model: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """Freeze the changes and give the table their new columns. Gives `rows` and `columns`, or a `response`."""
         from dbt_smartlake.actions.outcome import no_data
         from dbt_smartlake.tables.incremental import add_columns
@@ -46,6 +68,12 @@ class SnapshotsAndClonesMixin(LoadingMixin):
                 outcome = no_data(f"{flag} leaves a snapshot as it is")
                 return {"rows": None, "response": SmartlakeResponse(_message=outcome.message, code=outcome.code)}
             rows = lake.session.freeze(frame, "snapshot")
+            allowed = model["config"].get("allow_empty_input") is True
+            if not (count or allowed) and lake.session.rows(f"SELECT 1 FROM {rows} LIMIT 1"):
+                raise LoadRefused(
+                    "The input is empty, and the snapshot would close every key.",
+                    "Check the input. If it is meant to be empty, set allow_empty_input: true.",
+                )
             fields = [field for field in frame.schema if field.name not in _HELPER_COLUMNS]
             add_columns(lake, table_name(relation), fields)
         return {"rows": rows, "columns": [quote(field.name) for field in fields]}
@@ -74,18 +102,22 @@ class SnapshotsAndClonesMixin(LoadingMixin):
         return "table" if detail and detail["format"] == "delta" else "view"
 
     @available.parse_none
-    def smartlake_clone(self, relation: BaseRelation, original: BaseRelation) -> SmartlakeResponse:
-        from dbt_smartlake.tables.cloning import clone_statement, emptied
+    def smartlake_clone(
+        self, relation: BaseRelation, original: BaseRelation, model: Mapping[str, Any]
+    ) -> SmartlakeResponse:
+        from dbt_smartlake.tables.cloning import Clone
 
         name, old = table_name(relation), self.smartlake_existing(relation)
         with self.connections.exception_handler(str(relation)):
             lake = self._lake()
-            statement = clone_statement(lake, name, table_name(original))
+            given = {key: value for key in CloneConfig.model_fields if (value := model["config"].get(key)) is not None}
+            clone = Clone(lake, name, table_name(original), parse(CloneConfig, given, "config"))
             making_way: AbstractContextManager[None] = nullcontext()
             if old is not None:
-                making_way = plain.view_set_aside(lake.session, name) if old.is_view else emptied(lake, name)
-            with making_way:
-                response = self.connections.execute(statement)[0]
+                making_way = plain.view_set_aside(lake.session, name) if old.is_view else clone.over_a_table()
+            with making_way, clone.restricted():
+                response = self.connections.execute(clone.statement)[0]
+            clone.add_constraints()
         if old is not None:
             self.cache_dropped(old)
         return response

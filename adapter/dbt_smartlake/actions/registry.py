@@ -10,13 +10,19 @@ from dbt_smartlake.actions.copy import Copy
 from dbt_smartlake.actions.deduplicate import Deduplicate
 from dbt_smartlake.actions.historize import Historize
 from dbt_smartlake.actions.stream.table import StreamTable
+from dbt_smartlake.config.base import Config
 from dbt_smartlake.config.files import TRANSFER, TRANSFORM, TransferConfig, TransformConfig
 from dbt_smartlake.config.model import pick_config
 
 _TABLE_ACTIONS: dict[str, type[Action[Any]]] = {
     action.name: action for action in (Copy, Deduplicate, Historize, StreamTable)
 }
-ACTIONS = frozenset({*_TABLE_ACTIONS, TRANSFER, TRANSFORM, "transform"})
+CONFIG_CLASSES: dict[str, type[Config]] = {
+    **{name: action.config_class for name, action in _TABLE_ACTIONS.items()},
+    TRANSFER: TransferConfig,
+    TRANSFORM: TransformConfig,
+}
+ACTIONS = frozenset({*CONFIG_CLASSES, "transform"})
 
 # Keys of dbt and dbt-spark that look like a misspelling of ours.
 _DBT_KEYS = {"full_refresh", "location_root", "options", "clustered_by", "column_types", "incremental_predicates"}
@@ -34,5 +40,4 @@ def files_config(name: str, config: Mapping[str, Any]) -> TransferConfig | Trans
 
 
 def _known_keys() -> set[str]:
-    of_tables = (action.config_class.model_fields for action in _TABLE_ACTIONS.values())
-    return _DBT_KEYS.union(TransferConfig.model_fields, TransformConfig.model_fields, *of_tables)
+    return _DBT_KEYS.union(*(each.model_fields for each in CONFIG_CLASSES.values()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.project.own_keys import set_in_yaml
 
 #: For these, a table is what a Python model is expected to be.
 _REBUILT_EACH_RUN = {"table", "view", "ephemeral"}
@@ -13,7 +14,7 @@ _REBUILT_EACH_RUN = {"table", "view", "ephemeral"}
 def check_materialized(node: Any, manifest: Any, config: Any) -> None:
     from dbt.utils import fqn_search
 
-    if "materialized" in node.config_call_dict or _set_in_yaml(node, manifest):
+    if "materialized" in node.config_call_dict or "materialized" in set_in_yaml(node, manifest):
         return
     project = config if node.package_name == config.project_name else config.load_dependencies()[node.package_name]
     wanted = "table"
@@ -26,12 +27,3 @@ def check_materialized(node: Any, manifest: Any, config: Any) -> None:
             f'and would build a plain table. Nothing was written.\nAdd dbt.config(materialized="{wanted}") to '
             f'{node.original_file_path}, or dbt.config(materialized="table") if a table is meant.'
         )
-
-
-def _set_in_yaml(node: Any, manifest: Any) -> bool:
-    file = manifest.files.get(node.patch_path)
-    for entry in file.dict_from_yaml.get("models", []) if file else []:
-        if entry.get("name") == node.name:
-            versions = [each for each in entry.get("versions", []) if str(each.get("v")) == str(node.version)]
-            return any("materialized" in (each.get("config") or {}) for each in (entry, *versions))
-    return False

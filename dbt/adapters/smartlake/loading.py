@@ -14,14 +14,16 @@ from dbt.adapters.base.relation import BaseRelation
 from dbt.adapters.events.logging import AdapterLogger
 from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
 from dbt.adapters.smartlake.response import SmartlakeResponse
-from dbt.adapters.spark.impl import SparkAdapter
+from dbt.adapters.spark.impl import SparkAdapter, SparkConfig
 from dbt_common.events.base_types import EventLevel
 from dbt_common.events.functions import fire_event
 from dbt_common.events.types import Note
 
+from dbt_smartlake.config.inheritance import joined
 from dbt_smartlake.errors import ConfigError, LoadRefused, SmartlakeError
 from dbt_smartlake.inputs.rewriting import alias_shrunk_inputs
 from dbt_smartlake.project.manifest import Nodes, relation_of
+from dbt_smartlake.project.own_keys import check_node_keys
 from dbt_smartlake.project.runs import current_run, rehearsal, retried_state
 from dbt_smartlake.project.seed_files import accept_any_encoding
 from dbt_smartlake.sql import TableName
@@ -47,9 +49,20 @@ def _named_inputs(sql: str) -> str:
     return alias_shrunk_inputs(sql) if rehearsal() else sql
 
 
+class SmartlakeConfig(SparkConfig):
+    @classmethod
+    def _merge_dicts(cls, src: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
+        """dbt calls this for each level of config. Its own ways to join lists leave no way to clear one."""
+        values = joined(src, data)
+        for key in values:
+            del data[key]
+        return super()._merge_dicts(src, data) | values
+
+
 # Whatever needs pyspark is imported where it is used, so that `dbt parse` and `dbt ls` stay quick.
 class LoadingMixin(SparkAdapter):
     connections: SmartlakeConnectionManager  # type: ignore[assignment]
+    AdapterSpecificConfigs = SmartlakeConfig
 
     def __init__(self, config: Any, mp_context: SpawnContext) -> None:
         super().__init__(config, mp_context)
@@ -74,6 +87,8 @@ class LoadingMixin(SparkAdapter):
         lake = self._lake()
         recording = lake.session.recording(lambda statement: logger.debug("{}", statement))
         with recording as statements, self.connections.exception_handler(code):
+            # A run-operation comes here without `pre_model_hook`.
+            self._check_keys(self._nodes().manifest.nodes[unique_id])
             model = self._nodes().model(unique_id, code)
             if model.language == "sql":
                 model = replace(model, code=_named_inputs(code))
@@ -135,6 +150,8 @@ class LoadingMixin(SparkAdapter):
         with self.connections.exception_handler(node.name):
             self._current_run()
             self._nodes().check_name_is_free(node)
+            if node.is_refable:
+                self._check_keys(node)
             if kind not in ACTIONS:
                 if node.config.get("allow_full_refresh") is True and getattr(get_flags(), "FULL_REFRESH", False):
                     self._given_up.add(relation_of(node).key)
@@ -153,6 +170,9 @@ class LoadingMixin(SparkAdapter):
     def rename_relation(self, from_relation: BaseRelation, to_relation: BaseRelation) -> None:
         self._guard_relation(from_relation, "renaming it")
         super().rename_relation(from_relation, to_relation)  # type: ignore[no-untyped-call]
+
+    def _check_keys(self, node: Any) -> None:
+        check_node_keys(node, self._nodes().manifest, list(self.config.load_dependencies().values()))
 
     def _check_inputs(self, node: Any) -> None:
         """Binding an input checks its `schema_min`."""

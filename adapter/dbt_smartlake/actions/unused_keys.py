@@ -15,7 +15,6 @@ from typing import Any
 from dbt_smartlake.actions.registry import CONFIG_CLASSES
 from dbt_smartlake.config.files import TRANSFER, TRANSFORM
 from dbt_smartlake.config.incremental import IncrementalConfig
-from dbt_smartlake.config.inheritance import joined
 from dbt_smartlake.config.outputs import OutputsConfig
 from dbt_smartlake.config.plain import PlainTableConfig
 from dbt_smartlake.config.source import Expectations
@@ -102,12 +101,13 @@ def _unmet_needs(kind: str, config: Mapping[str, Any]) -> dict[str, str]:
 
 def _of_outputs(config: Mapping[str, Any], code: str) -> tuple[set[str], dict[str, str]]:
     """Checks each output's own keys. Those on the model must be of use to one of the outputs."""
-    used, needs = set(_KEYS["transform"]), {}
+    used = set(_KEYS["transform"])
+    needs: dict[str, str] = {}
     for name, keys in OutputsConfig.of(config).outputs.items():
         action = keys.get("action", "copy")
         if action not in _OUTPUT_ACTIONS:
             raise ConfigError(f"output {name}: action must be one of {', '.join(_OUTPUT_ACTIONS)}.")
-        whole = {**config, **keys, **joined(config, keys)}
+        whole = {**{key: config[key] for key in _KEYS[action] & config.keys()}, **keys}
         try:
             check_keys(action, whole, keys, code)
         except ConfigError as error:
@@ -129,7 +129,7 @@ def _check_unused(kind: str, key: str, given: Mapping[str, Any], used: set[str],
     meanings = [each for each in MEANINGS if name in (*each.ours, *each.others)]
     instead = next((ours for each in meanings for ours in each.ours if ours in used or ours == "materialized"), None)
     if is_own:
-        agrees = name not in _OURS and instead in given and given[instead] == given[key]
+        agrees = name not in _OURS and instead is not None and given.get(instead) == given[key]
         if agrees or (kind in _REBUILT and _is_idle_in_a_rebuild(name, meanings)):
             return
         raise _refusal(f"{kind} does not use {key}.", _remedy(name, instead, meanings))

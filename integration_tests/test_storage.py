@@ -5,6 +5,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+import uuid
 from pathlib import Path
 
 import pyarrow.parquet
@@ -12,6 +13,7 @@ import pytest
 import yaml
 
 from dbt_smartlake.tables.marker import Marker
+from dbt_smartlake.tables.writer import TableWriter
 from loading import FEB, JAN, MAR, Loads
 
 SAFETY = "spark.databricks.delta.retentionDurationCheck.enabled"
@@ -91,6 +93,31 @@ def test_vacuum_keeps_what_younger_versions_need(copy):
 
 def modes(folder):
     return {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in (folder, *folder.rglob("*"))}
+
+
+@pytest.mark.slow
+def test_rows_are_never_written_into_an_open_folder(lake, monkeypatch):
+    schema = f"t_{uuid.uuid4().hex[:10]}"
+    config = {"unique_key": "id", "change_time": "at", "partition_by": "v", "housekeeping": {"archive": "v = 'a'"}}
+    history = Loads(lake, "historize", schema, acl={"permission": "750"}, **config)
+    commit, seen = TableWriter.commit, set()
+
+    def watched(writer, *arguments):
+        done = commit(writer, *arguments)
+        seen.update((path.name, stat.S_IMODE(path.stat().st_mode)) for path in history.folder.parent.iterdir())
+        return done
+
+    monkeypatch.setattr(TableWriter, "commit", watched)
+    history.load(JAN, [(1, "a", JAN), (1, "b", FEB)], "id int, v string, at timestamp")
+    assert seen == {(history.name.name, 0o750), (f"{history.name.name}__archive", 0o750)}
+
+    side = lake.path / f"{schema}__smartlake"
+    (events,) = side.iterdir()
+    assert (stat.S_IMODE(side.stat().st_mode), modes(events)) == (0o700, {(True, 0o750), (False, 0o640)})
+
+    side.chmod(0o755)
+    history.load(FEB, [(1, "b", FEB)], "id int, v string, at timestamp", acl={"permission": "700"})
+    assert modes(side) | modes(Path(f"{history.folder}__archive")) == {(True, 0o700), (False, 0o600)}
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from dbt_smartlake.config.base import parse
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.config.upkeep import UpkeepConfig
 from dbt_smartlake.errors import ConfigError, SmartlakeError
-from dbt_smartlake.storage.acl import Permissions
+from dbt_smartlake.storage.acl import Permissions, make_private
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_a_wrong_setting_names_its_remedy(config, message):
 
 
 def permissions(location, remote=None, **acl):
-    return Permissions(Profile(project_root="/", schema="s", remote=remote), Acl(**acl), str(location), None)
+    return Permissions.configured(Profile(project_root="/", schema="s", remote=remote), Acl(**acl), str(location), None)
 
 
 def test_an_acl_that_cannot_be_applied_is_refused(tmp_path, monkeypatch):
@@ -73,3 +73,18 @@ def test_permissions_do_not_follow_links_out_of_the_table(tmp_path):
     (tmp_path / "table" / "link").symlink_to(private)
     permissions(tmp_path / "table", permission="777").apply()
     assert [stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "table", private)] == [0o777, 0o600]
+
+
+def test_a_folders_permissions_can_be_given_to_another(tmp_path):
+    permissions(tmp_path / "table", permission="700", entries=["group:4010:r-x"]).make_folder()
+    Permissions.of(tmp_path / "table").at(tmp_path / "copy").make_folder()
+    assert Permissions.of(tmp_path / "copy") == permissions(
+        tmp_path / "copy", permission="700", entries=["group:4010:r-x"]
+    )
+
+
+@pytest.mark.parametrize(("before", "after"), [(0o755, 0o700), (0o750, 0o750)])
+def test_a_private_folder_may_be_shared_with_a_group_but_not_with_all(tmp_path, before, after):
+    tmp_path.chmod(before)
+    make_private(tmp_path)
+    assert stat.S_IMODE(tmp_path.stat().st_mode) == after

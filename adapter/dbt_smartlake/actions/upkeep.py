@@ -15,14 +15,15 @@ from dbt_smartlake.config.run import Run
 from dbt_smartlake.config.upkeep import Housekeeping
 from dbt_smartlake.config.write_options import MAX_RECORDS, as_settings
 from dbt_smartlake.errors import SmartlakeError, SparkError
-from dbt_smartlake.sql import TableName
 from dbt_smartlake.storage.acl import Permissions
-from dbt_smartlake.tables.archive import SUFFIX, Archive
+from dbt_smartlake.tables.archive import SUFFIX, Archive, archive_name
 from dbt_smartlake.tables.comments import comment_statements
 from dbt_smartlake.tables.compaction import compact_if_due
 from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.housekeeping import Housekeeper, check_housekeeping
 from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.ownership import registered_location
+from dbt_smartlake.tables.side import apply_to_side_tables
 from dbt_smartlake.tables.table import Table, reopen
 from dbt_smartlake.tables.vacuum import check_retention, vacuum
 from dbt_smartlake.tables.writer import LostRace, TableWriter
@@ -42,6 +43,8 @@ class Upkeep:
             check_retention(self._lake, config.retention_hours, wanted, is_new=target.continued is None)
         if permissions := self._permissions(target.location):
             permissions.check()
+            if not target.spared:
+                permissions.make_folder()
         check_housekeeping(self._lake.session, self._housekeeping, target.partition_fields(plan), wanted)
         if self._housekeeping.archive and not self._run.rehearsal:
             self._archive(target.whole_schema(plan)).open(target.whole_schema(plan))
@@ -113,12 +116,7 @@ class Upkeep:
         keeper = Housekeeper(self._lake, table, writer, self.write_settings())
         # First, so that a partition which meets both conditions is not lost.
         if rules.archive:
-            archive = self._archive(table.schema)
-            try:
-                keeper.archive(rules.archive, archive)
-            finally:
-                if archive.writer:
-                    self._apply_acl(archive.writer)
+            keeper.archive(rules.archive, self._archive(table.schema))
         if rules.retain:
             keeper.retain(rules.retain)
         if rules.compact:
@@ -128,23 +126,28 @@ class Upkeep:
         opener, relation = self._target.opener, self._model.relation
         opener = replace(
             opener,
-            name=TableName(relation.schema, relation.name + SUFFIX),
+            name=archive_name(relation),
             location=opener.location and opener.location + SUFFIX,
             must_confirm=not opener.may_take_over,
             model_schema=lambda: schema,
         )
-        return Archive(opener, self.write_settings(), replaces=getattr(self._config, "save_mode", None) == "overwrite")
+        replaces = getattr(self._config, "save_mode", None) == "overwrite"
+        return Archive(opener, self.write_settings(), self._permissions, replaces)
 
     def _apply_acl(self, writer: TableWriter) -> None:
         if writer.location and (permissions := self._permissions(writer.location)):
             permissions.apply()
+            apply_to_side_tables(self._lake, self._model.relation, permissions)
+            archive = self._housekeeping.archive and registered_location(self._lake, archive_name(self._model.relation))
+            if archive and (permissions := self._permissions(archive)):
+                permissions.apply()
 
     def _permissions(self, location: str) -> Permissions | None:
         config, profile = self._config, self._lake.profile
         acl = config.acl or profile.connection(config.connection).acl
-        return (
-            Permissions(profile, acl, location, config.connection) if acl and (acl.permission or acl.entries) else None
-        )
+        if acl and (acl.permission or acl.entries):
+            return Permissions.configured(profile, acl, location, config.connection)
+        return None
 
     def _table(self) -> Table:
         return reopen(self._lake, self._model.relation)

@@ -10,7 +10,9 @@ import stat
 import struct
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dbt_smartlake.config.acl import Acl, bits
@@ -27,8 +29,16 @@ _NO_ID = 0xFFFFFFFF
 _ELSEWHERE = "Remove acl, or set acl: {} on the model to override its connection's."
 
 
+@dataclass(frozen=True)
 class Permissions:
-    def __init__(self, profile: Profile, acl: Acl, location: str, connection: str | None) -> None:
+    folder: Path
+    #: None leaves each file's own.
+    mode: int | None
+    #: The ACL's users and groups, as (tag, id, rights).
+    named: Sequence[tuple[int, int, int]] = ()
+
+    @staticmethod
+    def configured(profile: Profile, acl: Acl, location: str, connection: str | None) -> Permissions:
         if local_path(location) is None:
             raise LoadRefused(
                 f"acl cannot be applied to {location}: only a mounted file system has POSIX permissions.",
@@ -39,46 +49,58 @@ class Permissions:
                 f"acl needs the files at {location}, which are on the Spark server's disk.",
                 f"Set permissions there, or run without remote. {_ELSEWHERE}",
             )
-        self._folder = Path(reach(profile, location, connection, "acl")[1])
-        self._mode = bits(acl.permission) if acl.permission else None
-        self._named = sorted(map(_named_entry, acl.entries))
+        folder = Path(reach(profile, location, connection, "acl")[1])
+        return Permissions(
+            folder, bits(acl.permission) if acl.permission else None, sorted(map(_named_entry, acl.entries))
+        )
+
+    @staticmethod
+    def of(folder: Path) -> Permissions:
+        """Those that a folder has."""
+        access = _read(str(folder), _ACCESS)
+        named = [(tag, who, rights) for tag, rights, who in _entries(access) if tag in (_USER, _GROUP)]
+        return Permissions(folder, _own_bits(folder.stat().st_mode, access) & 0o777, named)
+
+    def at(self, folder: Path) -> Permissions:
+        return replace(self, folder=folder)
 
     def check(self) -> None:
         """Try it on a scratch file: some file systems refuse, and some accept and forget."""
-        nearest = next(folder for folder in (self._folder, *self._folder.parents) if folder.is_dir())
+        nearest = next(folder for folder in (self.folder, *self.folder.parents) if folder.is_dir())
         try:
             with tempfile.TemporaryFile(dir=nearest, prefix=".") as file:
                 self._set(file.fileno())
                 if self._set(file.fileno()):
                     raise OSError(errno.ENOTSUP, "the change did not last")
         except OSError as error:
-            what = "ACL entries" if self._named else "permissions"
+            what = "ACL entries" if self.named else "permissions"
             raise LoadRefused(
                 f"The file system at {nearest} cannot take acl's {what}: {error.strerror}.",
                 f"Keep the table on a file system that has them. {_ELSEWHERE}",
             ) from None
 
+    def make_folder(self) -> None:
+        """Before a write. Spark gives new files its own mode, so until `apply` it is the folder that guards them."""
+        with _setting(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._set(str(self.folder))
+
     def apply(self) -> None:
-        for folder, _, files in os.walk(self._folder):
+        for folder, _, files in os.walk(self.folder):
             for path in (folder, *(os.path.join(folder, name) for name in files)):
-                try:
-                    with suppress(FileNotFoundError):
-                        if path == folder or not os.path.islink(path):
-                            self._set(path)
-                except OSError as error:
-                    raise SmartlakeError(
-                        f"The permissions of {path} cannot be set: {error.strerror}. Only a file's owner can set them."
-                    ) from None
+                with _setting(path), suppress(FileNotFoundError):
+                    if path == folder or not os.path.islink(path):
+                        self._set(path)
 
     def _set(self, file: str | int) -> bool:
         """Whether anything had to change."""
         found = os.stat(file).st_mode
         is_folder, access = stat.S_ISDIR(found), _read(file, _ACCESS)
         allowed = 0o7 if is_folder else 0o6
-        mode = (_own_bits(found, access) if self._mode is None else self._mode) & (allowed * 0o111)
+        mode = (_own_bits(found, access) if self.mode is None else self.mode) & (allowed * 0o111)
         wanted = None
-        if self._named:
-            named = [(tag, rights & allowed, who) for tag, who, rights in self._named]
+        if self.named:
+            named = [(tag, rights & allowed, who) for tag, who, rights in self.named]
             mask = group = mode >> 3 & 0o7
             for _, rights, _ in named:
                 mask |= rights
@@ -98,6 +120,28 @@ class Permissions:
         return False
 
 
+def make_private(folder: Path) -> None:
+    """Make a folder for its owner alone, or close one that is open to all. One that is shared with a group stays so."""
+    with _setting(folder):
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if (mode := folder.stat().st_mode) & 0o007:
+            folder.chmod(mode & 0o7700)
+
+
+@contextmanager
+def _setting(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SmartlakeError(
+            f"The permissions of {path} cannot be set: {error.strerror}. Only a file's owner can set them."
+        ) from None
+
+
+def _entries(acl: bytes | None) -> Iterator[tuple[int, ...]]:
+    return _ENTRY.iter_unpack((acl or _HEADER)[len(_HEADER) :])
+
+
 def _named_entry(entry: str) -> tuple[int, int, int]:
     kind, name, rights = entry.split(":")
     try:
@@ -114,7 +158,7 @@ def _named_entry(entry: str) -> tuple[int, int, int]:
 
 def _own_bits(mode: int, access: bytes | None) -> int:
     """The mode with the owning group's rights, where `stat` shows the mask."""
-    for tag, rights, _ in _ENTRY.iter_unpack((access or _HEADER)[len(_HEADER) :]):
+    for tag, rights, _ in _entries(access):
         if tag == _OWNING_GROUP:
             return int(mode & 0o707 | rights << 3)
     return mode

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timezone
 
 from pyspark.sql import types as T
 
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.errors import LoadRefused
-from dbt_smartlake.sql import literal, quote
+from dbt_smartlake.sql import TableName, literal, quote
+from dbt_smartlake.storage.acl import Permissions
 from dbt_smartlake.tables import ownership, properties
 from dbt_smartlake.tables.commits import commits
 from dbt_smartlake.tables.evolution import SchemaPlan, plan_schema
@@ -23,19 +24,27 @@ from dbt_smartlake.tables.writer import TableWriter, create_statement
 SUFFIX = "__archive"
 _ACTION = "archive"
 
-Opened = tuple[Table | None, SchemaPlan]
+Opened = tuple[Table | Vacancy, SchemaPlan]
+
+
+def archive_name(table: TableName) -> TableName:
+    return TableName(table.schema, table.name + SUFFIX)
 
 
 class Archive:
     """Each copy is a load of the archive, behind the archive's own fence."""
 
-    def __init__(self, opener: Opener, settings: Mapping[str, str], replaces: bool) -> None:
+    def __init__(
+        self,
+        opener: Opener,
+        settings: Mapping[str, str],
+        permissions: Callable[[str], Permissions | None],
+        replaces: bool,
+    ) -> None:
         """With `replaces`, a partition that is archived again replaces its earlier copy, as it would in the table."""
         self._opener, self._lake, self._replaces = opener, opener.lake, replaces
-        self._settings = settings
+        self._settings, self._permissions = settings, permissions
         self.name = opener.name
-        #: Set once something has been copied.
-        self.writer: TableWriter | None = None
 
     def open(self, schema: T.StructType) -> Opened:
         """The archive as it is, and what it must become to take rows of `schema`."""
@@ -49,7 +58,7 @@ class Archive:
             )
         try:
             evolving = TableConfig.model_validate({"allow_schema_evolution": True})
-            return table, plan_schema(table.schema if table else None, schema, evolving)
+            return found, plan_schema(table.schema if table else None, schema, evolving)
         except LoadRefused:
             raise LoadRefused(
                 f"The columns of {self.name} have types that cannot take the table's rows.",
@@ -61,7 +70,10 @@ class Archive:
 
         Copies after seq `settled` were never deleted from the table, so their rows are not copied again.
         """
-        table, plan = opened
+        found, plan = opened
+        table = found if isinstance(found, Table) else None
+        if permissions := self._permissions(found.location):
+            permissions.make_folder()
         writer = TableWriter(self._lake, self.name, table)
         rows = f"SELECT {columns('moved', source.schema, plan.written)} FROM (SELECT * FROM {relation}) moved"
         rows += f" WHERE {condition}"
@@ -85,7 +97,6 @@ class Archive:
                 statement = f"INSERT INTO {self.name.sql} {rows}"
         marker = Marker(seq=writer.progress.seq + 1, load_id=uuid.uuid4().hex)
         writer.commit(marker, statement, self._settings)
-        self.writer = writer
         return marker.seq
 
     def _properties(self, plan: SchemaPlan, *, is_new: bool) -> dict[str, str]:

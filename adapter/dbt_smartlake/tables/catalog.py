@@ -10,9 +10,13 @@ from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.session import Session, spark_errors
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import TableName, literal, quote
+from dbt_smartlake.storage.acl import make_private
 
 if TYPE_CHECKING:
     from pyspark.sql.types import DataType, StructField
+
+#: After a schema's name: the schema of its side tables.
+SIDE_SUFFIX = "__smartlake"
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,9 @@ def schemas(session: Session) -> list[str]:
 
 def create_schema(session: Session, profile: Profile, schema: str) -> None:
     """In a local lake, the schema's tables land at <lake>/<schema>/<table>."""
+    if schema.lower().endswith(SIDE_SUFFIX) and not profile.remote:
+        # Side tables hold rows of tables whose readers may differ.
+        make_private(profile.lake / schema.lower())
     location = "" if profile.remote else f" LOCATION {literal(profile.lake / schema.lower())}"
     try:
         session.sql(f"CREATE SCHEMA IF NOT EXISTS {quote(schema)}{location}")

@@ -57,11 +57,9 @@ class Clone:
             yield
             return
         location = ownership.registered_location(lake, self._name) or default_location(lake, self._name)
-        permissions = Permissions(lake.profile, acl, location, None)
+        permissions = Permissions.configured(lake.profile, acl, location, None)
         permissions.check()
-        if folder := lake.on_this_disk(location):
-            folder.mkdir(parents=True, exist_ok=True)
-        permissions.apply()
+        permissions.make_folder()
         yield
         permissions.apply()
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import TableName, key_values, literal
+from dbt_smartlake.storage.acl import Permissions, make_private
 from dbt_smartlake.tables import catalog, properties
 from dbt_smartlake.tables.folder import Contents, look_into
 from dbt_smartlake.tables.lake import Lake
@@ -25,7 +28,7 @@ class SideTable:
 
     @property
     def name(self) -> TableName:
-        return TableName(f"{self.owner.schema}__smartlake", f"{self.owner.name}__{self.kind}")
+        return TableName(self.owner.schema + catalog.SIDE_SUFFIX, f"{self.owner.name}__{self.kind}")
 
     def ensure(self) -> TableName:
         try:
@@ -43,8 +46,36 @@ class SideTable:
         if look_into(session, location) is Contents.DELTA:
             register(self.lake, self.name, location)
             return
+        if folder := self.lake.on_this_disk(location):
+            # Its owner may not exist yet, and hands down its `acl` after the load.
+            make_private(folder)
         wanted = {properties.FORMAT: FORMAT, properties.PROTECTED: True, properties.ACTION: self.kind, **self.settings}
         session.sql(
             f"CREATE TABLE IF NOT EXISTS {self.name.sql} ({self.columns}) USING delta "
             f"LOCATION {literal(location)} TBLPROPERTIES ({key_values(wanted)})"
         )
+
+
+def apply_to_side_tables(lake: Lake, owner: TableName, permissions: Permissions) -> None:
+    """Give a table's `acl` to its events, progress and backups."""
+    side = lake.profile.lake / (owner.schema.lower() + catalog.SIDE_SUFFIX)
+    if side.is_dir():
+        make_private(side)
+        # Not those of `<table>__<output>`, which is a table of its own.
+        own = re.compile(rf"{re.escape(owner.name.lower())}_(_[a-z0-9]+)+")
+        for folder in side.iterdir():
+            if own.fullmatch(folder.name):
+                permissions.at(folder).apply()
+
+
+@contextmanager
+def inheriting_acl(lake: Lake, original: str, location: str) -> Iterator[None]:
+    """For a block that copies the rows of the table at `original` to a new one: no more people can read the copy."""
+    source, folder = lake.on_this_disk(original), lake.on_this_disk(location)
+    if not (source and folder):
+        yield
+        return
+    permissions = Permissions.of(source).at(folder)
+    permissions.make_folder()
+    yield
+    permissions.apply()

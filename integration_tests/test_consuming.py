@@ -4,6 +4,8 @@ import os
 from contextlib import contextmanager
 from dataclasses import replace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from dbt_smartlake.actions.copy import Copy
@@ -69,15 +71,29 @@ def test_read_only_sources_are_spared_and_not_loaded_twice(lake, tmp_path):
 @pytest.mark.slow
 def test_one_partition_per_run_is_loaded_and_deleted(lake, tmp_path):
     mode = {"type": "partition_diff", "max_partitions": 1}
-    copy, folder = (
-        Loads(lake, "copy", partition_by="p", execution_mode=mode, delete_data_after_read=True),
-        tmp_path / "in",
+    copy = Loads(
+        lake, "copy", save_mode="overwrite", partition_by="p", execution_mode=mode, delete_data_after_read=True
     )
+    folder = tmp_path / "in"
     for value in (9, 10):
         write(folder / f"p={value}" / "x.csv", "id\n007\n")
     copy.load(JAN, ALL, inputs=[file_source(folder)])
     assert (copy.rows(), os.listdir(folder)) == ([("007", "9")], ["p=10"])
     assert copy.table().protected
+
+
+@pytest.mark.slow
+def test_delta_files_of_one_name_in_several_partitions_are_told_apart(lake, tmp_path):
+    for day in (1, 2):
+        (tmp_path / "raw" / f"day={day}").mkdir(parents=True)
+        pq.write_table(pa.table({"id": [day]}), tmp_path / "raw" / f"day={day}" / "data_0.parquet")
+    lake.rows(f"convert to delta parquet.`{tmp_path / 'raw'}` partitioned by (day int)")
+    mode = {"type": "partition_diff", "max_partitions": 1}
+    copy = Loads(lake, "copy", save_mode="append", execution_mode=mode, delete_data_after_read=True)
+    for _ in range(2):
+        copy.load(JAN, ALL, inputs=[file_source(tmp_path / "raw", "delta")])
+    assert copy.rows() == [(1, 1), (2, 2)]
+    assert lake.rows(f"select * from delta.`{tmp_path / 'raw'}`") == []
 
 
 @pytest.mark.slow

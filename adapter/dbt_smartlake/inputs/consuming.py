@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import posixpath
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -53,10 +54,11 @@ class Consumption:
             lake.profile, archive, self._connection, lake.profile.project_root
         )
         outside = source.external is not None or source.relation.schema.lower() not in run.own_schemas
-        self._spared = lake.profile.read_only_sources and outside
+        self._spared = outside and lake.profile.spares(f"removes what it has loaded from {source.name}")
         self._ledger = Ledger(lake, owner, stored.get("files"))
         self._present = main.files()
-        known = self._ledger.entries
+        self._doubtful: list[File] = []
+        self._known = known = self._known_files()
         #: Files whose rows are in the table, or will be once the load in hand commits.
         self._loaded = [file for file in self._present if file.name in known and is_same(lake, file, known[file.name])]
         self._reading: list[File] = []
@@ -70,6 +72,12 @@ class Consumption:
                 "still held loaded rows, so these cannot be told from new ones.",
                 f"Delete the loaded rows from it. Then, to load all that it holds, {how_to_confirm}.",
             )
+        if self._doubtful and not confirmed:
+            raise LoadRefused(
+                f"Several files of {self._main.source.name} have the name of one that was loaded, such as "
+                f"{self._doubtful[0].name}, so it is not known which of them are new.",
+                f"Delete the loaded rows from it. Then, to load all that it holds, {how_to_confirm}.",
+            )
         loaded = {file.name for file in self._loaded}
         unread = [file for file in (self._present if part is self._main else _files(part)) if file.name not in loaded]
         if not unread:
@@ -78,10 +86,11 @@ class Consumption:
 
     def save(self, read: Opened) -> dict[str, Any]:
         """What the marker holds."""
-        self._reading, known = _files(read), self._ledger.entries
+        self._reading, known = _files(read), self._known
+        by_content = self._spared and isinstance(self._main, FileInput)
         self._ledger.replace(
             {file.name: [file.size, file.modified, *known[file.name][2:]] for file in self._loaded}
-            | {file.name: identity(self._lake, file, by_content=self._spared) for file in self._reading}
+            | {file.name: identity(self._lake, file, by_content=by_content) for file in self._reading}
         )
         position = {"id": self._main.id, "version": self._main.version} if isinstance(self._main, DeltaInput) else {}
         return {"files": self._ledger.save(), **position}
@@ -96,6 +105,19 @@ class Consumption:
             self._delete_rows(self._main, files)
         elif isinstance(self._main, FileInput):
             self._remove_files(self._main, files)
+
+    def _known_files(self) -> Mapping[str, Any]:
+        """The ledger's entries by path. Those of size 0 give only the last part of a Delta file's path."""
+        entries, main = self._ledger.entries, self._main
+        bare = {name for name, known in entries.items() if not known[0]}
+        if not (bare and isinstance(main, DeltaInput)):
+            return entries
+        if self._stored.get("id") != main.id or any(map(self._is_complete_deletion, self._commits_since(main))):
+            return {}
+        alike = [file for file in self._present if posixpath.basename(file.name) in bare]
+        copies = Counter(posixpath.basename(file.name) for file in alike)
+        self._doubtful = [file for file in alike if copies[posixpath.basename(file.name)] > 1]
+        return {file.name: [file.size, file.modified] for file in alike if file not in self._doubtful}
 
     def _check(self) -> None:
         main = self._main
@@ -118,13 +140,18 @@ class Consumption:
     def _rewrite(self, main: DeltaInput) -> Commit | None:
         if self._stored.get("id") != main.id:
             return None
-        since = itertools.takewhile(lambda commit: commit.version > self._stored["version"], main.commits())
-        for commit in reversed(list(since)):
-            if commit.user_metadata == self._note(complete=True):
+        for commit in reversed(self._commits_since(main)):
+            if self._is_complete_deletion(commit):
                 return None
             if commit.operation == "RESTORE" or (commit.operation in _REWRITES and commit.files_added):
                 return commit
         return None
+
+    def _commits_since(self, main: DeltaInput) -> list[Commit]:
+        return list(itertools.takewhile(lambda commit: commit.version > self._stored["version"], main.commits()))
+
+    def _is_complete_deletion(self, commit: Commit) -> bool:
+        return commit.user_metadata == self._note(complete=True)
 
     def _note(self, complete: bool) -> str:
         return json.dumps({"smartlake_consumed_by": self._owner.key, "complete": complete})

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
 from pyspark.sql import types as T
 
@@ -62,9 +63,13 @@ class DeltaInput(Opened):
 
     def files(self) -> list[File]:
         values = (f"CAST({quote(name)} AS STRING)" for name in self._partition_by)
+        described = ("_metadata.file_path", "_metadata.file_size", "unix_millis(_metadata.file_modification_time)")
         with spark_errors():
-            rows = self.frame().selectExpr("_metadata.file_name", *values).distinct().collect()
-        return [File(row[0], partition=dict(zip(self._partition_by, row[1:], strict=True))) for row in rows]
+            rows = self.frame().selectExpr(*described, *values).distinct().collect()
+        return [
+            File(self._below(path), path, size, modified, dict(zip(self._partition_by, partition, strict=True)))
+            for path, size, modified, *partition in rows
+        ]
 
     def only(self, files: Sequence[File]) -> DeltaInput:
         return self._where(among(files))
@@ -83,6 +88,12 @@ class DeltaInput(Opened):
     def _schema(self) -> T.StructType:
         return self.schema()
 
+    def _below(self, uri: str) -> str:
+        """A file's name alone may come again in every partition. A clone's files lie outside it."""
+        path, root = unquote(urlsplit(uri).path), urlsplit(self.location).path.rstrip("/")
+        inside = next((each for each in (root, unquote(root)) if path.startswith(f"{each}/")), None)
+        return uri if inside is None else path[len(inside) + 1 :]
+
     def _where(self, condition: str) -> DeltaInput:
         narrowed = copy.copy(self)
         narrowed._conditions = [*self._conditions, condition]
@@ -90,8 +101,8 @@ class DeltaInput(Opened):
 
 
 def among(files: Sequence[File]) -> str:
-    """A condition on a Delta table's rows. Its files have names of their own, whatever their folders."""
-    return f"_metadata.file_name IN ({', '.join(literal(file.name) for file in files)})" if files else "FALSE"
+    """A condition on a Delta table's rows."""
+    return f"_metadata.file_path IN ({', '.join(literal(file.location) for file in files)})" if files else "FALSE"
 
 
 class CatalogInput(Opened):

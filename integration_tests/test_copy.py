@@ -21,12 +21,33 @@ def test_overwrite_goes_by_name_and_keeps_the_table(lake):
     assert not first.protected and "delta.enableDeletionVectors" not in first.properties
     with copy.refused(r"w \(int\) is new"):
         copy.load(MAR, [(1, "a", 1)], "id int, v string, w int")
+    with copy.refused("The input is empty, which would delete all 1 rows"):
+        copy.load(MAR, [])
     copy.load(MAR, [(True,)], "other boolean", run={"full_refresh": True})
     assert copy.rows() == [(True,)]
 
 
-def test_overwrite_replaces_the_named_partitions_or_those_present(lake):
+def test_overwrite_drops_the_partitions_that_the_input_has_lost(lake):
     copy = Loads(lake, "copy", partition_by="day")
+    copy.load(JAN, [(1, "a")], DAYS)
+    assert counts(copy.load(FEB, [(1, "b")], DAYS)) == (1, 0, 1)
+    assert copy.rows() == [(1, "b")]
+
+
+@pytest.mark.slow
+def test_partitions_that_were_collected_are_not_dropped_unasked(lake):
+    copy = Loads(lake, "copy", partition_by="day")
+    copy.load(JAN, [(1, "a")], DAYS, save_mode="overwrite_partitions")
+    with copy.refused("would drop 1 rows in partitions"):
+        copy.load(FEB, [(2, "b")], DAYS)
+    copy.load(FEB, [(2, "b")], DAYS, run={"confirm_repair": [copy.name.name]})
+    copy.load(MAR, [(3, "c")], DAYS, run=naming("c"))
+    copy.load(APR, [(4, "d")], DAYS)
+    assert copy.rows() == [(4, "d")]
+
+
+def test_overwrite_partitions_replaces_the_named_partitions_or_those_present(lake):
+    copy = Loads(lake, "copy", partition_by="day", save_mode="overwrite_partitions")
     copy.load(JAN, [(1, "d1"), (2, "d2"), (3, None)], DAYS)
     assert counts(copy.load(FEB, [], DAYS, run=naming("d2"))) == (0, 0, 1)
     assert copy.rows() == [(1, "d1"), (3, None)]
@@ -46,6 +67,15 @@ def test_append_goes_by_name_and_is_protected(lake):
     assert "--full-refresh is ignored" in copy.said[-1]
     with copy.refused("protected copy table"):
         copy.load(MAR, [(3, "p", "q")], "id int, a string, b string", save_mode="overwrite")
+
+
+def test_a_run_id_appends_once_whenever_it_comes_again(lake):
+    copy = Loads(lake, "copy", save_mode="append")
+    copy.load(JAN, [(1, "a")], run={"run_id": "monday"})
+    assert copy.load(FEB, [(1, "a")], run={"run_id": "monday"}).code == "NO_DATA"
+    copy.load(FEB, [(2, "b")], run={"run_id": "tuesday"})
+    assert copy.load(JAN, [(1, "a")], run={"run_id": "monday"}).code == "NO_DATA"
+    assert copy.rows() == [(1, "a"), (2, "b")]
 
 
 def test_merge_options_hold_from_the_first_load(lake):
@@ -86,10 +116,12 @@ def test_merge_writes_only_what_differs(lake):
     ("config", "message"),
     [
         ({"save_mode": "merge"}, "needs a unique_key"),
-        ({"save_mode": "upsert"}, "'overwrite', 'append' or 'merge'"),
+        ({"save_mode": "upsert"}, "'overwrite', 'overwrite_partitions', 'append' or 'merge'"),
         ({"save_mode_options": {"delete_condition": "true"}}, "apply to save_mode: merge"),
         ({"save_mode": "merge", "unique_key": "id", "save_mode_options": {"update_column": "v"}}, "update_columns?"),
-        ({"delete_data_after_read": True}, "needs an input"),
+        ({"delete_data_after_read": True}, "each delivery would replace the one before"),
+        ({"delete_data_after_read": True, "save_mode": "append"}, "needs an input"),
+        ({"save_mode": "overwrite_partitions"}, "needs partition_by"),
         ({"execution_mode": {"type": "watermark", "compare_column": "id"}}, "overwriting would lose the rest"),
         ({"execution_mode": "new_file"}, "Did you mean new_files"),
         ({"connection": "nas"}, "no connection named nas"),
@@ -111,7 +143,8 @@ def model(sql, **config):
 def test_no_setting_leaks_between_threads_and_a_retry_appends_once(project):
     project.configure(threads=4)
     for name in ("one", "two"):
-        project.model(name, model("select 1 as id, '{{ var('day') }}' as day", partition_by="day"))
+        code = "select 1 as id, '{{ var('day') }}' as day"
+        project.model(name, model(code, partition_by="day", save_mode="overwrite_partitions"))
     project.model("whole", model("select '{{ var('day') }}' as day"))
     hook = "select assert_true('{{ var('day') }}' = 'd1' or (select count(*) from {{ target.schema }}.whole) > 1)"
     project.model("log", model("select * from {{ ref('whole') }}", save_mode="append", post_hook=hook))

@@ -96,21 +96,20 @@ def test_watermark_goes_by_several_columns(lake):
     load()
     insert(lake, source, "('2024-01-01 00:00:00.000001', '10'), ('2024-01-01', '99'), ('2024-01-02', '1')")
     load()
-    assert copy.rows("id") == [("1",), ("10",), ("9",)]
+    assert copy.rows("id") == [("1",), ("10",), ("9",), ("99",)]
     assert "no rows past 2024-01-02 00:00:00.000000Z, 1" in load().message
     with copy.refused("an append would double"):
         load(execution_mode={**mode, "look_back": "1 hour"})
     with copy.refused("has rows, but no record of what change_feed has read"):
         load(execution_mode="change_feed")
     insert(lake, source, "(null, '5')")
-    with copy.refused("1 rows of .* have NULL in compare_column"):
-        load()
+    assert (load().metrics["rows_inserted"], load().code) == (1, "NO_DATA")
 
 
 @pytest.mark.slow
 def test_look_back_finds_late_rows_and_closes_nothing(lake):
     source = table_source(lake, "as select * from values (1, timestamp'2024-01-01 10:00:00') t(id, at)")
-    mode = {"type": "watermark", "compare_column": "at", "look_back": "1 hour"}
+    mode = {"type": "watermark", "compare_column": "at", "look_back": "1 hour", "late_rows": "ignore"}
     history = Loads(lake, "historize", unique_key="id", execution_mode=mode)
     history.load(JAN, ALL, inputs=[source])
     lake.rows(f"insert overwrite {source.relation.sql} values (2, '2024-01-01 09:30:00'), (3, '2024-01-01 08:30:00')")
@@ -138,8 +137,10 @@ def test_dated_extracts_load_in_order_and_resume(lake, tmp_path, monkeypatch):
         load()
     assert load().message == "2 extracts: 0 new, 1 changed, 1 deleted"
     assert history.rows() == [("1", "a", JAN, MAR), ("1", "b", MAR, None), ("2", "x", JAN, MAR)]
-    write(folder / "c_1.1.2024-c.csv", "id,v\n3,late\n")
-    assert load().code == "NO_DATA" and "2024-01-01T00:00:00+00:00 has grown" in history.said[-1]
+    added = write(folder / "c_1.1.2024-c.csv", "id,v\n3,late\n")
+    with history.refused("extract of 2024-01-01.* has changed since it was loaded"):
+        load()
+    added.unlink()
     late = write(folder / "c_15.1.2024.csv", "id,v\n1,late\n")
     with history.refused("extract of 2024-01-15.* came after the one of 2024-03-01"):
         load()

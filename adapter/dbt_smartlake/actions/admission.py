@@ -1,13 +1,15 @@
-"""What a model's rows must meet before an action sees them."""
+"""What a model's rows must meet to be loaded."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import types as T
 
-from dbt_smartlake.actions.base import Action
+from dbt_smartlake.actions.base import Action, Changes, Counts, Load
 from dbt_smartlake.actions.model import Model
+from dbt_smartlake.actions.rereading import without_superseded
 from dbt_smartlake.actions.target import Target
 from dbt_smartlake.checks.contract import check_contract
 from dbt_smartlake.engine.session import Session, spark_errors
@@ -19,6 +21,10 @@ from dbt_smartlake.tables.plain import constrained
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+
+#: A small table may lose a large share of its rows on any day.
+_MIN_SHRINKAGE = 100
 
 
 def check_scope(action: Action[Any], scope: Scope) -> None:
@@ -51,3 +57,28 @@ def constrained_view(session: Session, model: Model, rows: DataFrame) -> str:
     if model.contract and model.contract.constraints:
         return session.view(session.sql(constrained(f"SELECT * FROM {view}", model.contract.constraints)), "model")
     return view
+
+
+def checked_changes(action: Action[Any], load: Load) -> Changes:
+    changes = action.changes(replace(load, rows=without_superseded(load, action.latest_by)))
+    _check_not_cut(action, load, changes.counts)
+    return changes
+
+
+def _check_not_cut(action: Action[Any], load: Load, counts: Counts) -> None:
+    """A file that was cut between two rows looks whole. Keys may come and go freely, as long as their number holds."""
+    limit, shrinkage = action.max_shrink_pct(load.scope), counts.rows_deleted - counts.rows_inserted
+    if limit is None or shrinkage < _MIN_SHRINKAGE or load.confirmed:
+        return
+    if action.config.allow_empty_input and not counts.rows_read:
+        return
+    within = counts.rows_deleted + counts.rows_updated + counts.rows_unchanged
+    in_part = bool(load.scope.partitions or load.scope.reread)
+    before = within if in_part else counts.rows_before
+    if 100 * shrinkage > limit * before:
+        where = " in its partitions" * in_part
+        raise LoadRefused(
+            f"This load would leave {before - shrinkage} of {before} current rows{where}, which is more than "
+            f"{limit:g}% fewer. Its input may have been cut short.",
+            f"Check the input. If it is whole, {load.how_to_confirm}. If that is usual here, raise max_shrink_pct.",
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar, Generic, TypeVar
@@ -38,6 +38,9 @@ class Load:
     schema: SchemaPlan
     time: datetime
     scope: Scope
+    #: Whether the user has agreed to let this run through a check that asks for it, and how they can.
+    confirmed: bool = False
+    how_to_confirm: str = ""
 
     @property
     def session(self) -> Session:
@@ -45,17 +48,18 @@ class Load:
 
     def partitions(self) -> list[Partition] | None:
         """Those that the load is confined to, in the table's own spelling."""
-        if self.scope.partitions is None:
-            return None
-        for name in self.scope.partitions[0]:
+        return None if self.scope.partitions is None else self.as_stored(self.scope.partitions)
+
+    def as_stored(self, partitions: Sequence[Partition]) -> list[Partition]:
+        for name in partitions[0]:
             if not find(self.schema.incoming, name):
                 raise LoadRefused(
                     f"This load reads only some values of {name}, but the model does not return that column, so it "
                     "is not known which of the table's rows it stands for.",
                     f"Select {name} in the model, or list the input in inputs_to_ignore_filter.",
                 )
-        fields = parts.fields_of(self.scope.partitions, self.schema.written.fields)
-        named = parts.restricted(self.scope.partitions, (field.name for field in fields))
+        fields = parts.fields_of(partitions, self.schema.written.fields)
+        named = parts.restricted(partitions, (field.name for field in fields))
         return parts.canonical(self.session, named, fields)
 
 
@@ -84,6 +88,8 @@ class Changes:
     counts_all: bool = False
 
 
+_MAX_SHRINK_PCT = 20
+
 C = TypeVar("C", bound=TableConfig)
 
 
@@ -110,6 +116,23 @@ class Action(abc.ABC, Generic[C]):
     @property
     def deletes_input(self) -> bool:
         return False
+
+    @property
+    def keeps_history(self) -> bool:
+        return self.name == "historize"
+
+    @property
+    def latest_by(self) -> list[str]:
+        """The key, where a row replaces the one that was loaded before it, whatever the two hold."""
+        by_rows = getattr(self.config, "change_time" if self.keeps_history else "sequence_by", None)
+        return self.config.unique_key if self.merges and not by_rows else []
+
+    def max_shrink_pct(self, scope: Scope) -> float | None:
+        """By how much a load may shrink the table. There is a default where input that is cut would do lasting harm."""
+        replaces = self.effect is Effect.APPENDS and scope.reread is not None
+        by_absence = (self.keeps_history and bool(self.latest_by)) or scope.mirrors or replaces
+        given = self.config.max_shrink_pct
+        return _MAX_SHRINK_PCT if given is None and by_absence else given
 
     def unstored_columns(self, incoming: T.StructType, stored: T.StructType | None) -> list[str]:
         """Those of the model's columns that steer the load and stay out of the table."""

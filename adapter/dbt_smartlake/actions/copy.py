@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, model_validator
@@ -10,24 +11,29 @@ from pyspark.sql import types as T
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
 from dbt_smartlake.actions.keyed import check_keys_are_unique
 from dbt_smartlake.actions.merging import MergeOptions, merge_changes
+from dbt_smartlake.actions.rereading import appended_again
 from dbt_smartlake.checks.protection import refuse_replacement
 from dbt_smartlake.config.base import Names
 from dbt_smartlake.config.model import TableConfig
+from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs import partitions as parts
 from dbt_smartlake.inputs.batch import Effect
 from dbt_smartlake.sql import all_of, quote, quote_all
 from dbt_smartlake.tables.table import Table
-from dbt_smartlake.tables.types import columns
+from dbt_smartlake.tables.types import columns, find
 
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
+_CHECKS_REPLACE_WHERE = "spark.databricks.delta.replaceWhere.constraintCheck.enabled"
+#: In the marker's `inputs`: a load has replaced the whole table, so it holds no partitions that were collected.
+_WHOLE = "whole"
+
+SaveMode = Literal["overwrite", "overwrite_partitions", "append", "merge"]
 
 
 class CopyConfig(TableConfig):
-    save_mode: Annotated[Literal["overwrite", "append", "merge"], BeforeValidator(lambda v: str(v).lower())] = (
-        "overwrite"
-    )
+    save_mode: Annotated[SaveMode, BeforeValidator(lambda v: str(v).lower())] = "overwrite"
     save_mode_options: MergeOptions | None = None
     sequence_by: Names = []
     delete_data_after_read: bool = False
@@ -36,6 +42,13 @@ class CopyConfig(TableConfig):
     def _consistent(self) -> CopyConfig:
         if self.save_mode == "merge" and not self.unique_key:
             raise ValueError("save_mode: merge needs a unique_key.")
+        if self.save_mode == "overwrite_partitions" and not self.partition_by:
+            raise ValueError("save_mode: overwrite_partitions needs partition_by.")
+        if self.delete_data_after_read and "save_mode" not in self.model_fields_set:
+            raise ValueError(
+                "with delete_data_after_read and the default save_mode, each delivery would replace the one before, "
+                "whose files are gone. Set save_mode to append or merge, or to overwrite if only the last one counts."
+            )
         if self.save_mode_options and self.save_mode != "merge":
             raise ValueError(
                 f"save_mode_options apply to save_mode: merge, not to {self.save_mode}. Set it, or remove them."
@@ -49,7 +62,7 @@ class Copy(Action[CopyConfig]):
 
     @property
     def effect(self) -> Effect:
-        return {"overwrite": Effect.OVERWRITES, "append": Effect.APPENDS, "merge": Effect.MERGES}[self.config.save_mode]
+        return {"append": Effect.APPENDS, "merge": Effect.MERGES}.get(self.config.save_mode, Effect.OVERWRITES)
 
     @property
     def protected(self) -> bool:
@@ -64,8 +77,8 @@ class Copy(Action[CopyConfig]):
 
     def check_table(self, session: Session, table: Table) -> None:
         before = table.marker.save_mode if table.marker else None
-        if self.effect is Effect.OVERWRITES and table.protected and before not in (None, "overwrite"):
-            raise refuse_replacement(table, "save_mode: overwrite")
+        if self.effect is Effect.OVERWRITES and table.protected and before in ("append", "merge"):
+            raise refuse_replacement(table, f"save_mode: {self.config.save_mode}")
         if self.effect is Effect.MERGES and (before != "merge" or not table.unique_key):
             check_keys_are_unique(session, table, self.config.unique_key)
 
@@ -78,60 +91,112 @@ class Copy(Action[CopyConfig]):
             return changes
         typed = f"SELECT {columns('new', load.schema.incoming, load.schema.written)} FROM {load.rows} new"
         rows = session.freeze(typed, "rows")
-        named = load.partitions() if self._is_confined(load) else None
-        inside = parts.within(named, load.schema.written.fields) if named else "TRUE"
-        found = session.rows(
-            f"SELECT * FROM (SELECT count(*) AS n, count_if(NOT {inside}) AS outside FROM {rows}) "
-            f"CROSS JOIN ({self._replaced(load, rows, inside)})"
-        )[0]
-        if named and found["outside"]:
-            example = session.rows(f"SELECT {quote_all(named[0])} FROM {rows} WHERE NOT {inside} LIMIT 1")
-            raise LoadRefused(
-                f"{found['outside']} rows lie outside the partitions of this load ({parts.listed(named)}), "
-                f"such as {parts.listed(example)}.",
-                "Filter the model to those partitions, or name the others too.",
-            )
-        counts = Counts(found["n"], found["n"], 0, found["replaced"], 0, found["n"], found["stored"])
-        if self.protected:
-            self.check_not_emptied(counts, "delete all {} rows")
-        if load.table is None:
-            return Changes(counts, f"SELECT * FROM {rows}")
-        if not found["n"] and not found["replaced"]:
-            return Changes(counts, None)
-        table, listed = load.table.name.sql, quote_all(load.schema.written.names)
-        if self.effect is Effect.APPENDS:
-            return Changes(counts, f"INSERT INTO {table} ({listed}) SELECT * FROM {rows}")
-        if named:
-            return Changes(
-                counts, f"INSERT INTO {table} REPLACE WHERE {inside} SELECT * FROM {rows}", {_OVERWRITE_MODE: "static"}
-            )
-        mode = "dynamic" if load.table.partition_by else "static"
-        return Changes(counts, f"INSERT OVERWRITE {table} ({listed}) SELECT * FROM {rows}", {_OVERWRITE_MODE: mode})
+        return self._append(load, rows) if self.effect is Effect.APPENDS else self._overwrite(load, rows)
 
     def summary(self, counts: Counts) -> str:
         if self.effect is Effect.MERGES:
             return super().summary(counts)
         if self.effect is Effect.APPENDS:
-            return f"{counts.rows_inserted} appended"
+            return f"{counts.rows_inserted} appended" + f", {counts.rows_deleted} replaced" * bool(counts.rows_deleted)
         return f"{counts.rows_inserted} written, {counts.rows_deleted} replaced"
 
+    def _append(self, load: Load, rows: str) -> Changes:
+        named = load.partitions() if self._is_confined(load) else None
+        read = written = _count(load, rows, named)["n"]
+        new, replaced = appended_again(load, rows)
+        deleted = before = 0
+        if new != rows:
+            inside = parts.within(replaced, load.schema.written.fields)
+            found = _count(load, new, None, f"count_if({inside}) AS replaced, count(*) AS stored FROM {_stored(load)}")
+            written, deleted, before = found["n"], found["replaced"], found["stored"]
+        counts = Counts(read, written, 0, deleted, read - written, written, before)
+        if load.table is None:
+            return Changes(counts, f"SELECT * FROM {rows}")
+        if replaced:  # The rows of new partitions go in with the same statement.
+            statement = f"INSERT INTO {load.table.name.sql} REPLACE WHERE {inside} SELECT * FROM {new}"
+            return Changes(counts, statement, {_OVERWRITE_MODE: "static", _CHECKS_REPLACE_WHERE: "false"})
+        statement = f"INSERT INTO {load.table.name.sql} ({quote_all(load.schema.written.names)}) SELECT * FROM {new}"
+        return Changes(counts, statement if written else None)
+
     def _is_confined(self, load: Load) -> bool:
-        """An append is too where the run names the table's partitions: an input that is not split alike comes whole."""
-        if self.effect is Effect.OVERWRITES:
-            return True
+        """Where the run names the table's partitions, or some come again: an input not split alike comes whole."""
         mode, named = self.config.execution_mode, load.scope.partitions
+        if named and load.scope.reread:
+            return all(find(load.schema.incoming, name) for name in named[0])
         if not named or self.deletes_input or (mode and mode.type != "fail_if_no_partition_values"):
             return False
         return {name.lower() for name in named[0]} <= {name.lower() for name in self.config.partition_by}
 
-    def _replaced(self, load: Load, rows: str, inside: str) -> str:
-        table = load.table
-        if table is None or self.effect is Effect.APPENDS:
-            return "SELECT 0 AS replaced, 0 AS stored"
-        stored = f"(SELECT {columns('existing', table.schema, load.schema.written)} FROM {table.name.sql} existing)"
-        if load.scope.partitions or not table.partition_by:
-            return f"SELECT count_if({inside}) AS replaced, count(*) AS stored FROM {stored}"
-        same = all_of(f"old.{quote(name)} <=> new.{quote(name)}" for name in table.partition_by)
-        present = f"SELECT DISTINCT TRUE AS _smartlake_hit, {quote_all(table.partition_by)} FROM {rows}"
-        joined = f"{stored} old LEFT JOIN ({present}) new ON {same}"
-        return f"SELECT count(_smartlake_hit) AS replaced, count(*) AS stored FROM {joined}"
+    def _overwrite(self, load: Load, rows: str) -> Changes:
+        table, named = load.table, self._named(load)
+        inside = parts.within(named, load.schema.written.fields) if named else "TRUE"
+        keeps_others = bool(named) or self.keeps_other_partitions(load)
+        was_whole = bool(table and table.marker and table.marker.inputs.get(_WHOLE))
+        is_whole = bool(self.config.partition_by) and (was_whole if named else not keeps_others)
+        # Only then does it matter which of the table's partitions the rows fall in.
+        by_partition = bool(table and table.partition_by) and not named and (keeps_others or not was_whole)
+        stored = f"count_if({inside}) AS replaced, count(*) AS stored FROM {_stored(load)}" if table else None
+        found = _count(load, rows, named, _in_partitions_of(load, rows) if by_partition else stored)
+        replaced = found["replaced"] if keeps_others else found["stored"]
+        counts = Counts(found["n"], found["n"], 0, replaced, 0, found["n"], found["stored"])
+        self.check_not_emptied(counts, "delete all {} rows")
+        if replaced > found["replaced"] and found["n"] and not load.confirmed:
+            raise LoadRefused(
+                f"Earlier loads replaced only some partitions of {load.name}. This one replaces the whole table, and "
+                f"would drop {replaced - found['replaced']} rows in partitions that the model does not return.",
+                f"To keep them, set save_mode to overwrite_partitions. To drop them, {load.how_to_confirm}.",
+            )
+        progress = {_WHOLE: True} if is_whole else {}
+        if table is None:
+            return Changes(counts, f"SELECT * FROM {rows}", progress=lambda: progress)
+        replacing = f"INTO {table.name.sql} REPLACE WHERE {inside}"
+        if not named:
+            replacing = f"OVERWRITE {table.name.sql} ({quote_all(load.schema.written.names)})"
+        statement = f"INSERT {replacing} SELECT * FROM {rows}" if found["n"] or replaced else None
+        mode = "dynamic" if keeps_others and not named else "static"
+        return Changes(counts, statement, {_OVERWRITE_MODE: mode}, lambda: progress)
+
+    def _named(self, load: Load) -> list[Partition] | None:
+        """The partitions that an overwrite replaces, whichever its rows fall in."""
+        reread = load.scope.reread
+        if reread and not load.scope.partitions and self._collects_extracts(load):
+            return load.as_stored(reread.partitions)
+        return load.partitions()
+
+    def keeps_other_partitions(self, load: Load) -> bool:
+        asked = self.config.save_mode == "overwrite_partitions"
+        return bool(self.config.partition_by) and (asked or load.scope.delivery or self._collects_extracts(load))
+
+    def _collects_extracts(self, load: Load) -> bool:
+        return any(name.lower() in load.scope.dating for name in self.config.partition_by)
+
+
+def _count(load: Load, rows: str, named: Sequence[Partition] | None, stored: str | None = None) -> dict[str, int]:
+    """Counts `rows` as `n`, and refuses any outside `named`. `stored` selects the table's `replaced` and `stored`."""
+    inside = parts.within(named, load.schema.written.fields) if named else "TRUE"
+    found = load.session.rows(
+        f"SELECT * FROM (SELECT count(*) AS n, count_if(NOT ({inside})) AS outside FROM {rows}) "
+        f"CROSS JOIN (SELECT {stored or '0 AS replaced, 0 AS stored'})"
+    )[0]
+    if named and found["outside"]:
+        example = load.session.rows(f"SELECT {quote_all(named[0])} FROM {rows} WHERE NOT ({inside}) LIMIT 1")
+        raise LoadRefused(
+            f"{found['outside']} rows lie outside the partitions of this load ({parts.listed(named)}), "
+            f"such as {parts.listed(example)}.",
+            "Filter the model to those partitions, or name the others too.",
+        )
+    return found
+
+
+def _stored(load: Load) -> str:
+    assert load.table
+    return f"(SELECT {columns('existing', load.table.schema, load.schema.written)} FROM {load.table.name.sql} existing)"
+
+
+def _in_partitions_of(load: Load, rows: str) -> str:
+    assert load.table
+    names = load.table.partition_by
+    same = all_of(f"old.{quote(name)} <=> new.{quote(name)}" for name in names)
+    present = f"SELECT DISTINCT TRUE AS _smartlake_hit, {quote_all(names)} FROM {rows}"
+    joined = f"{_stored(load)} old LEFT JOIN ({present}) new ON {same}"
+    return f"count(_smartlake_hit) AS replaced, count(*) AS stored FROM {joined}"

@@ -12,18 +12,20 @@ from typing import TYPE_CHECKING, Any
 
 from pyspark.sql import types as T
 
-from dbt_smartlake.actions.admission import check_scope, checked_plan, constrained_view
+from dbt_smartlake.actions.admission import check_scope, checked_changes, checked_plan, constrained_view
 from dbt_smartlake.actions.base import Action, Changes, Load
 from dbt_smartlake.actions.feeding import follow_changes
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.outcome import Outcome, attempted, combined, metrics_before_commit, metrics_of_commit
 from dbt_smartlake.actions.registry import table_action
+from dbt_smartlake.actions.repeated_runs import has_loaded
 from dbt_smartlake.actions.rows import model_rows
 from dbt_smartlake.actions.target import Target
+from dbt_smartlake.actions.totals import check_totals
 from dbt_smartlake.actions.upkeep import Upkeep
 from dbt_smartlake.checks.metrics import check_metrics
 from dbt_smartlake.config.model import TableConfig
-from dbt_smartlake.config.run import Run
+from dbt_smartlake.config.run import Run, how_to_confirm
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import LoadRefused, NoData, RowsLost, SmartlakeError
 from dbt_smartlake.inputs.batch import Effect, Scope
@@ -32,7 +34,7 @@ from dbt_smartlake.inputs.files import NoFiles
 from dbt_smartlake.inputs.reading import Reader, Reading
 from dbt_smartlake.inputs.transformers import transform
 from dbt_smartlake.tables.attempt import OK, Attempt
-from dbt_smartlake.tables.commits import Commit, commits
+from dbt_smartlake.tables.commits import Commit
 from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.lock import table_lock
@@ -131,6 +133,8 @@ class _Attempt:
             self._config.partition_by,
             action.deletes_input,
             self._config.expected_partitions_condition,
+            action.latest_by,
+            action.keeps_history,
         )
         self._reading = Reading(lake, run, reader, self._target.continued)
 
@@ -140,11 +144,10 @@ class _Attempt:
                 self._check_that_it_compiles()
             raise NoData(f"{self._run.rehearsal} leaves the table as it is")
         try:
-            load = self._prepare()
+            load, changes = self._prepare()
         except NoData:
             self._without_a_load()
             raise
-        changes = self._action.changes(load)
         self._record.metrics = metrics_before_commit(changes.counts)
         if not self._run.rehearsal:
             check_metrics(
@@ -165,7 +168,7 @@ class _Attempt:
         metrics = {**self._record.metrics, "duration": round(time.monotonic() - self._started, 3)}
         return Outcome(OK, message, metrics, changes.counts, more=bool(batch and batch.more))
 
-    def _prepare(self) -> Load:
+    def _prepare(self) -> tuple[Load, Changes]:
         session, table = self._lake.session, self._target.continued
         if self._request.once and table and table.marker and table.marker.once == self._request.once:
             raise NoData("this load has committed already")
@@ -173,7 +176,8 @@ class _Attempt:
         batch = self._reading.batch
         scope = self._request.scope or binder.scope
         self._record.partitions = scope.partitions or []
-        if self._action.effect is Effect.APPENDS and not self._reading.keeps_progress and self._was_appended():
+        may_double = self._action.effect is Effect.APPENDS and not (self._reading.keeps_progress or self._request.once)
+        if may_double and table and has_loaded(self._lake, table, self._run, self._record.partitions):
             raise NoData(f"run {self._run.run_id} has appended already")
         check_scope(self._action, scope)
         rows, scope = follow_changes(
@@ -181,11 +185,15 @@ class _Attempt:
         )
         plan = self._plan(rows)
         view = constrained_view(session, self._model, rows)
-        return self._load_of(view, plan, (batch and batch.time) or self._run.reference_timestamp, scope)
+        load = self._load_of(view, plan, (batch and batch.time) or self._run.reference_timestamp, scope)
+        changes = checked_changes(self._action, load)
+        check_totals(self._action, binder, rows, changes.counts)
+        return load, changes
 
     def _load_of(self, rows: str, plan: SchemaPlan, time: datetime, scope: Scope) -> Load:
-        seq = self._writer.progress.seq + 1
-        return Load(self._lake, self._model.relation, seq, self._target.continued, rows, plan, time, scope)
+        seq, model = self._writer.progress.seq + 1, self._model
+        confirmation = (model.name in self._run.confirm_repair, how_to_confirm(model.name))
+        return Load(self._lake, model.relation, seq, self._target.continued, rows, plan, time, scope, *confirmation)
 
     def _rows(self, binder: Binder) -> DataFrame:
         producer = self._request.producer
@@ -213,7 +221,11 @@ class _Attempt:
     def _without_a_load(self) -> None:
         existing = self._target.existing
         sampled = existing and existing.marker and existing.rehearsal and existing.marker.counts.get("records_written")
-        if self._target.continued:
+        if table := self._target.continued:
+            if table.marker and (inputs := self._reading.refreshed()):
+                same_load = {"seq": self._writer.progress.seq + 1, "inputs": inputs, "restated": True}
+                statement = self._writer.marker_only(table.schema.names[0])
+                self._writer.commit(table.marker.model_copy(update=same_load), statement, {})
             self._reading.finish(committed=False)
             self._upkeep.tidy(self._writer)
         elif (existing is None or sampled) and self._model.language == "sql" and self._request.producer is None:
@@ -225,24 +237,6 @@ class _Attempt:
             session = self._lake.session
             load = self._load_of(session.view(rows, "model"), self._plan(rows), self._run.reference_timestamp, Scope())
             self._commit(load, self._action.changes(load), {}, rehearsal=True)
-
-    def _was_appended(self) -> bool:
-        """By an earlier attempt of this run, which then failed in a hook or was killed."""
-        table, run = self._target.continued, self._run
-        if table is None:
-            return False
-        markers = [table.marker]
-        if run.attempt > 1:
-            for commit in commits(self._lake, table.location):
-                markers.append(marker := Marker.of(commit))
-                if commit.operation == "RESTORE" or (marker and marker.repair in ("undo", "restore")):
-                    break
-        return any(
-            (marker.run_id, marker.partitions) == (run.run_id, self._record.partitions[:MAX_PARTITIONS])
-            and (marker.attempt < run.attempt or marker.reference_timestamp == run.reference_timestamp)
-            for marker in markers
-            if marker and not marker.rehearsal and not marker.once
-        )
 
     def _commit(self, load: Load, changes: Changes, progress: dict[str, Any], rehearsal: bool) -> Commit | None:
         if load.table is None:

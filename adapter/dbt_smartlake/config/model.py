@@ -37,6 +37,7 @@ class TableConfig(ActionConfig, Expectations, UpkeepConfig, TransformersConfig):
     ignore_old_deleted_columns: bool = False
     ignore_old_deleted_nested_columns: bool = False
     allow_empty_input: bool = False
+    max_shrink_pct: float | None = Field(default=None, ge=0, le=100)
     allow_full_refresh: bool = False
 
     @field_validator("tblproperties")

@@ -11,18 +11,27 @@ from pydantic import BeforeValidator, Field, field_validator
 from dbt_smartlake.config.base import Config, Names, did_you_mean
 
 
-class PartitionDiff(Config):
+class InParts(Config):
+    """A mode under which no load sees the whole input."""
+
+    whole_groups: bool = False
+
+
+class PartitionDiff(InParts):
     type: Literal["partition_diff"]
     max_partitions: int | None = Field(default=None, ge=1)
     partition_columns: Names = []
     select_condition: str | None = Field(default=None, min_length=1)
     fail_condition: str | None = Field(default=None, min_length=1)
+    changed_partitions: Literal["load", "ignore"] = "load"
 
 
-class Watermark(Config):
+class Watermark(InParts):
     type: Literal["watermark"]
     compare_column: Names = Field(min_length=1)
     look_back: Annotated[str, BeforeValidator(str)] | None = None
+    late_rows: Literal["load", "ignore"] = "load"
+    changed_rows: Literal["load", "ignore", "fail"] | None = None
 
     @field_validator("look_back")
     @classmethod
@@ -50,6 +59,7 @@ class DatedExtracts(Config):
     type: Literal["dated_extracts"]
     extract_time: str | FileNameTime
     time_format: str | None = None
+    changed_extracts: Literal["load", "ignore"] = "load"
 
 
 class ChangeFeed(Config):
@@ -57,7 +67,7 @@ class ChangeFeed(Config):
     row_wise: bool = False
 
 
-class NewFiles(Config):
+class NewFiles(InParts):
     type: Literal["new_files"]
     archive: str | None = Field(default=None, min_length=1)
     changed_files: Literal["load", "ignore", "fail"] | None = None

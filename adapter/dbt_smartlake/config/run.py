@@ -46,6 +46,14 @@ class Run(Config):
     full_refresh: bool = False
     #: The flag that shrinks the inputs, `--empty` or `--sample`. Such a run only rehearses a load.
     rehearsal: str | None = None
+    #: Whether `run_id` was made for this invocation, so that no earlier one can have used it.
+    is_new: bool = False
+    #: Whether the user has set `reference_timestamp`.
+    names_time: bool = False
+
+
+def how_to_confirm(model: str) -> str:
+    return f"run once with --vars '{{confirm_repair: {model}}}'"
 
 
 _USER_VALUES = ("run_id", "attempt", "reference_timestamp", "partition_values", "confirm_repair")
@@ -54,13 +62,14 @@ _STRUCTURED = ("partition_values", "confirm_repair")
 
 def describe_run(defaults: Mapping[str, Any], variables: Mapping[str, Any], project: Mapping[str, Any]) -> Run:
     """The command line's `variables` win over SMARTLAKE_<NAME>, which wins over the `project`'s vars."""
-    values = dict(defaults)
+    values = {}
     for name in _USER_VALUES:
         given = (variables.get(name), _from_environment(name), project.get(name))
         value = next((value for value in given if value is not None), None)
         if value is not None:
             values[name] = value
-    return parse(Run, values, "run variable")
+    origin = {"is_new": "run_id" not in values, "names_time": "reference_timestamp" in values}
+    return parse(Run, {**defaults, **values, **origin}, "run variable")
 
 
 def _from_environment(name: str) -> Any:

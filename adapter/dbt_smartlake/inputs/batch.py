@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from pyspark.sql import types as T
+
 from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.inputs.opened import Opened
+from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.ledger import Ledger
+from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.types import find
 
 
 class Effect(enum.Enum):
@@ -21,6 +26,21 @@ class Effect(enum.Enum):
     APPENDS = enum.auto()
     OVERWRITES = enum.auto()
     MERGES = enum.auto()
+
+
+@dataclass(frozen=True)
+class Reread:
+    """Input that was loaded before, and is read again."""
+
+    label: str
+    #: Empty for an extract that is no partition.
+    partitions: Sequence[Partition]
+    #: Those of them that have lost files or rows.
+    shrunk: Sequence[Partition] = ()
+    #: Whether the run names them.
+    named: bool = False
+    #: Whether no later partition has been loaded.
+    is_newest: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +57,9 @@ class Scope:
     mirrors: bool = False
     #: Columns, in lower case, that only date the extract, and are no change in themselves.
     dating: tuple[str, ...] = ()
+    #: They are one delivery, and the input no longer has the earlier ones.
+    delivery: bool = False
+    reread: Reread | None = None
 
 
 @dataclass(frozen=True)
@@ -59,6 +82,18 @@ class Situation:
     #: Whether the user has agreed to start again where progress is broken, and how they can.
     confirmed: bool
     how_to_confirm: str
+    #: The table that the load continues, if any.
+    table: Table | None = None
+    #: Where the mode keeps side state.
+    relation: TableName | None = None
+    #: The key, where a row replaces the one that was loaded before it, so that the order of loads matters.
+    latest_by: Sequence[str] = ()
+    keeps_history: bool = False
+
+    def appends_without(self, columns: Sequence[T.StructField]) -> bool:
+        """Whether rows are appended to a table in which these columns do not tell where they came from."""
+        schema = self.table.schema if self.table else T.StructType()
+        return self.effect is Effect.APPENDS and not (columns and all(find(schema, each.name) for each in columns))
 
 
 @dataclass(frozen=True)
@@ -75,3 +110,5 @@ class Batch:
     more: bool = False
     #: The main input's rows before and after their changes, where only the keys that they make are to be loaded.
     changed: Opened | None = None
+    #: Writes side state just before the commit, and gives further entries for the ledger.
+    entries: Callable[[], Mapping[str, Any]] = dict

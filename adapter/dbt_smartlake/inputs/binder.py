@@ -51,6 +51,11 @@ class Binder:
         binder._views, binder.scope, binder._identify = {}, scope, identify
         return binder
 
+    def narrowed_views(self) -> list[tuple[Input, str]]:
+        """The inputs that were read in part, each with its view."""
+        narrowed = [each.source for key, each in self._narrowed.items() if each is not self._opened.get(key)]
+        return [(source, view) for source in narrowed if (view := self._views.get(source.relation.key))]
+
     def bind(self, sql: str) -> str:
         """The statement, with a temporary view in place of each input that is more than a table's name."""
         return replace_relations(sql, self.view)

@@ -1,12 +1,16 @@
-"""Telling whether a file is the one that was loaded."""
+"""Telling whether a file or a row is the one that was loaded."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
 
+from pyspark.sql import types as T
+
 from dbt_smartlake.inputs.opened import File
+from dbt_smartlake.sql import literal, quote
 from dbt_smartlake.tables.lake import Lake
+from dbt_smartlake.tables.types import comparable
 
 
 def identity(lake: Lake, file: File, *, by_content: bool) -> list[object]:
@@ -18,6 +22,19 @@ def identity(lake: Lake, file: File, *, by_content: bool) -> list[object]:
 def is_same(lake: Lake, file: File, known: Sequence[object]) -> bool:
     size, modified, *checksum = known
     return size == file.size and (modified == file.modified or bool(checksum and checksum[0] == _checksum(lake, file)))
+
+
+def row_hash(fields: Sequence[T.StructField]) -> str:
+    """SQL for a hash that stays the same when columns are reordered, widened, or added and NULL.
+
+    `xxhash64` skips NULLs, so each value goes in behind its column's name.
+    """
+    values = []
+    for field in sorted(fields, key=lambda field: field.name.lower()):
+        value = quote(field.name)
+        values.append(f"IF({value} IS NULL, NULL, {literal(field.name.lower())})")
+        values.append(f"CAST({comparable(value, field.dataType)} AS STRING)")
+    return f"xxhash64({', '.join(values)})"
 
 
 def _checksum(lake: Lake, file: File) -> str | None:

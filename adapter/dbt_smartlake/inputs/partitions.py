@@ -80,6 +80,12 @@ def within(partitions: Sequence[Partition], columns: Columns, row: str = "") -> 
     )
 
 
+def overlap(one: Partition, other: Partition) -> bool:
+    """Whether they agree in the columns that both name."""
+    lowered = {name.lower(): value for name, value in other.items()}
+    return all(lowered.get(name.lower(), value) == value for name, value in one.items())
+
+
 def listed(partitions: Sequence[Partition]) -> str:
     more = f" and {len(partitions) - 5} more" if len(partitions) > 5 else ""
     return ", ".join(map(shown, partitions[:5])) + more

@@ -10,7 +10,7 @@ from typing import Any
 from dbt_smartlake.config import modes
 from dbt_smartlake.config.model import ActionConfig
 from dbt_smartlake.config.partitions import Partition
-from dbt_smartlake.config.run import Run
+from dbt_smartlake.config.run import Run, how_to_confirm
 from dbt_smartlake.errors import ConfigError, LoadRefused, NoData
 from dbt_smartlake.inputs import partitions as parts
 from dbt_smartlake.inputs.batch import Batch, Effect, Scope, Situation
@@ -48,6 +48,8 @@ class Reader:
     partition_by: Sequence[str] = ()
     deletes: bool = False
     expected_partitions_condition: str | None = None
+    latest_by: Sequence[str] = ()
+    keeps_history: bool = False
 
 
 class Reading:
@@ -65,9 +67,10 @@ class Reading:
         ignored = pick_inputs(reader.inputs, reader.config.inputs_to_ignore_filter, "inputs_to_ignore_filter")
         self._filtered = [each for each in reader.inputs if each not in ignored]
         self._confirmed = reader.name in run.confirm_repair
-        self._how_to_confirm = f"run once with --vars '{{confirm_repair: {reader.name}}}'"
+        self._how_to_confirm = how_to_confirm(reader.name)
         self._ledger: Ledger | None = None
         self._consumption: Consumption | None = None
+        self._found_nothing = False
         self.batch: Batch | None = None
         self._check_config()
 
@@ -96,8 +99,12 @@ class Reading:
         if self._named:
             self._lake.say(f"{self._reader.name}: loading only {parts.listed(self._named)}.")
         if self._consuming or self._kind in _MODES:
-            self.batch = self._pick(narrowed.get(self._main.source.name, self._main))
-            scope = self.batch.scope
+            try:
+                self.batch = self._pick(narrowed.get(self._main.source.name, self._main))
+            except NoData:
+                self._found_nothing = True
+                raise
+            scope = replace(self.batch.scope, delivery=self._consuming)
             for source in self._filtered:
                 if source != self._main.source and (partitions := scope.partitions or self.batch.extract):
                     narrowed[source.name] = self._within(self.whole.open(source), partitions, expected=False)
@@ -112,10 +119,17 @@ class Reading:
             self._check_files_held_still(self.batch.main)
             progress["main"] = self._main.source.name
             if self._ledger:
+                self._ledger.add(self.batch.entries())
                 progress |= {"mode": self._kind, "position": dict(self.batch.position), "done": self._ledger.save()}
             if self._consumption:
                 progress["consumed"] = self._consumption.save(self.batch.main)
         return progress | self._gate.progress(backlog=bool(self.batch and self.batch.backlog))
+
+    def refreshed(self) -> dict[str, Any] | None:
+        """The marker's `inputs` anew, where the mode had nothing to load but has learnt what the input holds."""
+        if not (self._found_nothing and self._ledger and self._ledger.refreshed) or self._run.rehearsal:
+            return None
+        return {**self._stored, "done": self._ledger.save()}
 
     def finish(self, committed: bool) -> None:
         if self._consumption and not self._run.rehearsal:
@@ -225,6 +239,10 @@ class Reading:
             self._consuming,
             self._confirmed,
             self._how_to_confirm,
+            self._table,
+            self._reader.relation,
+            self._reader.latest_by,
+            self._reader.keeps_history,
         )
         batch = _MODES[self._kind](self._mode, situation)
         return replace(batch, more=False) if self._run.rehearsal else batch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,11 @@ _ROW_WISE = re.compile(
     "LateralJoin|Expand|PipeOperator"
 )
 _NAMES = {"Aggregate": "an aggregate", "Window": "a window", "GlobalLimit": "a limit", "LocalLimit": "a limit"}
+_TOTAL = re.compile(
+    r"\b((try_)?(sum|avg)|count\w*|mean|min|min_by|median|mode|collect_\w+|array_agg|listagg|string_agg|std\w*|var_\w+|"
+    r"variance|percentile\w*|approx_\w+|bool_\w+|any|every|some|bit_(and|or|xor)|corr|covar_\w+|regr_\w+|lag|lead|"
+    r"ntile|cume_dist|percent_rank)\("
+)
 _PYTHON = "Python (if that works row by row, set row_wise: true in the mode)"
 
 
@@ -40,11 +46,7 @@ class _Node:
 
 def check_row_wise(rows: DataFrame, view: str) -> None:
     """Anything may be done to other inputs, such as a lookup. `view` must pass through row by row."""
-    with spark_errors():
-        # Without the limit, Spark would go on to plan its scans, which lists the files of every input.
-        plans: str = rows.limit(0)._explain_string(extended=True)  # type: ignore[operator]
-    nodes = _parse(plans.split("== Analyzed Logical Plan ==")[1].split("== Optimized Logical Plan ==")[0])
-    definitions = {_number(node): node.children[0] for node in nodes if node.kind == "CTERelationDef"}
+    top, definitions = _plan(rows)
 
     def reads(node: _Node) -> bool:
         if node.kind == "View" and view.lower() in node.rest.lower():
@@ -60,9 +62,54 @@ def check_row_wise(rows: DataFrame, view: str) -> None:
             _check(node, sides)
         return any(sides)
 
-    limit = next(node for node in nodes if node.kind == "LocalLimit" and node.depth == 1)
-    if not reads(limit.children[0]):
+    if not reads(top):
         raise NotRowWise(_PYTHON, opaque=True)
+
+
+def total_across(rows: DataFrame, view: str, columns: Sequence[str]) -> str | None:
+    """Names a part of the query that sums up rows of `view` in groups that are not all split by `columns`.
+
+    Picking the latest row of each group is no total, since the latest of a later load rightly replaces it.
+    """
+    top, definitions = _plan(rows)
+    totals = []
+
+    def reads(node: _Node) -> bool:
+        if node.kind == "View" and view.lower() in node.rest.lower():
+            return True
+        if node.kind == "CTERelationRef":
+            return _number(node) in definitions and reads(definitions[_number(node)])
+        below = [reads(each) for each in (*node.children, *node.subqueries) if each.kind != "CTERelationDef"]
+        if any(below) and _is_total(node) and not (columns and set(columns) <= _grouped_by(node)):
+            totals.append(_NAMES[node.kind])
+        return any(below)
+
+    reads(top)
+    return next(iter(totals), None)
+
+
+def _is_total(node: _Node) -> bool:
+    if node.kind not in ("Aggregate", "Window"):
+        return False
+    return bool(_TOTAL.search(node.rest)) or (bool(re.search(r"\bmax\(", node.rest)) and "max_by(" not in node.rest)
+
+
+def _grouped_by(node: _Node) -> set[str]:
+    """An aggregate lists its groups first, and a window after its functions. An empty list is left out."""
+    lists = node.rest.lower().strip(" []").split("], [")
+    groups = lists[:-1] if node.kind == "Aggregate" else lists[1:2]
+    plain = (re.fullmatch(r"(.+)#\d+l?", each) for listed in groups[:1] for each in listed.split(", "))
+    return {found[1] for found in plain if found}
+
+
+def _plan(rows: DataFrame) -> tuple[_Node, dict[str, _Node]]:
+    """The top of the analyzed plan, and its common table expressions by number."""
+    with spark_errors():
+        # Without the limit, Spark would go on to plan its scans, which lists the files of every input.
+        plans: str = rows.limit(0)._explain_string(extended=True)  # type: ignore[operator]
+    nodes = _parse(plans.split("== Analyzed Logical Plan ==")[1].split("== Optimized Logical Plan ==")[0])
+    limit = next(node for node in nodes if node.kind == "LocalLimit" and node.depth == 1)
+    return limit.children[0], {_number(node): node.children[0] for node in nodes if node.kind == "CTERelationDef"}
 
 
 def _check(node: _Node, sides: list[bool]) -> None:

@@ -31,6 +31,8 @@ class Ledger:
         self._lake, self._side = lake, progress_table(lake, owner)
         self._recent: dict[str, Any] = dict((stored or {}).get("recent", {}))
         self._earlier: str | None = (stored or {}).get("earlier")
+        #: Whether it has learnt something that is worth a commit even without a load.
+        self.refreshed = False
 
     @cached_property
     def entries(self) -> Mapping[str, Any]:
@@ -58,6 +60,14 @@ class Ledger:
     def add(self, entries: Mapping[str, Any]) -> None:
         self.entries  # noqa: B018 - fixed before the additions
         self._recent.update(entries)
+
+    def refresh(self, entries: Mapping[str, Any]) -> None:
+        """Entries that stand for no rows to load."""
+        self.add(entries)
+        self.refreshed = self.refreshed or bool(entries)
+
+    def forget(self) -> None:
+        self._recent, self._earlier, self.entries = {}, None, {}
 
     def replace(self, entries: Mapping[str, Any]) -> None:
         self.entries  # noqa: B018

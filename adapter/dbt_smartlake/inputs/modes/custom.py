@@ -58,7 +58,7 @@ def pick(mode: Custom, now: Situation) -> Batch:
         partitions = parts.canonical(now.lake.session, parts.restricted(chosen.partition_values, names), schema.fields)
         main = main.within(partitions)
         given = [_spelt_alike(now, each, names) for each in now.named] or [{}]
-        partitions = [{**named, **each} for each in partitions for named in given if _agree(named, each)]
+        partitions = [{**named, **each} for each in partitions for named in given if parts.overlap(named, each)]
         if not partitions:
             raise NoData(f"{mode.function} picked none of the named partitions")
     if chosen.filter:
@@ -74,10 +74,6 @@ def _spelt_alike(now: Situation, named: Partition, names: list[str]) -> Partitio
     shared = parts.canonical(now.lake.session, parts.restricted([named], names), now.main.schema().fields)
     rest = {name: value for name, value in named.items() if name.lower() not in map(str.lower, names)}
     return rest | shared[0] if shared else rest
-
-
-def _agree(one: Partition, other: Partition) -> bool:
-    return all(other.get(name, value) == value for name, value in one.items())
 
 
 def _storable(mode: Custom, state: Any) -> Any:

@@ -1,30 +1,26 @@
-"""`partition_diff`: the input's partitions that have not been processed yet."""
+"""`partition_diff`: the input's partitions that have not been processed yet, or have changed since."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 
 from pyspark.sql import types as T
 
 from dbt_smartlake.config.modes import PartitionDiff
-from dbt_smartlake.config.partitions import Partition
+from dbt_smartlake.config.partitions import Partition, shown
 from dbt_smartlake.errors import ConfigError, LoadRefused, NoData
 from dbt_smartlake.inputs import partitions as parts
-from dbt_smartlake.inputs.batch import Batch, Effect, Scope, Situation
+from dbt_smartlake.inputs.batch import Batch, Effect, Reread, Scope, Situation
+from dbt_smartlake.inputs.contents import Change, Contents, Part
 from dbt_smartlake.tables.types import resolve
+
+#: In the entry of a partition that was loaded only in part: the partition values that were named.
+_BEGUN = "begun"
 
 
 def pick(mode: PartitionDiff, now: Situation) -> Batch:
-    session, main = now.lake.session, now.main
-    columns = main.partition_columns()
-    if mode.partition_columns:
-        schema = main.schema()
-        columns = [schema[name] for name in resolve(schema, mode.partition_columns, "partition_columns")]
-    if not columns:
-        raise ConfigError(
-            f"partition_diff needs a partitioned input, and {main.source.name} is not one. "
-            "Partition it, or name the columns to go by in the mode's partition_columns."
-        )
+    columns = _columns(mode, now)
     position = {"columns": [each.name.lower() for each in columns]}
     if now.position not in (None, position):
         if now.effect is Effect.APPENDS and not now.confirmed:
@@ -32,22 +28,115 @@ def pick(mode: PartitionDiff, now: Situation) -> Batch:
                 f"The partitions loaded so far went by other columns than ({', '.join(position['columns'])}).",
                 f"Set them back. To append every partition again, {now.how_to_confirm}.",
             )
-        now.ledger.replace({})
-    present = main.partitions(columns)
+        now.ledger.forget()
+    present, contents = now.main.partitions(columns), Contents(now.main, columns, now.ledger)
     if now.named:
-        # A name for a part of a partition does not finish it.
-        if {name.lower() for name in now.named[0]} <= set(position["columns"]):
-            now.ledger.add(dict.fromkeys(map(_entry, present), 1))
-        return Batch(main, Scope(now.named), position, backlog=True)
-    done = now.ledger.entries if now.position == position else {}
-    waiting = [each for each in present if _entry(each) not in done]
+        return Batch(
+            now.main, _named(now, [*map(_part, present)], contents, position["columns"]), position, backlog=True
+        )
+    done = now.ledger.entries
+    selected = parts.matching(now.lake.session, present, columns, mode.select_condition, "select_condition")
+    new = [part for part in map(_part, selected) if part.key not in done]
+    changed = _changed(mode, now, [part for part in map(_part, selected) if part.key in done], contents, columns)
     # Those that are left out stay a backlog, since the condition may go by the clock.
-    chosen = parts.matching(session, waiting, columns, mode.select_condition, "select_condition")[: mode.max_partitions]
-    if not chosen:
-        raise NoData(f"{main.source.name} has no new partition")
+    backlog = len(selected) < len(present) or max(len(new), len(changed)) > (mode.max_partitions or len(present))
+    new, changed = new[: mode.max_partitions], changed[: mode.max_partitions]
+    read = [*(change.part for change in changed), *new]
+    if not read:
+        raise NoData(f"{now.main.source.name} has no new partition")
+    chosen = _partitions(read)
     _check(mode, now, chosen, columns)
-    now.ledger.add(dict.fromkeys(map(_entry, chosen), 1))
-    return Batch(main.within(chosen), Scope(chosen), position, backlog=len(waiting) > len(chosen))
+    _record(now, read, contents)
+    if not changed:
+        return Batch(now.main.within(chosen), Scope(chosen), position, backlog=backlog)
+    again = _partitions([change.part for change in changed])
+    now.lake.say(f"{now.main.source.name}: {parts.listed(again)} changed after it was loaded.")
+    if now.consuming:
+        return Batch(now.main.within(chosen), _remainder(now, again), position, backlog=backlog)
+    if now.appends_without(columns):
+        files = [*(file for each in changed for file in each.added_files), *(f for p in new for f in contents.files(p))]
+        return Batch(now.main.only(files), Scope(additions=True), position, backlog=backlog)
+    shrunk = _partitions([change.part for change in changed if change.shrunk])
+    loaded = [each for each in selected if _part(each).key in done]
+    scope = Scope(chosen, reread=Reread(parts.listed(again), again, shrunk, is_newest=again == loaded[-1:]))
+    return Batch(now.main.within(chosen), scope, position, backlog=backlog)
+
+
+def _columns(mode: PartitionDiff, now: Situation) -> list[T.StructField]:
+    columns = now.main.partition_columns()
+    if mode.partition_columns:
+        schema = now.main.schema()
+        columns = [schema[name] for name in resolve(schema, mode.partition_columns, "partition_columns")]
+    if not columns:
+        raise ConfigError(
+            f"partition_diff needs a partitioned input, and {now.main.source.name} is not one. "
+            "Partition it, or name the columns to go by in the mode's partition_columns."
+        )
+    return columns
+
+
+def _changed(
+    mode: PartitionDiff, now: Situation, loaded: Sequence[Part], contents: Contents, columns: Sequence[T.StructField]
+) -> list[Change]:
+    if mode.changed_partitions == "ignore":
+        return []
+    if now.consuming:  # What was loaded is gone or hidden, so whatever is there has come since.
+        return [Change(part) for part in loaded]
+    begun = [part for part in loaded if _begun(now, part)]
+    changed = [*map(Change, begun), *contents.changes([part for part in loaded if not _begun(now, part)])]
+    if now.effect is not Effect.APPENDS:
+        return changed
+    unknown = [
+        change
+        for change in changed
+        if (now.appends_without(columns) and (change.shrunk or not change.added_files))
+        or (change.shrunk and now.confirmed)
+    ]
+    if unknown and not now.confirmed:
+        raise LoadRefused(
+            f"{unknown[0].part.label} of {now.main.source.name} has changed since it was loaded, and the table has no "
+            f"column {', '.join(each.name for each in columns)} by which to find the rows that were appended from it.",
+            f"Put it back as it was, and deliver new rows in new files. To go on without the change, "
+            f"{now.how_to_confirm}.",
+        )
+    if unknown:
+        now.lake.say(f"Going on without the changes in {parts.listed(_partitions([each.part for each in unknown]))}.")
+        contents.accept([change.part for change in unknown])
+    return [change for change in changed if change not in unknown]
+
+
+def _named(now: Situation, present: Sequence[Part], contents: Contents, columns: Sequence[str]) -> Scope:
+    """A name for a part of a partition does not finish it."""
+    within = parts.restricted(now.named, (name for name in now.named[0] if name.lower() not in columns)) or [{}]
+    again = []
+    for part in present:
+        named = [each for each in now.named if parts.overlap(each, part.partitions[0])] or now.named
+        pieces = [each for each in within if any(parts.overlap(each, name) for name in named)]
+        earlier = _begun(now, part) or ([{}] if part.key in now.ledger.entries else [])
+        again += [part.partitions[0] | each for each in pieces if any(parts.overlap(each, one) for one in earlier)]
+        if within != [{}] and earlier != [{}]:
+            now.ledger.add({part.key: {_BEGUN: [*earlier, *(each for each in pieces if each not in earlier)]}})
+    if within == [{}]:
+        _record(now, present, contents)
+    reread = Reread(parts.listed(again), again, named=True) if again and not now.consuming else None
+    return Scope(now.named, reread=reread)
+
+
+def _remainder(now: Situation, again: Sequence[Partition]) -> Scope:
+    if now.effect is Effect.OVERWRITES:
+        raise LoadRefused(
+            f"{parts.listed(again)} of {now.main.source.name} was loaded and removed before, so what has arrived "
+            "there since may be only a part of it.",
+            "To replace the partition with it, name it in partition_values. To add it, set save_mode to append.",
+        )
+    return Scope(additions=True)
+
+
+def _record(now: Situation, read: Sequence[Part], contents: Contents) -> None:
+    if now.consuming:  # Removing input keeps a list of its own.
+        now.ledger.add({part.key: 1 for part in read})
+    else:
+        contents.record(read)
 
 
 def _check(mode: PartitionDiff, now: Situation, chosen: list[Partition], columns: list[T.StructField]) -> None:
@@ -60,5 +149,14 @@ def _check(mode: PartitionDiff, now: Situation, chosen: list[Partition], columns
         )
 
 
-def _entry(partition: Partition) -> str:
-    return json.dumps(list(partition.values()))
+def _begun(now: Situation, part: Part) -> list[Partition]:
+    entry = now.ledger.entries.get(part.key)
+    return list(entry.get(_BEGUN, ())) if isinstance(entry, dict) else []
+
+
+def _part(partition: Partition) -> Part:
+    return Part(json.dumps(list(partition.values())), shown(partition), [partition])
+
+
+def _partitions(found: Sequence[Part]) -> list[Partition]:
+    return [each for part in found for each in part.partitions]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 import uuid
 from dataclasses import replace
 
@@ -22,9 +23,11 @@ class dbtObj:
 """
 
 
-def put(folder, files):
+def put(folder, files, seconds_ago=0):
     for name, text in files.items():
-        write(folder / name, text)
+        path = write(folder / name, text)
+        if seconds_ago:
+            os.utime(path, (time.time() - seconds_ago,) * 2)
 
 
 def contents(folder):
@@ -34,12 +37,13 @@ def contents(folder):
 
 
 class Moves(Loads):
-    """From the folder `inbox` to the folder `landing`, unless the config says otherwise."""
+    """From the folder `inbox` to the folder `landing`, unless the config says otherwise. It waits for no upload."""
 
     def __init__(self, lake, root, action="file_transfer", **config):
         self.inbox, self.landing = root / "inbox", root / "landing"
         self.inbox.mkdir(parents=True)
-        super().__init__(lake, action, **{"from_path": str(self.inbox), "to_path": str(self.landing), **config})
+        given = {"from_path": str(self.inbox), "to_path": str(self.landing), "min_age_seconds": 0, **config}
+        super().__init__(lake, action, **given)
 
     def profile(self, connections=None, **keys):
         named = {name: Connection(**values) for name, values in (connections or {}).items()}

@@ -12,6 +12,7 @@ from dbt_smartlake.errors import ConfigError, SmartlakeError
 from dbt_smartlake.sql import literal
 from dbt_smartlake.tables.selection import selected
 from loading import FEB, JAN, Loads, counts
+from moving import contents
 from truncating import Truncations, names, put_parquet, put_text
 
 
@@ -180,3 +181,43 @@ def test_folders_that_are_not_plainly_the_relations_are_refused(lake, tmp_path):
         with pytest.raises(ConfigError, match=message):
             clearing.run(relation={"location": str(tmp_path / location), "format": "parquet", **more})
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.slow
+def test_a_run_that_names_partitions_does_not_lose_the_others(lake):
+    table = Loads(lake, "none")
+    table.sql(
+        "create table {this} using delta partitioned by (day, c) as "
+        "select 'x' as v, * from values (1, 'CH'), (2, 'CH'), (3, 'FR') as t(day, c)"
+    )
+    clearing, named = Truncations(lake, table.name), {"partition_values": [{"Day": 1}]}
+    for partitions in (None, {"c": "CH"}):
+        with table.refused("(?s)partition_values names Day.*truncate_partitions"):
+            clearing.run(partitions, named)
+    clearing.run({"day": 1}, named)
+    assert clearing.rows("day") == [(2,), (3,)]
+    clearing.run(None, named, execution_mode="process_all")
+    assert clearing.rows() == []
+
+
+@pytest.mark.slow
+def test_a_folders_files_can_be_taken_from_its_trash_for_a_week(lake, tmp_path):
+    for day in (1, 2):
+        put_text(tmp_path / f"day={day}/a.csv", f"v\n{day}\n")
+    before, trash = contents(tmp_path), tmp_path / ".smartlake-trash"
+    clearing = Truncations(lake, relation={"location": str(tmp_path), "format": "csv"})
+    clearing.run({"day": 1})
+    assert clearing.run({"day": 1}).code == "NO_DATA"
+    assert clearing.rows("v") == [("2",)]
+    [truncation] = trash.iterdir()
+    for wildcards in ("*", "*/*"):
+        found = lake.session.spark.read.text(f"{tmp_path}/{wildcards}", recursiveFileLookup=True).inputFiles()
+        assert [path.split("/")[-2:] for path in found] == [["day=2", "a.csv"]]
+    put_text(tmp_path / "day=1/a.csv", (truncation / "day=1/.a.csv.deleted").read_text())
+    assert clearing.rows("v") == [("1",), ("2",)]
+
+    truncation.rename(trash / f"2020{truncation.name[4:]}")
+    assert clearing.run({"day": 3}).code == "NO_DATA"
+    assert contents(tmp_path) == before
+    clearing.run(retention_hours=0)
+    assert list(tmp_path.iterdir()) == []

@@ -28,7 +28,8 @@ def put_text(path, text="v\nx\n"):
 
 
 def names(folder):
-    return sorted(path.name for path in folder.iterdir())
+    """Without the trash."""
+    return sorted(path.name for path in folder.iterdir() if path.name != ".smartlake-trash")
 
 
 class Truncations:
@@ -41,12 +42,12 @@ class Truncations:
         self.name = TableName("truncations", f"t_{uuid.uuid4().hex[:10]}")
         catalog.create_schema(lake.session, lake.profile, self.name.schema)
 
-    def run(self, partitions=None, **config):
+    def run(self, partitions=None, run=None, **config):
         config = {**self.config, **config, **({} if partitions is None else {"truncate_partitions": partitions})}
         code, inputs = (f"select * from {self.table.sql}", (Input("it", self.table),)) if self.table else ("", ())
         try:
             model = Model(self.name.name, self.name, "truncate", code, config, inputs)
-            return truncate(self.lake, model, Run(run_id="clearing", reference_timestamp=JUN))
+            return truncate(self.lake, model, Run(run_id="clearing", reference_timestamp=JUN, **(run or {})))
         finally:
             self.lake.session.reset()
 

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from dbt_smartlake.config.base import Config, Settings
 from dbt_smartlake.config.model import ActionConfig, TableConfig, pick_config
 from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.sql import setting_text
 
 _WHOLE = "To delete every row, remove truncate_partitions."
 
@@ -93,6 +94,8 @@ class TruncateConfig(ActionConfig):
     truncate_partitions: Annotated[Selection, BeforeValidator(_as_selection)] = {}
     relation: InlineRelation | None = None
     force: bool = False
+    #: How long a folder's files stay in its trash. The default is Delta's.
+    retention_hours: Annotated[int, BeforeValidator(setting_text)] = Field(default=168, ge=0, le=10**6)
 
     @property
     def granularities(self) -> dict[str, object]:

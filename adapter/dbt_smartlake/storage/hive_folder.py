@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.storage.trash import Trash
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -46,13 +47,14 @@ class HiveFolder:
         except OSError as error:
             raise SmartlakeError(f"Cannot list {root}: {error}. Nothing was deleted.") from None
 
-    def delete(self, leaves: Iterable[Leaf]) -> None:
+    def delete(self, leaves: Iterable[Leaf], trash: Trash) -> None:
         """Only the files that were listed go, so one that has arrived since stays, and its folder with it."""
         for leaf in leaves:
             try:
-                for name in (*leaf.files, *leaf.sidecars):
-                    with suppress(FileNotFoundError):
-                        self._system.rm_file(f"{leaf.path}/{name}")
+                for remove, names in ((trash.put, leaf.files), (self._system.rm_file, leaf.sidecars)):
+                    for name in names:
+                        with suppress(FileNotFoundError):
+                            remove(f"{leaf.path}/{name}")
             except OSError as error:
                 raise SmartlakeError(
                     f"Cannot delete in {leaf.path}: {error}. Other files may be gone already.\n"

@@ -46,7 +46,7 @@ def dry_run(lake: Lake, model: Model, run: Run) -> Outcome:
     named = _named(lake, model, config, run)
     subject = named.open()
     try:
-        doomed = _select(lake, model, config, run, named, subject, _condition(config, subject))
+        doomed = _select(lake, model, config, run, named, subject, _condition(config, subject), tidy=False)
     except NoData as reason:
         return no_data(str(reason))
     check_metrics(lake.session, model.name, config.metrics_fail_condition, _metrics(doomed))
@@ -75,7 +75,7 @@ def _truncate(lake: Lake, model: Model, run: Run, record: Attempt) -> Outcome:
             condition = _condition(config, subject)
             # First, while the files still tell their columns, and so that a view that fails has cost no rows.
             make_view(lake, model, subject)
-            doomed = _select(lake, model, config, run, named, subject, condition)
+            doomed = _select(lake, model, config, run, named, subject, condition, tidy=True)
             record.metrics = _metrics(doomed)
             check_metrics(lake.session, model.name, config.metrics_fail_condition, record.metrics)
             try:
@@ -94,16 +94,16 @@ def _truncate(lake: Lake, model: Model, run: Run, record: Attempt) -> Outcome:
 def _named(lake: Lake, model: Model, config: TruncateConfig, run: Run) -> _Named:
     if model.contract:
         raise ConfigError("A truncate model has no columns of its own. Enforce the contract where they are written.")
-    if config.execution_mode:
+    if config.execution_mode and config.execution_mode.type != "process_all":
         raise ConfigError("truncate reads no rows, so execution_mode cannot narrow it. Use truncate_partitions.")
     if config.relation:
         check_no_body(model)
-        return _files(lake, model, _inline(lake, config.relation), config.relation.location)
+        return _files(lake, model, config, _inline(lake, config.relation), config.relation.location)
     source = named_input(model, shrunk=bool(run.rehearsal))
     if source.database:
         raise ConfigError(f"{source.name} is in a database, and truncate changes only the lake and files.")
     if source.external:
-        return _files(lake, model, _source(lake, source.external), source.name)
+        return _files(lake, model, config, _source(lake, source.external), source.name)
     name = source.relation
     own = name.schema.lower() in run.own_schemas
     return _Named(lambda: DeltaTable(lake, name, str(name)), lambda: loaded_as(lake, name), own)
@@ -122,9 +122,9 @@ def _inline(lake: Lake, relation: InlineRelation) -> Declared:
     return Declared(external, location, relation.connection, partitions, columns)
 
 
-def _files(lake: Lake, model: Model, declared: Declared, label: str) -> _Named:
+def _files(lake: Lake, model: Model, config: TruncateConfig, declared: Declared, label: str) -> _Named:
     if declared.external.file_format != "delta":
-        return _Named(lambda: Folder(lake, model.relation, declared, label), lambda: None)
+        return _Named(lambda: Folder(lake, model.relation, declared, label, config.retention_hours), lambda: None)
     name = by_path(declared.location)
     return _Named(lambda: DeltaTable(lake, name, label), lambda: loaded_as(lake, name))
 
@@ -141,19 +141,44 @@ def _condition(config: TruncateConfig, subject: Subject) -> str:
 
 
 def _select(
-    lake: Lake, model: Model, config: TruncateConfig, run: Run, named: _Named, subject: Subject, condition: str
+    lake: Lake,
+    model: Model,
+    config: TruncateConfig,
+    run: Run,
+    named: _Named,
+    subject: Subject,
+    condition: str,
+    tidy: bool,
 ) -> Doomed:
     if run.rehearsal:
         raise NoData(f"{run.rehearsal} deletes nothing")
     if config.execution_condition:
         Gate(lake, run, config, model.inputs, Binder(lake.session, lake.profile, model.input), None, "").check()
+    _check_named(config, run, subject)
+    spared = not named.own and lake.profile.spares(f"truncates {subject.label}")
+    if tidy and not spared:
+        subject.tidy()
     doomed = subject.select(condition, count_all=config.metrics_fail_condition is not None)
     if doomed is None:
         raise NoData(f"nothing to delete in {subject.label}")
-    if lake.profile.read_only_sources and not named.own:
+    if spared:
         lake.say(f"{model.name}: read_only_sources spared {doomed} of {subject.label}, at {subject.location}.")
         raise NoData(f"read_only_sources spares {subject.label}")
     return doomed
+
+
+def _check_named(config: TruncateConfig, run: Run, subject: Subject) -> None:
+    """Such a run loads only its partitions again, so whatever else went would stay gone."""
+    if not run.partition_values or config.execution_mode:
+        return
+    limited = {name.lower() for name in config.truncate_partitions}
+    for name in run.partition_values[0]:
+        if not limited or (name.lower() not in limited and find(subject.partition_columns, name)):
+            raise ConfigError(
+                f"The run's partition_values names {name}, but this model deletes from {subject.label} whatever "
+                f"{name} is. Nothing was deleted.\nName the partitions in truncate_partitions. If the model is meant "
+                "to delete regardless, set execution_mode: process_all."
+            )
 
 
 def _metrics(doomed: Doomed) -> dict[str, float]:

@@ -24,6 +24,7 @@ from dbt_smartlake.sql import TableName, quote
 from dbt_smartlake.storage.filesystems import reach
 from dbt_smartlake.storage.hive_folder import HiveFolder, Leaf
 from dbt_smartlake.storage.locations import no_glob
+from dbt_smartlake.storage.trash import Trash
 from dbt_smartlake.tables.attempt import Attempt
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.types import ddl, find, storable
@@ -55,12 +56,13 @@ class Declared:
 
 
 class Folder(Subject):
-    def __init__(self, lake: Lake, node: TableName, declared: Declared, label: str) -> None:
+    def __init__(self, lake: Lake, node: TableName, declared: Declared, label: str, retention_hours: int) -> None:
         self._lake, self._declared = lake, declared
         self._table = FolderTable(lake, node)
         self.label, self.location = label, declared.location
         self._check_location()
-        self._folder = HiveFolder(*reach(lake.profile, self.location, declared.connection, "truncate"))
+        system, path = reach(lake.profile, self.location, declared.connection, "truncate")
+        self._folder, self._trash = HiveFolder(system, path), Trash(system, path, retention_hours)
         self._selected: list[Leaf] = []
         if self._folder.strangers:
             lake.say(f"{label}: subfolders that are no partitions are left alone: {', '.join(self._folder.strangers)}.")
@@ -110,9 +112,14 @@ class Folder(Subject):
 
     def delete(self, condition: str, doomed: Doomed, record: Attempt) -> None:
         try:
-            self._folder.delete(self._selected)
+            self._folder.delete(self._selected, self._trash)
         finally:
             self._table.forget_files()
+        if self._trash.folder:
+            self._lake.say(f"{self.label}: the files are kept for retention_hours in {self._trash.folder}.")
+
+    def tidy(self) -> None:
+        self._trash.remove_expired()
 
     def _check_location(self) -> None:
         external, profile = self._declared.external, self._lake.profile

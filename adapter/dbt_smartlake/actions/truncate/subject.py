@@ -40,6 +40,9 @@ class Subject(abc.ABC):
     def check(self, selection: Selection) -> None:  # noqa: B027
         """Refuse values that could be read in two ways."""
 
+    def tidy(self) -> None:  # noqa: B027
+        """In each run that may delete, whether or not there is anything to."""
+
     @abc.abstractmethod
     def query(self) -> str:
         """A query for its rows that can stand in a stored view."""

@@ -142,22 +142,71 @@ class PasswordServer(Listener):
             def check_channel_request(self, kind, number):
                 return paramiko.OPEN_SUCCEEDED
 
+        transport = paramiko.Transport(line)
+        transport.add_server_key(self._key)
+        transport.set_subsystem_handler("sftp", paramiko.SFTPServer, self.files())
+        with suppress(EOFError, OSError, paramiko.SSHException):
+            transport.start_server(server=Door())
+            transport.join()
+
+    def files(self):
+        content = self._content
+
         class Handle(paramiko.SFTPHandle):
             def read(self, offset, length):
-                return server._content[offset : offset + min(length, 1000)]
+                return content[offset : offset + min(length, 1000)]
 
         class Files(paramiko.SFTPServerInterface):
             def stat(self, path):
                 found = paramiko.SFTPAttributes()
-                found.st_size = len(server._content)
+                found.st_size = len(content)
                 return found
 
             def open(self, path, flags, attributes):
                 return Handle()
 
-        transport = paramiko.Transport(line)
-        transport.add_server_key(self._key)
-        transport.set_subsystem_handler("sftp", paramiko.SFTPServer, Files)
-        with suppress(EOFError, OSError, paramiko.SSHException):
-            transport.start_server(server=Door())
-            transport.join()
+        return Files
+
+
+class Mailbox(PasswordServer):
+    """Serves a folder as some gateways do: it `removes` a file once it is read, or `tells` other attributes."""
+
+    def __init__(self, folder, removes=False, **tells):
+        self._folder, self._removes, self._tells = folder, removes, tells
+        super().__init__("secret", b"")
+
+    def connection(self):
+        options = {"password": "secret", "host_key": self.host_key}
+        return {"path_prefix": f"sftp://me@127.0.0.1:{self.port}/in", "storage_options": options}
+
+    def files(self):
+        server = self
+        local = lambda path: server._folder / Path(path).relative_to("/in")
+
+        class Handle(paramiko.SFTPHandle):
+            def close(self):
+                super().close()
+                if server._removes:
+                    os.remove(self.readfile.name)
+
+        class Files(paramiko.SFTPServerInterface):
+            def stat(self, path):
+                if not local(path).exists():
+                    return paramiko.SFTP_NO_SUCH_FILE
+                found = paramiko.SFTPAttributes.from_stat(local(path).stat(), Path(path).name)
+                vars(found).update(server._tells)
+                return found
+
+            def list_folder(self, path):
+                return [self.stat(f"{path}/{name}") for name in os.listdir(local(path))]
+
+            def open(self, path, flags, attributes):
+                handle = Handle()
+                handle.readfile = local(path).open("rb")
+                return handle
+
+            def remove(self, path):
+                local(path).unlink()
+                return paramiko.SFTP_OK
+
+        return Files

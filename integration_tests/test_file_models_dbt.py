@@ -19,7 +19,7 @@ from sftp_servers import OpenSsh, Relay
 
 DOCS = Path(__file__).parents[1] / "docs"
 FETCH = """{{ config(materialized='file_transfer', from_connection='partner', to_path='landing', parallelism=1,
-                     delete_data_after_read=true) }}"""
+                     delete_data_after_read=true, min_age_seconds=0) }}"""
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_from_sftp_to_a_history_in_one_build(project, server, monkeypatch):
     monkeypatch.setenv("DBT_ENV_SECRET_SFTP_KEY", server.key.read_text())
     outbox = server.home / "outbox"
     extracts = {"customers_2024-01-01.csv": "id,v\n1,a\n", "customers_2024-02-01.csv": "id,v\n1,b\n"}
-    put(outbox, {**extracts, "notes.txt": "not ours"})
+    put(outbox, {**extracts, "notes.txt": "not ours"}, seconds_ago=61)
 
     built = project.dbt("build")
     assert list(built.results) == ["fetch_customers", "source_not_null_crm_customers_id", "customers_history"]

@@ -2,14 +2,17 @@
 
 import hashlib
 import os
+import sys
+import threading
 import uuid
 
 import fsspec
 import pytest
 
+from dbt_smartlake.actions.files.register import Register
 from loading import counts, write
 from moving import Moves, contents, put
-from sftp_servers import OpenSsh, Relay
+from sftp_servers import Mailbox, OpenSsh, Relay
 
 ODD = "sub/it's ${a} [1]*%20ü.csv"
 
@@ -32,6 +35,11 @@ def over_sftp(moves, server, port=None, side="from"):
     moves.config |= {f"{side}_connection": "partner", f"{side}_path": None}
 
 
+def from_mailbox(moves, mailbox):
+    moves.profile({"partner": mailbox.connection()})
+    moves.config |= {"from_connection": "partner", "from_path": None}
+
+
 def test_new_and_changed_files_are_sent_once(moves):
     put(moves.inbox, {"a.csv": "1", ODD: "22", "empty.csv": "", ".hidden": "x"})
     first = moves.run()
@@ -49,7 +57,10 @@ def test_new_and_changed_files_are_sent_once(moves):
     assert len(contents(moves.inbox)) == 5
 
     write(moves.landing / ".a.csv.crc", "Hadoop's, of the old content")
-    assert counts(moves.run(delete_data_after_read=True)) == (1, 1, 0)
+    with moves.refused("(?s)a.csv exists with other content.*overwrite: true"):
+        moves.run(delete_data_after_read=True)
+    assert (contents(moves.landing)["a.csv"], contents(moves.inbox)["a.csv"]) == ("1", "3")
+    assert counts(moves.run(delete_data_after_read=True, overwrite=True)) == (1, 1, 0)
     assert contents(moves.landing) == {"a.csv": "3", "b.csv": "4", "empty.csv": ""}
     assert contents(moves.inbox) == {ODD: "22", ".hidden": "x"}
     assert any("no longer in" in line and ODD in line for line in moves.said)
@@ -83,13 +94,13 @@ def test_what_is_refused_moves_nothing(moves, tmp_path):
 
 
 @pytest.mark.slow
-def test_runs_that_must_spare_the_source(moves):
-    moves.config["delete_data_after_read"] = True
+def test_runs_that_must_spare_the_source(moves, tmp_path):
+    moves.config |= {"delete_data_after_read": True, "overwrite": True}
     put(moves.inbox, {"a.csv": "1"})
     assert moves.run(run={"rehearsal": "--empty"}).code == "NO_DATA"
     assert moves.run(execution_condition="1 = 2").code == "NO_DATA"
     assert (moves.paths(), moves.landing.exists()) == ([], False)
-    moves.profile(read_only_sources=True)
+    moves.profile(read_only_sources=True, project_root=tmp_path)
     assert [moves.run(skip_unchanged=True).code for _ in range(2)] == ["OK", "NO_DATA"]
     moves.profile(read_only_sources=False)
     assert moves.run(run={"rehearsal": "--sample"}).code == "NO_DATA"
@@ -123,12 +134,13 @@ def test_partitions_by_name_and_one_at_a_time(moves):
     moves.run(run=named, execution_mode="fail_if_no_partition_values", expected_partitions_condition="day > 7")
     assert days() == [8]
     one = {"type": "partition_diff", "max_partitions": 1}
-    assert moves.run(execution_mode=one).code == "NO_DATA"  # It was day 8's turn.
     moves.run(execution_mode=one)
     assert days() == [8, 9]
     put(moves.inbox, {"day=9/late.csv": "99"})
     moves.run(execution_mode=one)
-    assert days() == [8, 9, 10]
+    assert days() == [8, 9, 99]
+    moves.run(execution_mode=one)
+    assert days() == [8, 9, 10, 99]
     moves.run(run=named, execution_mode="process_all")
     assert contents(moves.landing) == contents(moves.inbox)
 
@@ -151,7 +163,7 @@ def test_a_custom_mode_and_new_files(moves, tmp_path):
     moves.run(execution_mode={"type": "new_files", "changed_files": "ignore"})
     assert contents(moves.landing) == {"a": "1", "b": "22", "c": "333"}
     put(tmp_path / "done", {"a": "older"})
-    moves.run(execution_mode={"type": "new_files", "archive": str(tmp_path / "done")})
+    moves.run(execution_mode={"type": "new_files", "archive": str(tmp_path / "done")}, overwrite=True)
     assert (contents(moves.inbox), contents(moves.landing)["a"]) == ({}, "changed")
     assert sorted(contents(tmp_path / "done").values()) == ["22", "333", "changed", "older"]
 
@@ -240,3 +252,92 @@ def test_of_two_runs_at_once_only_one_lists_the_file(moves, monkeypatch):
     assert moves.run(execution_mode="moving.rival_goes_first").code == "NO_DATA"
     assert any("another writer committed first" in line for line in moves.said)
     assert (contents(moves.landing), moves.paths()) == ({"a": "1", "b": "2"}, ["a", "b"])
+
+
+def test_a_file_that_the_server_removes_once_it_is_read_is_delivered_even_after_a_refusal(moves):
+    with Mailbox(moves.inbox, removes=True) as mailbox:
+        from_mailbox(moves, mailbox)
+        put(moves.inbox, {"a.csv": "monday"})
+        assert counts(moves.run()) == (1, 0, 0)
+        assert (contents(moves.inbox), contents(moves.landing)) == ({}, {"a.csv": "monday"})
+
+        put(moves.inbox, {"a.csv": "tuesday"})
+        with moves.refused("a.csv exists with other content"):
+            moves.run()
+        (moves.landing / "a.csv").unlink()  # A reader has loaded it.
+        put(moves.inbox, {"a.csv": "wednesday"})
+        assert counts(moves.run(delete_data_after_read=True)) == (0, 1, 0)
+    assert (contents(moves.inbox), contents(moves.landing)) == ({"a.csv": "wednesday"}, {"a.csv": "tuesday"})
+    assert moves.rows("path, size") == [("a.csv", 6), ("a.csv", 7)]
+
+
+@pytest.mark.slow
+def test_a_run_that_ends_between_delivering_an_only_copy_and_listing_it_is_finished_by_the_next(moves, monkeypatch):
+    put(moves.inbox, {"a.csv": "1"})
+    with Mailbox(moves.inbox, removes=True) as mailbox:
+        from_mailbox(moves, mailbox)
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(Register, "commit", lambda *arguments, **options: sys.exit())
+            moves.run()
+        moves.run()
+    assert (contents(moves.landing), moves.paths()) == ({"a.csv": "1"}, ["a.csv"])
+
+
+def test_a_file_that_differs_from_its_listed_size_is_neither_delivered_nor_lost(moves):
+    put(moves.inbox, {"a.csv": "abc"})
+    with Mailbox(moves.inbox, st_size=0) as mailbox, moves.refused("3 bytes, and is listed with 0"):
+        from_mailbox(moves, mailbox)
+        moves.run(delete_data_after_read=True)
+    assert (contents(moves.inbox), contents(moves.landing)) == ({"a.csv": "abc"}, {})
+    with Mailbox(moves.inbox, removes=True, st_size=9) as mailbox, moves.refused("What was read of it is kept as"):
+        from_mailbox(moves, mailbox)
+        moves.run()
+    assert [(name[0], text) for name, text in contents(moves.landing).items()] == [(".", "abc")]
+
+
+@pytest.mark.slow
+def test_files_without_a_size_or_a_time_are_told_apart_by_their_content(moves):
+    with Mailbox(moves.inbox, st_size=None, st_mtime=None) as mailbox:
+        from_mailbox(moves, mailbox)
+        put(moves.inbox, {"a.csv": "1", "b.csv": "22"})
+        moves.run()
+        assert contents(moves.landing) == {"a.csv": "1", "b.csv": "22"}
+        put(moves.inbox, {"a.csv": "3"})
+        assert moves.run().message == "0 new, 1 changed, 1 unchanged files (1 bytes)"
+        with moves.refused("(?s)gives no time for a.csv.*min_age_seconds: 0"):
+            moves.run(delete_data_after_read=True, min_age_seconds=None)
+        put(moves.inbox, {"c.csv": "4"})
+        assert counts(moves.run(delete_data_after_read=True)) == (1, 0, 0)
+    assert (contents(moves.inbox), contents(moves.landing)) == ({}, {"a.csv": "3", "b.csv": "22", "c.csv": "4"})
+    assert moves.rows("path, source_size") == [("a.csv", 1), ("a.csv", 1), ("b.csv", 2), ("c.csv", 1)]
+
+
+@pytest.mark.slow
+def test_an_upload_that_pauses_is_neither_delivered_cut_nor_deleted(moves):
+    moves.config |= {"delete_data_after_read": True, "min_age_seconds": None}
+    put(moves.inbox, {"old.csv": "1"}, seconds_ago=61)
+    moves.run()
+    assert not any("waiting" in line for line in moves.said)
+
+    put(moves.inbox, {"whole.csv": "2", "paused.csv": "first half"}, seconds_ago=45)
+    upload = threading.Timer(12, put, (moves.inbox, {"paused.csv": "first half, second half"}))
+    upload.start()
+    moves.run()
+    upload.join()
+    assert contents(moves.landing) == {"old.csv": "1", "whole.csv": "2"}
+    assert contents(moves.inbox) == {"paused.csv": "first half, second half"}
+
+
+@pytest.mark.slow
+def test_a_read_only_target_sends_files_to_its_own_folders_only(moves, server, tmp_path):
+    put(moves.inbox, {"a.csv": "1"})
+    over_sftp(moves, server, side="to")
+    partner = {"partner": server.connection(moves.landing)}
+    moves.profile(partner, read_only_sources=True, project_root=tmp_path)
+    assert (moves.run().code, moves.landing.exists()) == ("NO_DATA", False)
+    moves.profile(partner, read_only_sources=None, has_other_targets=True)
+    with moves.refused("(?s)sends files to sftp://.*read_only_sources: false"):
+        moves.run()
+    moves.profile(partner, read_only_sources=True, own_paths=[f"sftp://127.0.0.1:{server.port}{tmp_path}/"])
+    moves.run()
+    assert contents(moves.landing) == {"a.csv": "1"}

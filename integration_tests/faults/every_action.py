@@ -22,7 +22,10 @@ SQL = {
     ),
     "mirror": ("'stream', unique_key='id'", "{{ ref('merged') }}"),
     "cut": ("'truncate', truncate_partitions={'kind': ['old']}", "{{ source('own', 'sales') }}"),
-    "sent": ("'file_transfer', from_path='outbox', to_path='sent', delete_data_after_read=true", None),
+    "sent": (
+        "'file_transfer', from_path='outbox', to_path='sent', delete_data_after_read=true, min_age_seconds=0",
+        None,
+    ),
 }
 PYTHON = {
     "mended": """

@@ -11,8 +11,10 @@ import pytest
 from dbt_smartlake.actions.registry import files_config
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.storage.places import Pattern, open_place, walk
+from dbt_smartlake.storage.hive_folder import HiveFolder
+from dbt_smartlake.storage.places import Pattern, is_own, location_of, open_place, walk
 from dbt_smartlake.storage.stores import StorageError, redacted
+from dbt_smartlake.storage.trash import Trash
 from moving import put
 
 NAMES = ["a.csv", "b.txt", "day=1/c.csv", "day=1/deep/d.csv", "_k=1/e.csv"]
@@ -43,6 +45,12 @@ def test_what_a_path_names(tmp_path, path, names):
     (root / "in/broken.csv").symlink_to(root / "nowhere")
     os.mkfifo(root / "in/pipe.csv")
     assert listed(root, path) == sorted(names)
+
+
+def test_unfinished_uploads_are_left_out_unless_the_path_asks_for_them(tmp_path):
+    put(tmp_path / "in", dict.fromkeys(["a.csv", "b.csv.part", "c.TMP", "d.partial", "e.tmp/f.csv"], "x"))
+    assert listed(tmp_path, "in") == listed(tmp_path, "in/*") == ["a.csv"]
+    assert listed(tmp_path, "in/*.part") == ["b.csv.part"]
 
 
 def test_a_name_cannot_lead_out_of_the_target(tmp_path):
@@ -96,3 +104,25 @@ def test_an_executor_needs_nothing_of_this_package(tmp_path):
     script = "import pickle, sys; sys.modules.update(dbt_smartlake=None, fsspec=None); pickle.load(sys.stdin.buffer)(0)"
     subprocess.run([sys.executable, "-c", script], input=task, check=True)
     assert [path.read_text() for path in tmp_path.glob("out*")] == ["ABC"]
+
+
+def test_a_targets_own_folders(tmp_path):
+    profile = Profile(project_root=tmp_path / "shop", schema="s", path="../lake", own_paths=["s3a://bucket/dev/"])
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/shared").symlink_to(tmp_path)
+    own = ["landing", "../lake/in", "s3a://bucket/dev", "s3a://bucket/dev/in"]
+    others = ["../shop2", "shared/in", "s3a://bucket/dev2", "s3a://bucket/dev/../prod"]
+    assert [path for path in own + others if is_own(profile, location_of(profile, path, None))] == own
+
+
+def test_an_object_stores_trash_keeps_a_file_until_it_expires():
+    store, root = fsspec.filesystem("memory"), f"/{uuid.uuid4().hex}"
+    store.pipe_file(f"{root}/day=1/a.csv", b"1")
+    store.pipe_file(f"{root}/day=1/[b].csv", b"2")
+    folder, trash = HiveFolder(store, root), Trash(store, root, 1)
+    folder.delete(folder.leaves, trash)
+    Trash(store, root, 1).remove_expired()
+    kept = {path.removeprefix(trash.folder): store.cat_file(path) for path in store.find(root)}
+    assert kept == {"/day=1/.a.csv.deleted": b"1", "/day=1/.[b].csv.deleted": b"2"}
+    Trash(store, root, 0).remove_expired()
+    assert store.find(root) == []

@@ -12,7 +12,7 @@ from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.storage.places import location_of, open_place
 from dbt_smartlake.storage.stores import StorageError
-from sftp_servers import OpenSsh, PasswordServer, Relay, make_key
+from sftp_servers import Mailbox, OpenSsh, PasswordServer, Relay, make_key
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +92,13 @@ def test_a_password_goes_to_a_known_server_only_and_short_answers_leave_no_gap(s
             login(password="hunter2", host_key=server.host_key).stat("/file")
         assert "hunter2" not in str(refused.value)
         assert b"".join(login(password=8675309, host_key=server.host_key).read("/file")) == content
+
+
+@pytest.mark.parametrize("size", [None, 0, 5, 10**6])
+def test_a_file_is_read_to_its_end_whatever_size_the_server_gives(store, tmp_path, size):
+    (tmp_path / "file").write_bytes(content := os.urandom(200_001))
+    with Mailbox(tmp_path, st_size=size) as server:
+        assert b"".join(store(server.connection()).read("/in/file")) == content
 
 
 def test_a_file_goes_on_where_a_dropped_connection_left_it(server, store, tmp_path):

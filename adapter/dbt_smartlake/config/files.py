@@ -16,7 +16,9 @@ class FilesConfig(ActionConfig):
     from_connection: str | None = None
     to_path: str = ""
     to_connection: str | None = None
-    overwrite: bool = True
+    #: Both defaults depend on whether sources are removed.
+    overwrite: bool | None = None
+    min_age_seconds: float | None = Field(default=None, ge=0)
     delete_data_after_read: bool = False
     replace_suffix: dict[str, str] = {}
     expected_partitions_condition: str | None = Field(default=None, min_length=1)

@@ -31,6 +31,7 @@ class Profile(Config):
     python_paths: Names = ["python"]
     #: Ask `spares`, which knows what None means.
     read_only_sources: bool | None = None
+    own_paths: Names = Field([], repr=False)
     connections: dict[str, Connection] = Field({}, repr=False)
 
     @field_validator("path")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,9 @@ from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.storage import locations
 from dbt_smartlake.storage.filesystems import reach
 from dbt_smartlake.storage.stores import Entry, FsspecStore, LocalStore, StorageError, Store, redacted
+
+#: Senders upload under these endings, and then rename.
+_UNFINISHED = (".part", ".partial", ".tmp", ".crdownload")
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,13 @@ class Pattern:
         inside = f"{self.location.rstrip('/')}/"
         states = self.start if f"{location}/".startswith(inside) else set()
         for name in filter(None, location[len(inside) :].split("/")):
-            states = set() if is_hidden(name) else self.after(states, name)
+            states = set() if self.leaves_out(name) else self.after(states, name)
         return bool(states)
+
+    def leaves_out(self, name: str) -> bool:
+        """An unfinished upload's ending counts, unless the pattern spells it out."""
+        endings = (ending for ending in _UNFINISHED if name.lower().endswith(ending))
+        return is_hidden(name) or any(not any(step.lower().endswith(end) for step in self.steps) for end in endings)
 
     @property
     def start(self) -> set[int]:
@@ -87,6 +96,16 @@ def location_of(profile: Profile, path: str, connection: str | None) -> str:
     address = re.match(r"[^:]*:(//[^/]*)?", location)
     end = address.end() if address else 0
     return location[:end] + posixpath.normpath(location[end:] or "/").rstrip("/")
+
+
+def is_own(profile: Profile, location: str) -> bool:
+    """Whether it is in the target's project, its lake or one of its `own_paths`. Local links are followed."""
+
+    def folder(path: str) -> str:
+        return (os.path.realpath(path) if path.startswith("/") else path).rstrip("/") + "/"
+
+    own = [str(profile.project_root), str(profile.lake), *profile.own_paths]
+    return any(folder(location).startswith(folder(location_of(profile, path, None))) for path in own)
 
 
 def open_place(profile: Profile, location: str, connection: str | None, key: str, say: Callable[[str], None]) -> Place:
@@ -128,7 +147,7 @@ def walk(place: Place, pattern: Pattern, look: Callable[[str, Sequence[str]], No
         entries = place.store.entries(path)
         look(place.store.location(path), list(entries))
         for name, entry in entries.items():
-            matched = set() if is_hidden(name) else pattern.after(states, name)
+            matched = set() if pattern.leaves_out(name) else pattern.after(states, name)
             if not matched:
                 continue
             _check_name(place.store.location(path), name)

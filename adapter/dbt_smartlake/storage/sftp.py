@@ -19,7 +19,7 @@ from dbt_smartlake.config.sftp import SftpOptions
 from dbt_smartlake.errors import ConfigError, SmartlakeError
 from dbt_smartlake.storage.sftp_streams import Upload, download
 from dbt_smartlake.storage.ssh import Login
-from dbt_smartlake.storage.stores import Blocks, Entry, Store
+from dbt_smartlake.storage.stores import NO_SIZE, NO_TIME, Blocks, Entry, Store
 
 R = TypeVar("R")
 
@@ -55,12 +55,7 @@ class SftpStore(Store):
 
     def entries(self, folder: str) -> dict[str, Entry]:
         def listed(sftp: paramiko.SFTPClient) -> dict[str, Entry]:
-            found = {
-                each.filename: _stat(sftp, posixpath.join(folder, each.filename), is_link=True)
-                if stat.S_ISLNK(each.st_mode or 0)
-                else _entry(each)
-                for each in sftp.listdir_attr(folder)
-            }
+            found = {each.filename: _listed(sftp, folder, each) for each in sftp.listdir_attr(folder)}
             return {name: entry for name, entry in found.items() if entry}
 
         return self._do("list", folder, listed)
@@ -185,7 +180,16 @@ def _entry(found: paramiko.SFTPAttributes, is_link: bool = False) -> Entry | Non
     kind = stat.S_IFMT(found.st_mode or 0)
     if kind not in (0, stat.S_IFREG, stat.S_IFDIR):
         return None
-    return Entry(kind == stat.S_IFDIR, found.st_size or 0, int(found.st_mtime or 0) * 1000, is_link)
+    size = NO_SIZE if found.st_size is None else found.st_size
+    return Entry(kind == stat.S_IFDIR, size, int(found.st_mtime) * 1000 if found.st_mtime else NO_TIME, is_link)
+
+
+def _listed(sftp: paramiko.SFTPClient, folder: str, found: paramiko.SFTPAttributes) -> Entry | None:
+    """A listing may tell less than a question about the one file."""
+    is_link = stat.S_ISLNK(found.st_mode or 0)
+    if is_link or found.st_size is None or found.st_mtime is None:
+        return _stat(sftp, posixpath.join(folder, found.filename), is_link)
+    return _entry(found)
 
 
 def _stat(sftp: paramiko.SFTPClient, path: str, is_link: bool = False) -> Entry | None:

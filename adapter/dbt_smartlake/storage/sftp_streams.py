@@ -54,11 +54,13 @@ class _Requests:
 
 
 def download(sftp: paramiko.SFTPClient, path: str, offset: int) -> Iterator[bytes]:
+    """Only the server's "end of file" ends it. The size, which may be missing or wrong, says how far to ask ahead."""
     size, chunk, asked = sftp.stat(path).st_size or 0, _CHUNK, offset
     requests = _Requests(sftp, path, "r")
-    while offset < size:
-        while asked < size and len(requests.waiting) < _WINDOW:
-            requests.send(CMD_READ, int64(asked), min(chunk, size - asked))
+    while True:
+        ahead = offset + abs(size - offset)
+        while not requests.waiting or (asked < ahead and len(requests.waiting) < _WINDOW):
+            requests.send(CMD_READ, int64(asked), chunk)
             asked += chunk
         block = requests.receive()
         if not block:

@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 Blocks = Generator[bytes, None, None]
 
+#: An SFTP server need not tell a file's size or time.
+NO_SIZE, NO_TIME = -1, 0
+
 _BLOCK = 1 << 20
+_OBJECT_STORES = {"s3", "gs", "memory"}
 _SECRET = re.compile("secret|pass|token|key|credential|connection_string", re.IGNORECASE)
 
 
@@ -45,6 +49,8 @@ class Store(abc.ABC):
     address = ""
     #: A failing driver may repeat these.
     options: Mapping[str, Any] = {}
+    #: Whether a file is listed while it is being written.
+    shows_uploads = True
 
     @abc.abstractmethod
     def stat(self, path: str) -> Entry | None:
@@ -163,6 +169,8 @@ class LocalStore(Store):
 class FsspecStore(Store):
     def __init__(self, system: AbstractFileSystem, address: str, options: Mapping[str, Any]) -> None:
         self._system, self.address, self.options = system, address, options
+        protocols = [system.protocol] if isinstance(system.protocol, str) else system.protocol
+        self.shows_uploads = _OBJECT_STORES.isdisjoint(protocols)
 
     @property
     def recipe(self) -> tuple[str, dict[str, Any]]:

@@ -8,9 +8,9 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from dbt_smartlake.actions.base import Counts
-from dbt_smartlake.actions.files import picking, removing, transferring, transforming
+from dbt_smartlake.actions.files import only_copies, picking, removing, settling, transferring, transforming
 from dbt_smartlake.actions.files.register import Register, Row
-from dbt_smartlake.actions.files.route import Route
+from dbt_smartlake.actions.files.route import Route, shows_changes
 from dbt_smartlake.actions.files.staging import Crew, Staged, Staging
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.outcome import Outcome, attempted, metrics_before_commit
@@ -24,7 +24,8 @@ from dbt_smartlake.inputs.binder import Binder
 from dbt_smartlake.inputs.gate import Gate
 from dbt_smartlake.inputs.input import Input
 from dbt_smartlake.inputs.opened import File
-from dbt_smartlake.storage.stores import StorageError
+from dbt_smartlake.storage.places import is_own
+from dbt_smartlake.storage.stores import NO_SIZE, StorageError
 from dbt_smartlake.tables.attempt import OK, Attempt
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.lock import table_lock
@@ -80,6 +81,9 @@ class _Attempt:
         #: By name: the table's row for each listed file that has one, and those files that are still as it says.
         self._known: dict[str, Row] = {}
         self._unchanged: dict[str, File] = {}
+        #: What earlier runs fetched from a server that no longer has it.
+        self._kept: dict[str, Staged] = {}
+        self._removes = False
 
     def run(self) -> Outcome:
         try:
@@ -91,29 +95,34 @@ class _Attempt:
         outcome.metrics["duration"] = round(time.monotonic() - self._started, 3)
         return outcome
 
-    def _finish(self, sent: Sequence[File]) -> None:
+    def _finish(self, delivered: Sequence[Staged]) -> None:
+        only_copies.release(self._staging, delivered)
         if self._config.consumes:
             earlier = [(file, self._known[name]) for name, file in self._unchanged.items()]
+            sent = [each for each in delivered if not each.is_only_copy]
             removing.remove(self._lake, self._route, self._crew, sent, earlier)
         self._register.finish()
 
-    def _deliver(self) -> tuple[Outcome, list[File]]:
+    def _deliver(self) -> tuple[Outcome, list[Staged]]:
         lake, config, route, marker = self._lake, self._config, self._route, self._register.marker
         if self._run.rehearsal:
             if isinstance(config, TransformConfig):
                 transforming.function_of(lake, self._model)
             raise NoData(f"{self._run.rehearsal} moves no files")
+        if not is_own(lake.profile, route.to) and lake.profile.spares(f"sends files to {route.target}"):
+            raise NoData(f"read_only_sources spares {route.target}, which is not in the project or in own_paths")
+        self._removes = config.consumes and not lake.profile.spares(f"removes files from {route.source}")
         self._gate.check()
         picking.check_named(config, self._run)
-        files, listed_at = self._list(), time.monotonic()
+        files, listed_at = self._list(), time.time()
         self._compare(files)
         listing = picking.Listing(lake, Input(str(route.source), self._model.relation), files)
-        picked = picking.pick(lake, self._model, config, self._run, listing, marker)
+        picked = picking.pick(lake, self._model, config, self._run, listing, marker, self._unchanged)
         self._record.partitions = picked.partitions
         due = self._due(picked.files)
-        if any(file.modified % 1000 == 0 for file in due):
-            # Where times are whole seconds, only a write in a later second than the listing's is sure to show.
-            time.sleep(max(0, listed_at + 1 - time.monotonic()))
+        needed = [file for file in due if file.name not in self._kept]
+        needed += self._unchanged.values() if self._removes else ()
+        settling.settle(lake, route, needed, listed_at, config.min_age_seconds, self._removes)
         staged = self._write(due, len(picked.files))
         stored = {key: marker.inputs[key] for key in ("mode", "position", "done") if marker and key in marker.inputs}
         # A mode does not move past a file that is left for the next run.
@@ -126,11 +135,15 @@ class _Attempt:
             raise NoData("the new files are still changing" if due else f"{route.source} has no new or changed files")
         size = _readable(sum(each.size for each in staged))
         message = f"{counts.rows_inserted} new, {counts.rows_updated} changed, {counts.rows_unchanged} unchanged files"
-        return Outcome(OK, f"{message} ({size})", dict(self._record.metrics), counts), [each.file for each in staged]
+        return Outcome(OK, f"{message} ({size})", dict(self._record.metrics), counts), staged
 
     def _list(self) -> list[File]:
         route = self._route
-        files = route.files()
+        files, self._kept = route.files(), only_copies.waiting(self._staging)
+        if self._kept:
+            # A later file of the same name waits its turn on the server.
+            by_name = {file.name: file for file in files or []} | {name: copy.file for name, copy in self._kept.items()}
+            files = [by_name[name] for name in sorted(by_name)]
         # Files come and go, but a place that has never been there is a mistake.
         if files is None and self._register.table is None:
             here = " on the machine that runs dbt" * bool(self._lake.profile.remote and not route.source.store.address)
@@ -150,25 +163,29 @@ class _Attempt:
         same = [
             file
             for file in files
-            if (row := known.get(file.name)) and (row.source_size, row.source_modified) == (file.size, file.modified)
+            if (row := known.get(file.name)) and file.name not in self._kept
+            if file.size in (row.source_size, NO_SIZE) and file.modified == row.source_modified
         ]
-        if self._config.consumes and not self._lake.profile.read_only_sources:
-            # These are about to be deleted, for which an equal size and time are not proof enough.
-            checksums = self._crew.each(lambda file: route.source.store.checksum(file.location), same)
-            same = [f for f, found in zip(same, checksums, strict=True) if found == known[f.name].source_checksum]
-        self._known, self._unchanged = known, {file.name: file for file in same}
+        # For a file that is about to be deleted, an equal size and time are not proof enough.
+        doubted = [file for file in same if self._removes or not shows_changes(file)]
+        checksums = self._crew.each(lambda file: route.source.store.checksum(file.location), doubted)
+        changed = {
+            f.name for f, found in zip(doubted, checksums, strict=True) if found != known[f.name].source_checksum
+        }
+        self._known, self._unchanged = known, {file.name: file for file in same if file.name not in changed}
 
     def _due(self, files: Sequence[File]) -> list[File]:
         due, mode = [file for file in files if file.name not in self._unchanged], self._config.execution_mode
         # Where files are removed, one that comes under an old name is a new one.
         if not isinstance(mode, NewFiles) or mode.changed_files in (None, "load") or self._config.consumes:
             return due
-        if mode.changed_files == "fail" and (changed := [file for file in due if file.name in self._known]):
+        sent = self._known.keys() - self._kept.keys()
+        if mode.changed_files == "fail" and (changed := [file for file in due if file.name in sent]):
             raise LoadRefused(
                 f"{changed[0].name} has changed since it was sent.",
                 "Give it a new name, or set changed_files to ignore or load.",
             )
-        return [file for file in due if file.name not in self._known]
+        return [file for file in due if file.name not in sent]
 
     def _write(self, due: Sequence[File], picked: int) -> list[Staged]:
         """Nothing gets its real name unless every file is whole and the checks pass."""
@@ -178,13 +195,15 @@ class _Attempt:
             if staged:
                 self._record.metrics = metrics = self._metrics(staged, picked, len(due))
                 check_metrics(lake.session, self._model.name, config.metrics_fail_condition, metrics)
-                staging.publish(staged, config.overwrite)
+                staging.publish(staged, config.overwrite, self._removes)
         except BaseException as error:
             with suppress(StorageError):
                 if isinstance(config, TransformConfig) or isinstance(error, LoadRefused | ConfigError):
                     staging.clear()
                 else:
                     transferring.drop_unfinished(staging)
+                for name, copy in only_copies.waiting(staging).items() if isinstance(error, LoadRefused) else ():
+                    lake.say(f"The server has removed {name}. It waits for the next run as {copy.path}.")
             raise
         staging.clear()
         done = {each.file.name for each in staged}
@@ -194,7 +213,9 @@ class _Attempt:
 
     def _stage(self, due: Sequence[File]) -> list[Staged]:
         if isinstance(self._config, TransferConfig):
-            return transferring.copy_files(self._staging, due)
+            copies = transferring.copy_files(self._staging, [file for file in due if file.name not in self._kept])
+            found = {each.file.name: each for each in copies} | self._kept
+            return [found[file.name] for file in due if file.name in found]
         function = transforming.function_of(self._lake, self._model)
         return transforming.transform_files(self._lake, function, self._staging, due, self._config.files_per_partition)
 
@@ -214,7 +235,7 @@ class _Attempt:
             staged.checksum,
             route.shown(route.target, route.destination(file)),
             route.shown(route.source, file.location),
-            file.size,
+            staged.size if file.size == NO_SIZE else file.size,
             file.modified,
             staged.source_checksum,
         )

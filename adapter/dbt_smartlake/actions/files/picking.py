@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -66,10 +66,11 @@ class Listing(Opened):
         if not set(names) <= {each.name for each in self._columns}:
             return super().within(partitions)
         wanted = {tuple(each[name] for name in names) for each in partitions}
+        return self.only([f for f in self._files if tuple(f.partition.get(name, False) for name in names) in wanted])
+
+    def only(self, files: Sequence[File]) -> Opened:
         narrowed = copy.copy(self)
-        narrowed._files = [
-            file for file in self._files if tuple(file.partition.get(name, False) for name in names) in wanted
-        ]
+        narrowed._files = list(files)
         return narrowed
 
     def files(self) -> list[File]:
@@ -109,20 +110,36 @@ def check_named(config: FilesConfig, run: Run) -> None:
         )
 
 
-def pick(lake: Lake, model: Model, config: FilesConfig, run: Run, listing: Listing, marker: Marker | None) -> Picked:
-    """Raises `NoData` where the mode finds nothing."""
+def pick(
+    lake: Lake,
+    model: Model,
+    config: FilesConfig,
+    run: Run,
+    listing: Listing,
+    marker: Marker | None,
+    sent: Container[str],
+) -> Picked:
+    """Raises `NoData` where the mode finds nothing. `sent` names the files that are as the table has them."""
     named, mode = _named(lake, config, run, listing, marker), config.execution_mode
     main = listing.within(named) if named else listing
-    if not isinstance(mode, modes.PartitionDiff | modes.Custom):
+    if isinstance(mode, modes.PartitionDiff) and not named:
+        # The table is the progress: a partition is due while it has a file to send, however late that came.
+        unsent = listing.only([file for file in listing.files() if file.name not in sent])
+        batch = partition_diff.pick(mode, _situation(lake, run, unsent, [], None, Ledger(lake, model.relation, None)))
+        return Picked(listing.files_of(batch.main), batch.scope.partitions or [])
+    if not isinstance(mode, modes.Custom):
         return Picked(listing.files_of(main), named)
     stored = marker.inputs if marker and marker.inputs.get("mode") == mode.type else {}
     ledger = Ledger(lake, model.relation, stored.get("done"))
-    # To a mode this is a merge: a file that it picks again is not sent twice.
-    now = Situation(
-        lake, run, Effect.MERGES, main, named, stored.get("position"), ledger, None, lambda: None, False, False, ""
-    )
-    batch = custom.pick(mode, now) if isinstance(mode, modes.Custom) else partition_diff.pick(mode, now)
+    batch = custom.pick(mode, _situation(lake, run, main, named, stored.get("position"), ledger))
     return Picked(listing.files_of(batch.main), batch.scope.partitions or [], mode.type, dict(batch.position), ledger)
+
+
+def _situation(
+    lake: Lake, run: Run, main: Opened, named: list[Partition], position: dict[str, Any] | None, ledger: Ledger
+) -> Situation:
+    # To a mode this is a merge: a file that it picks again is not sent twice.
+    return Situation(lake, run, Effect.MERGES, main, named, position, ledger, None, lambda: None, False, False, "")
 
 
 def _named(lake: Lake, config: FilesConfig, run: Run, listing: Listing, marker: Marker | None) -> list[Partition]:

@@ -6,14 +6,14 @@ import posixpath
 from collections.abc import Sequence
 
 from dbt_smartlake.actions.files.register import Row
-from dbt_smartlake.actions.files.route import Route
-from dbt_smartlake.actions.files.staging import Crew
+from dbt_smartlake.actions.files.route import Route, shows_changes
+from dbt_smartlake.actions.files.staging import Crew, Staged
 from dbt_smartlake.inputs.opened import File
 from dbt_smartlake.storage.stores import StorageError
 from dbt_smartlake.tables.lake import Lake
 
 
-def remove(lake: Lake, route: Route, crew: Crew, sent: Sequence[File], earlier: Sequence[tuple[File, Row]]) -> None:
+def remove(lake: Lake, route: Route, crew: Crew, sent: Sequence[Staged], earlier: Sequence[tuple[File, Row]]) -> None:
     """This run has verified the outputs of `sent`. Those of `earlier` are verified here."""
     if not sent and not earlier:
         return
@@ -22,11 +22,13 @@ def remove(lake: Lake, route: Route, crew: Crew, sent: Sequence[File], earlier: 
         return
     try:
         intact = crew.each(lambda pair: _is_intact(route, *pair), earlier)
-        files = [*sent, *(file for (file, _), ok in zip(earlier, intact, strict=True) if ok)]
+        checksums = {each.file.name: each.source_checksum for each in sent}
+        checksums |= {file.name: row.source_checksum for file, row in earlier}
+        files = [each.file for each in sent] + [file for (file, _), ok in zip(earlier, intact, strict=True) if ok]
         if route.archive:
             for folder in {posixpath.dirname(route.archive.path(file.name)) for file in files}:
                 route.source.store.make_folder(folder)
-        removed = crew.each(lambda file: _remove(route, file), files)
+        removed = crew.each(lambda file: _remove(route, file, checksums[file.name]), files)
     except StorageError as error:
         raise StorageError(
             f"The files are delivered, but their sources are not all removed. {error}\n"
@@ -58,9 +60,9 @@ def _is_intact(route: Route, file: File, row: Row) -> bool:
     return found is not None and found.size == row.size and store.checksum(path) == row.checksum
 
 
-def _remove(route: Route, file: File) -> bool:
+def _remove(route: Route, file: File, checksum: str) -> bool:
     store = route.source.store
-    if not route.holds_still(file):
+    if not route.holds_still(file) or not (shows_changes(file) or store.checksum(file.location) == checksum):
         return False
     if route.archive is None:
         store.remove(file.location)

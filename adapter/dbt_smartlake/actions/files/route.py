@@ -13,6 +13,7 @@ from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.errors import ConfigError, LoadRefused
 from dbt_smartlake.inputs.opened import File
 from dbt_smartlake.storage.places import Pattern, Place, is_hidden, location_of, open_place, walk
+from dbt_smartlake.storage.stores import NO_SIZE, NO_TIME, Entry
 from dbt_smartlake.tables.lake import Lake
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -63,7 +64,7 @@ class Route:
     def holds_still(self, file: File) -> bool:
         """Whether it is as it was listed."""
         now = self.source.store.stat(file.location)
-        return now is not None and (now.size, now.modified) == (file.size, file.modified)
+        return now is not None and is_as_listed(file, now)
 
     def destination(self, file: File) -> str:
         return self.target.path(self._config.renamed(file.name))
@@ -99,6 +100,15 @@ class Route:
                 f"{folder} is a table with a log ({min(logs)}), which removing its files would break.",
                 "Narrow from_path, or leave the files where they are.",
             )
+
+
+def is_as_listed(file: File, now: Entry) -> bool:
+    return now.size in (file.size, NO_SIZE) and now.modified in (file.modified, NO_TIME)
+
+
+def shows_changes(file: File) -> bool:
+    """Without both a size and a time, only its content tells whether a file has changed."""
+    return file.size != NO_SIZE and file.modified != NO_TIME
 
 
 def _partition(name: str) -> Partition:

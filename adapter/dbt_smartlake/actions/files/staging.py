@@ -28,6 +28,8 @@ class Staged:
     size: int
     checksum: str
     source_checksum: str
+    #: The server removed the source as it was read.
+    is_only_copy: bool = False
 
 
 class _Stopped(SmartlakeError):
@@ -35,7 +37,7 @@ class _Stopped(SmartlakeError):
 
 
 class Crew:
-    """Works on several files at once. The first failure stops the rest."""
+    """Works on several files at once. After a failure, no more are begun."""
 
     def __init__(self, lake: Lake, size: int) -> None:
         self._session, self._size = lake.session, size
@@ -46,7 +48,9 @@ class Crew:
 
         def guarded(item: A) -> R:
             try:
-                self.check()
+                self.check_not_cancelled()
+                if self._stopping.is_set():
+                    raise _Stopped
                 return work(item)
             except BaseException as error:
                 failures.append(error)
@@ -62,19 +66,18 @@ class Crew:
             finally:
                 self._stopping.set()
 
-    def check(self) -> None:
+    def check_not_cancelled(self) -> None:
         """For long work to call as it goes."""
         self._session.check_not_cancelled()
-        if self._stopping.is_set():
-            raise _Stopped
 
 
 class Staging:
     def __init__(self, route: Route, owner: TableName, crew: Crew) -> None:
         self.route, self.crew, self._store = route, crew, route.target.store
         # Beside the files and not in a folder, which a server may not let us make. Models may share a target.
-        self._mark = f".smartlake-{digest(owner.key)[:8]}-"
-        self.prefix = route.target.path(self._mark)
+        mark = route.target.path(f".smartlake-{digest(owner.key)[:8]}")
+        #: What has the first prefix can be made again, and what has the second cannot.
+        self.prefix, self.kept_prefix = f"{mark}-", f"{mark}.kept-"
 
     def make_folder(self) -> None:
         found = self._store.stat(self.route.target.root)
@@ -83,18 +86,22 @@ class Staging:
         self._store.make_folder(self.route.target.root)
 
     def leftovers(self) -> list[str]:
-        root = self.route.target.root
+        return self.starting_with(self.prefix)
+
+    def starting_with(self, prefix: str) -> list[str]:
+        target = self.route.target
         # An object store has no empty folders.
-        names = self._store.entries(root) if self._store.stat(root) else {}
-        return [self.route.target.path(name) for name in names if name.startswith(self._mark) and "/" not in name]
+        found = self._store.stat(target.root)
+        names = self._store.entries(target.root) if found and found.is_folder else {}
+        return [path for name in names if "/" not in name and (path := target.path(name)).startswith(prefix)]
 
     def clear(self) -> None:
         for path in self.leftovers():
             self._store.remove(path)
 
-    def publish(self, staged: Sequence[Staged], overwrite: bool) -> None:
+    def publish(self, staged: Sequence[Staged], overwrite: bool | None, removes_sources: bool) -> None:
         self._check_is_another_folder(staged[0])
-        differing = self.crew.each(lambda each: self._differs(each, overwrite), staged)
+        differing = self.crew.each(lambda each: self._differs(each, overwrite, removes_sources), staged)
         moves = {each.path: self.route.destination(each.file) for each, d in zip(staged, differing, strict=True) if d}
         for folder in sorted(set(map(posixpath.dirname, moves.values()))):
             self._store.make_folder(folder)
@@ -102,7 +109,7 @@ class Staging:
         for path, destination in moves.items():
             self._store.rename(path, destination)
 
-    def _differs(self, staged: Staged, overwrite: bool) -> bool:
+    def _differs(self, staged: Staged, overwrite: bool | None, removes_sources: bool) -> bool:
         """An equal file, such as one that a killed run wrote, keeps its time, so its readers see no change."""
         path = self.route.destination(staged.file)
         there = self._store.stat(path)
@@ -112,7 +119,14 @@ class Staging:
             raise LoadRefused(f"{self._store.location(path)} is a folder.", f"Move it, or rename {staged.file.name}.")
         if there.size == staged.size and self._store.checksum(path) == staged.checksum:
             return False
-        if not overwrite:
+        if overwrite is None and (removes_sources or staged.is_only_copy):
+            raise LoadRefused(
+                f"{self._store.location(path)} exists with other content. It may be an earlier delivery that has not "
+                "been loaded, and whose source is gone.",
+                "Load that file and move it away, as a reader with delete_data_after_read does. If each delivery "
+                "supersedes the last, set overwrite: true.",
+            )
+        if overwrite is False:
             raise LoadRefused(
                 f"{self._store.location(path)} exists with other content, and overwrite is false.",
                 "Move that file away, or set overwrite: true.",

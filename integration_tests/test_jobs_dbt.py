@@ -42,6 +42,24 @@ def test_a_retry_resumes_at_the_failed_node_as_the_same_run(project):
 
 
 @pytest.mark.slow
+def test_a_retry_runs_a_hook_that_failed_with_the_results_that_it_missed(project):
+    jobs = Jobs(project).define(load=["dbt --warn-error build"])
+    hook = "insert into {{ schemas[0] }}.audit values ('{{ results | map(attribute='node.name') | join(',') }}')"
+    project.write("dbt_project.yml", json.dumps({"name": "shop", "profile": "shop", "on-run-end": hook}))
+    project.model("first", "select 1 as id")
+    jobs.cli("run", "load", code=1)
+    jobs.cli("retry", 1, code=1)
+
+    project.rows("create table {schema}.audit (nodes string) using delta")
+    project.model("second", "select nothing")
+    jobs.cli("retry", 1, code=1)
+    assert project.rows("select * from {schema}.audit") == [("first,second",)]
+    project.model("second", "select 2 as id")
+    jobs.cli("retry", 1)
+    assert project.rows("select * from {schema}.audit order by 1") == [("first,second",), ("second",)]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["cancel", "timeout", "kill"])
 def test_a_stopped_run_takes_its_spark_work_along_and_resumes_with_what_it_never_reached(project, how):
     limit = {"timeout_seconds": 60 if how == "timeout" else 0}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 RUNNING = "running"
+#: The id, name and kind under which the `on-run-end` hooks are reported, together.
+END_HOOKS = "on-run-end"
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,14 @@ class NodeState:
     deleted: int | None = None
 
 
-def run_dbt(arguments: Sequence[str], done: Collection[str], report: Callable[[NodeState], None]) -> None:
-    """Takes over the process and ends it, as `dbt` would. The nodes in `done` are left out."""
+def run_dbt(arguments: Sequence[str], done: Sequence[NodeState], report: Callable[[NodeState], None]) -> None:
+    """Takes over the process and ends it, as `dbt` would. `done` is what earlier attempts finished, in order."""
     from dbt.cli.main import cli
 
     if done:
-        _leave_out(done)
+        _leave_out({node.unique_id for node in done})
+        _run_hooks_without_nodes()
+    _watch_end_hooks(done, report)
     sys.argv = ["dbt", *arguments]
     cli.main(list(arguments), prog_name="dbt", obj={"callbacks": [_Listener(report)]})
 
@@ -47,6 +52,50 @@ def _leave_out(done: Collection[str]) -> None:
         return select(*arguments, **options).difference(done)
 
     NodeSelector.get_selected = remaining  # type: ignore[method-assign]
+
+
+class _NoNodes(list[Any]):
+    def __len__(self) -> int:
+        return 1
+
+
+def _run_hooks_without_nodes() -> None:
+    """dbt skips the hooks, and succeeds, where its list of nodes has no length. A hook may be all that failed."""
+    from dbt.task.run import RunTask
+
+    initialize: Any = RunTask._runtime_initialize
+
+    def initialized(task: Any) -> None:
+        initialize(task)
+        task._flattened_nodes = task._flattened_nodes or _NoNodes()
+
+    RunTask._runtime_initialize = initialized  # type: ignore[method-assign]
+
+
+def _watch_end_hooks(done: Sequence[NodeState], report: Callable[[NodeState], None]) -> None:
+    """The hooks' `results` and `schemas` take in the nodes that were done since the hooks last passed."""
+    from dbt.artifacts.resources.types import RunHookType
+    from dbt.artifacts.schemas.results import NodeStatus
+    from dbt.artifacts.schemas.run import RunResult
+    from dbt.task.run import RunTask
+
+    missed = list(itertools.takewhile(lambda node: node.kind != END_HOOKS, reversed(done)))[::-1]
+    after_run = RunTask.after_run
+
+    def result_of(state: NodeState, node: Any) -> Any:
+        status: Any = NodeStatus(state.status)
+        seconds = (state.finished_at or state.started_at) - state.started_at
+        return RunResult(status, [], "earlier attempt", seconds, {}, state.message, None, node)
+
+    def with_missed(task: Any, adapter: Any, results: Any) -> None:
+        nodes, started, before = task.manifest.nodes, time.time(), len(task.node_results)
+        earlier = [result_of(each, nodes[each.unique_id]) for each in missed if each.unique_id in nodes]
+        after_run(task, adapter, [*earlier, *results])
+        if task.get_hooks_by_type(RunHookType.End):
+            passed = all(each.status == NodeStatus.Success for each in task.node_results[before:])
+            report(NodeState(END_HOOKS, END_HOOKS, END_HOOKS, "success" if passed else "error", started, time.time()))
+
+    RunTask.after_run = with_missed  # type: ignore[method-assign, assignment]
 
 
 class _Listener:

@@ -98,9 +98,11 @@ class History:
         statement = f"SELECT {_NODE} FROM nodes WHERE run = ? AND attempt = ? ORDER BY started_at"
         return [NodeState(**row) for row in self.db.execute(statement, run, attempt)]
 
-    def nodes_done(self, run: int, step: int) -> set[str]:
-        statement = "SELECT unique_id FROM nodes WHERE run = ? AND step = ? AND status IN ('success', 'pass', 'warn')"
-        return {row["unique_id"] for row in self.db.execute(statement, run, step)}
+    def nodes_done(self, run: int, step: int) -> list[NodeState]:
+        """Of all attempts, in the order that they ended."""
+        done = "status IN ('success', 'pass', 'warn')"
+        statement = f"SELECT {_NODE} FROM nodes WHERE run = ? AND step = ? AND {done} ORDER BY attempt, finished_at"
+        return [NodeState(**row) for row in self.db.execute(statement, run, step)]
 
     def last_loads(self) -> list[Load]:
         """One for each model and target."""

@@ -71,6 +71,31 @@ def test_retries_come_before_the_chain_and_the_webhook(jobs, monkeypatch):
     assert json.loads(body)["data"].items() >= {"runId": "1", "runStatusCode": 20, "runAttempt": 2}.items()
 
 
+def test_a_webhook_that_a_kill_cut_short_is_sent_by_the_next_command_and_only_once(jobs):
+    with receiver(503, 503) as (url, calls):
+        jobs.define(load={"execute_steps": [BROKEN], "webhook": url})
+        with jobs.spawn("jobs", "run", "load") as process:
+            until(lambda: calls)
+            process.kill()
+        for _ in range(2):
+            with jobs.spawn("jobs", "list") as process:
+                assert process.wait(60) == 0
+    assert [json.loads(body)["data"]["runStatusCode"] for _, body in calls] == [20] * 3
+
+
+def test_a_webhook_that_fails_is_sent_later_from_a_history_that_had_no_outbox(jobs):
+    with receiver(404) as (url, calls):
+        jobs.define(load={"execute_steps": [QUICK], "webhook": url})
+        jobs.queue().history.db.execute("DROP TABLE IF EXISTS webhooks")
+        with jobs.spawn("jobs", "run", "load") as process:
+            assert process.wait(60) == 0
+        outbox = jobs.queue().outbox
+        for seconds, sent in ((0, 1), (61, 2), (7200, 2)):
+            for sender in outbox.send_due(jobs.site.definitions(), time.time() + seconds, jobs.said.append):
+                sender.join()
+            assert len(calls) == sent
+
+
 def test_a_timeout_fails_the_run(jobs):
     jobs.define(stuck={"execute_steps": [jobs.gate(), QUICK], "execution": {"timeout_seconds": 1}})
     assert "Timed out after 1 s" in jobs.cli("run", "stuck", code=1).output

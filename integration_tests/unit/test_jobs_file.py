@@ -68,6 +68,12 @@ def test_a_file_of_dbt_jobs_as_code_loads_and_what_we_lack_is_reported(tmp_path)
         assert word in note
 
 
+def test_a_cron_is_on_unless_it_is_switched_off(tmp_path):
+    daily = {"execute_steps": ["dbt run"], "schedule": {"cron": "@daily"}}
+    found = load(tmp_path, {"plain": daily, "off": {**daily, "triggers": {"schedule": False}}})
+    assert (found.job("plain").cron, found.job("off").cron, found.notes) == ("@daily", None, [])
+
+
 def test_a_template_takes_its_values_from_a_file(tmp_path):
     text = "jobs:\n  a:\n    project_id: {{ project }}\n    execute_steps: ['dbt run -s {{ tag }}']\n"
     (tmp_path / "vars.yml").write_text("{project: 1, tag: daily}")
@@ -91,6 +97,7 @@ def test_a_template_takes_its_values_from_a_file(tmp_path):
         ({"triggers": {"schedule": True}, "schedule": {"cron": "61 * * * *"}}, "Bad minute"),
         ({"triggers": {"schedule": True}, "schedule": {"cron": "0 0 30 2 *"}}, "not a schedule"),
         ({"triggers": {"schedule": True}, "schedule": {"cron": "0 0 * * * *"}}, "five fields"),
+        ({"triggers": {"on_merge": True}, "schedule": {"cron": "@daily"}}, "Set triggers.schedule"),
         ({"webhook": "ftp://localhost"}, "webhook.url"),
         ({"custom_environment_variables": [{"SMARTLAKE_RUN_ID": "x"}]}, "set anew"),
         (after("aa"), "Did you mean a"),

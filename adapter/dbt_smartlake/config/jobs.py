@@ -49,7 +49,8 @@ class Schedule(Config):
 
 
 class Triggers(Config):
-    schedule: bool | None = False
+    #: Unless it is false, a cron is on.
+    schedule: bool | None = None
     github_webhook: bool | None = False
     git_provider_webhook: bool | None = False
     on_merge: bool | None = False
@@ -129,7 +130,7 @@ class Job(Config):
     @property
     def cron(self) -> str | None:
         """Only if the schedule is switched on."""
-        return self.schedule.cron if self.schedule and self.triggers.schedule and self.state == 1 else None
+        return self.schedule.cron if self.schedule and self.triggers.schedule is not False and self.state == 1 else None
 
     @property
     def target(self) -> str | None:
@@ -162,9 +163,13 @@ def parse_job(key: str, given: object, where: str) -> tuple[Job, list[str]]:
     job = parse(Job, {**values, "key": key}, where)
     if job.triggers.schedule and not job.schedule:
         raise ConfigError(f"Invalid {where}: triggers.schedule is true, so it needs schedule.cron.")
-    if job.schedule and "schedule" not in job.triggers.model_fields_set:
-        notes.append(f"{key}: its schedule is off. Set triggers.schedule to true, or to false if that is meant.")
-    for trigger in ("github_webhook", "git_provider_webhook", "on_merge"):
-        if getattr(job.triggers, trigger):
-            notes.append(f"{key}: the trigger {trigger} is not supported. Have your CI start the job through the API.")
+    by_git = [name for name in ("github_webhook", "git_provider_webhook", "on_merge") if getattr(job.triggers, name)]
+    # Files for dbt Cloud give such jobs a cron that is not meant to run.
+    if job.schedule and job.triggers.schedule is None and (by_git or job.job_completion_trigger_condition):
+        raise ConfigError(
+            f"Invalid {where}: it has both a cron and another trigger. Set triggers.schedule to true or false, to say "
+            "whether the cron starts it too."
+        )
+    for trigger in by_git:
+        notes.append(f"{key}: the trigger {trigger} is not supported. Have your CI start the job through the API.")
     return job, notes

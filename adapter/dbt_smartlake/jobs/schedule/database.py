@@ -39,6 +39,12 @@ CREATE TABLE schedules (job TEXT PRIMARY KEY, rule TEXT NOT NULL, due_at REAL NO
 PRAGMA user_version = {VERSION};
 COMMIT;
 """
+#: A history of format 1 may lack this table, and reads the same with it.
+_OUTBOX = """
+CREATE TABLE IF NOT EXISTS webhooks (
+    run INTEGER NOT NULL, attempt INTEGER NOT NULL, job TEXT NOT NULL, status INTEGER NOT NULL, body TEXT NOT NULL,
+    created_at REAL NOT NULL, due_at REAL NOT NULL, PRIMARY KEY (run, attempt))
+"""
 
 
 class Database:
@@ -56,6 +62,7 @@ class Database:
                 )
             if not version:
                 self._connection.executescript(_SCHEMA)
+            self._connection.execute(_OUTBOX)
 
     def execute(self, statement: str, *values: object) -> list[dict[str, Any]]:
         with self._turn, self._errors():

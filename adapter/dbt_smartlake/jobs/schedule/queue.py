@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import secrets
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,10 +17,10 @@ from pathlib import Path
 from dbt_smartlake.config.jobs import Job
 from dbt_smartlake.engine import locks
 from dbt_smartlake.errors import SmartlakeError
-from dbt_smartlake.jobs.schedule import webhook
 from dbt_smartlake.jobs.schedule.cron import next_due
 from dbt_smartlake.jobs.schedule.definitions import Definitions
 from dbt_smartlake.jobs.schedule.history import ACTIVE, History
+from dbt_smartlake.jobs.schedule.outbox import Outbox
 from dbt_smartlake.jobs.schedule.records import JobRun, Plan, Status
 from dbt_smartlake.jobs.schedule.site import Site
 
@@ -41,6 +40,7 @@ class Queue:
     def __init__(self, site: Site, definitions: Definitions, say: Callable[[str], None]) -> None:
         self.site, self.definitions, self.say = site, definitions, say
         self.history = History(site.state_dir)
+        self.outbox = Outbox(self.history)
         #: Set while this process runs what it queues, in place of the server.
         self.owner: str | None = None
 
@@ -125,22 +125,21 @@ class Queue:
             os.close(lock)
 
     def finish(self, number: int, status: Status, message: str) -> None:
-        """The runs that follow it are queued in the same commit. The caller holds the job's lock."""
+        """Its webhook and the runs that follow it are queued in the same commit. The caller holds the job's lock."""
         with self.history.db.transaction():
             self.history.close_open(number, status, time.time())
             self.history.update(number, status=status, message=message, finished_at=time.time(), cancelling=False)
             run = self.history.run(number)
+            self.outbox.add(run)
             for job in self.definitions.followers(run.job, status):
                 if not self._waits(job, "chain"):
                     self._insert(job, "chain", f"After run {number} of {run.job}", Plan.of(job, self.site.target))
         self.say(f"Run {number} of {run.job}: {status.word}. {message}".rstrip())
-        defined = self.definitions.jobs.get(run.job)
-        if defined and defined.webhook and status in defined.webhook.statuses:
-            # A slow receiver holds up no run. The process waits for the thread as it exits.
-            threading.Thread(target=webhook.send, args=(defined.webhook, run, self.say), daemon=False).start()
+        self.outbox.send_due(self.definitions, time.time(), self.say)
 
     def recover(self) -> None:
-        """Ends the runs whose process was killed."""
+        """Ends the runs whose process was killed, and sends the webhooks that are owed."""
+        self.outbox.send_due(self.definitions, time.time(), self.say)
         for run in self.history.runs(status=ACTIVE):
             if run.status in _AT_WORK:
                 if (lock := self._take(run.job)) is not None:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import hmac
 import http.client
-import json
 import os
 import re
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable
 from datetime import datetime, timezone
 from typing import Any
 
@@ -27,12 +25,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def send(hook: Webhook, run: JobRun, say: Callable[[str], None]) -> None:
-    if problem := _deliver(hook, json.dumps(_payload(run)).encode()):
-        say(f"The webhook of {run.job} was not told of run {run.id}: {problem}.")
-
-
-def _deliver(hook: Webhook, body: bytes) -> str | None:
+def deliver(hook: Webhook, body: bytes) -> str | None:
     """What went wrong. It never quotes the address, which is often a secret."""
     try:
         url, secret = (
@@ -63,7 +56,7 @@ def _deliver(hook: Webhook, body: bytes) -> str | None:
     return problem
 
 
-def _payload(run: JobRun) -> dict[str, Any]:
+def payload(run: JobRun) -> dict[str, Any]:
     status = "Errored" if run.status == Status.ERROR else run.status.word.capitalize()
     return {
         "eventId": f"{run.run_id}-{run.attempt}",

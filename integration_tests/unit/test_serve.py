@@ -38,10 +38,33 @@ def test_jobs_and_runs_come_in_dbt_clouds_envelope_and_pages(served):
     assert server.wait_for(good, 10)["trigger"]["cause"] == "Test"
     assert server.wait_for(bad, 20)["is_error"]
     steps = server.api("GET", f"/runs/{bad}?include_related=['run_steps']")["data"]["run_steps"]
-    assert [(step["status"], "No such command" in step["logs"]) for step in steps] == [(20, True), (30, False)]
+    # Clients take the first three steps for dbt Cloud's own, and retry only what comes after them.
+    assert [step["index"] for step in steps] == [1, 2, 3, 4, 5]
+    assert [step["status_humanized"] for step in steps] == ["Success"] * 3 + ["Error", "Skipped"]
+    assert [(step["status"], "No such command" in step["logs"]) for step in steps[3:]] == [(20, True), (30, False)]
     ids = lambda query: [run["id"] for run in server.api("GET", f"/runs?job_definition_id=5&{query}")["data"]]
     assert (ids("order_by=-id&limit=1"), ids("status=10"), ids("status__in=[20,30]")) == ([bad], [good], [bad])
     assert server.api("POST", "/jobs/5/rerun/")["data"].items() >= {"id": bad, "attempt": 2, "status": 1}.items()
+
+
+def test_a_steps_artifacts_are_found_by_its_index(served):
+    jobs, server = served
+    number, history = server.trigger("quick", steps_override=[QUICK, QUICK]), jobs.queue().history
+    server.wait_for(number, 10)
+    for step in history.steps(number):
+        (history.step_folder(step) / "run_results.json").write_text(str(step.number))
+    path = f"/runs/{number}/artifacts/run_results.json?step="
+    assert [server.api("GET", f"{path}{index}") for index in (4, 5)] == [1, 2]
+    assert "steps 4 to 5" in server.api("GET", f"{path}2", 404)["status"]["user_message"]
+
+
+def test_the_token_is_not_served_in_clear_beyond_loopback_unless_that_is_asked_for(served, project, tmp_path):
+    jobs, port = Jobs(project).define(a=[QUICK]), served[1].url.rpartition(":")[2]
+    # The port is taken, so no test ever listens on a network.
+    serve = lambda *options: jobs.project.smartlake("serve", "--port", port, *options, ok=False).output
+    assert "--allow-http" in serve("--host", "0.0.0.0")
+    for options in (["--allow-http"], ["--cert", certificate(tmp_path / "server.pem")], ["--host", "localhost"]):
+        assert "Cannot listen" in serve("--host", "0.0.0.0", *options)
 
 
 def test_a_run_is_cancelled_at_work_or_while_it_waits(served):
@@ -68,6 +91,9 @@ def test_a_run_is_cancelled_at_work_or_while_it_waits(served):
         ("POST", "/jobs/5/run/", '{"steps_override": ["echo hi"]}', 400, "no dbt or smartlake command"),
         ("POST", "/jobs/5/run/", r'{"steps_override": ["dbt ls -s \ud800"]}', 400, "cannot be read"),
         ("POST", "/jobs/5/run/", '{"schema_override": "ci"}', 400, "not supported"),
+        ("POST", "/jobs/5/run/", '{"steps_override": []}', 400, "steps_override"),
+        ("POST", "/jobs/5/run/", '{"step_override": ["dbt test"]}', 400, "Did you mean steps_override"),
+        ("POST", "/jobs/5/run/", '{"github_pull_request_id": 7}', 400, "not supported"),
         ("POST", "/jobs/5/run/", '{"threads_override": 0}', 400, "threads_override"),
         pytest.param("POST", "/jobs/5/run/", " " * 70_000, 413, "65536 bytes", id="large"),
         pytest.param("POST", "/jobs/5/run/", iter([b" " * 7000] * 10), 413, "65536 bytes", id="chunked"),

@@ -21,9 +21,12 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--max-runs", type=click.IntRange(min=1), default=4, show_default=True, help="Runs at work at once.")
 @click.option("--cert", type=_FILE, help="A PEM certificate, to serve HTTPS.")
 @click.option("--key", type=_FILE, help="Its key, if that is in another file.")
+@click.option("--allow-http", is_flag=True, help="Serve HTTP beyond loopback, for a proxy that does TLS.")
 @target_option
 @site_options
-def serve(site: Site, host: str, port: int, max_runs: int, cert: Path | None, key: Path | None) -> None:
+def serve(
+    site: Site, host: str, port: int, max_runs: int, cert: Path | None, key: Path | None, allow_http: bool
+) -> None:
     """Run the schedules of jobs.yml, with a web page and dbt Cloud's API."""
     if not all(map(find_spec, ("apscheduler", "fastapi", "uvicorn"))):
         raise ConfigError("The server needs more packages. Install them with: pip install 'dbt-smartlake[serve]'")
@@ -34,7 +37,7 @@ def serve(site: Site, host: str, port: int, max_runs: int, cert: Path | None, ke
     from dbt_smartlake.jobs.schedule.service import Service
     from dbt_smartlake.jobs.web import app
 
-    app.serve(Service(site, max_runs, _say), host, port, cert, key)
+    app.serve(Service(site, max_runs, _say), host, port, cert, key, allow_http)
 
 
 def _say(line: str) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dbt_smartlake.jobs.schedule.definitions import NotFound
 from dbt_smartlake.jobs.schedule.history import History
 from dbt_smartlake.jobs.schedule.records import JobRun, Step
 
@@ -35,8 +34,6 @@ def artifacts(history: History, run: JobRun, number: int | None = None) -> dict[
     }
     steps = sorted(history.standing(run), key=lambda step: not run.plan.steps[step.number - 1].optional)
     if number is not None:
-        if not 1 <= number <= len(steps):
-            raise NotFound(f"Run {run.id} has steps 1 to {len(steps)}, and no step {number}.")
         steps = [step for step in steps if step.number == number]
         found = {name: file for name, file in found.items() if name not in _RESULTS}
     for step in steps:

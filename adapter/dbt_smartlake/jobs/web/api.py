@@ -9,22 +9,29 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
-from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.base import did_you_mean, parse
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.jobs.schedule.artifacts import artifacts
 from dbt_smartlake.jobs.schedule.definitions import NotFound
 from dbt_smartlake.jobs.schedule.queue import Queue
-from dbt_smartlake.jobs.schedule.records import Plan
-from dbt_smartlake.jobs.web.cloud import Shapes, envelope
+from dbt_smartlake.jobs.schedule.records import JobRun, Plan
+from dbt_smartlake.jobs.web.cloud import SETUP_STEPS, Shapes, envelope
 
 PAGE_SIZE = 100
 #: To run without them would write other code, or to another place, than the caller meant.
-_REFUSED = ("schema_override", "git_branch", "git_sha")
+_REFUSED = (
+    "schema_override",
+    "git_branch",
+    "git_sha",
+    "github_pull_request_id",
+    "gitlab_merge_request_id",
+    "azure_pull_request_id",
+)
 
 
 class Trigger(BaseModel):
     cause: str = Field(default="API", max_length=1000)
-    steps_override: list[str] | None = Field(default=None, max_length=100)
+    steps_override: list[str] | None = Field(default=None, min_length=1, max_length=100)
     threads_override: int | None = Field(default=None, ge=1)
     target_name_override: str | None = Field(default=None, pattern=r"^[^\x00]*$")
     generate_docs_override: bool | None = None
@@ -152,7 +159,8 @@ def retry(shapes: Caller, run: int) -> Response:
 
 @router.get("/runs/{run}/artifacts")
 def list_artifacts(shapes: Caller, run: int, step: int | None = None) -> Response:
-    return envelope(list(artifacts(shapes.queue.history, shapes.queue.history.run(run), step)))
+    found = shapes.queue.history.run(run)
+    return envelope(list(artifacts(shapes.queue.history, found, _step_number(found, step))))
 
 
 @router.get("/runs/{run}/artifacts/{path:path}")
@@ -163,10 +171,19 @@ def get_artifact(shapes: Caller, run: int, path: str, step: int | None = None) -
 def _artifact(queue: Queue, number: int, path: str, step: int | None) -> Response:
     run = queue.history.run(number)
     # The name is looked up among the files, never joined to a folder.
-    file = artifacts(queue.history, run, step).get(path)
+    file = artifacts(queue.history, run, _step_number(run, step)).get(path)
     if file is None:
         raise NotFound(f"Run {number} has no artifact {path}.{' Its files were pruned.' if run.pruned else ''}")
     return FileResponse(file, media_type="application/json" if path.endswith(".json") else "text/plain")
+
+
+def _step_number(run: JobRun, index: int | None) -> int | None:
+    if index is None:
+        return None
+    first, last = len(SETUP_STEPS) + 1, len(SETUP_STEPS) + len(run.plan.steps)
+    if not first <= index <= last:
+        raise NotFound(f"The commands of run {run.id} are steps {first} to {last}, as dbt Cloud counts, not {index}.")
+    return index - len(SETUP_STEPS)
 
 
 def _trigger(body: bytes) -> Trigger:
@@ -181,6 +198,9 @@ def _trigger(body: bytes) -> Trigger:
             raise ConfigError(
                 f"{name} is not supported: a job runs the project as it is on disk, on a target. Drop it."
             )
+    for name in given.keys() - Trigger.model_fields.keys():
+        if given[name] is not None and (hint := did_you_mean(name, Trigger.model_fields, cutoff=0.9)):
+            raise ConfigError(f"{name} is not a known key.{hint}")
     return parse(Trigger, {name: value for name, value in given.items() if value is not None}, "request")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import socket
 import ssl
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ _HEADERS = {
 }
 
 
-def serve(service: Service, host: str, port: int, cert: Path | None, key: Path | None) -> None:
+def serve(service: Service, host: str, port: int, cert: Path | None, key: Path | None, allow_http: bool) -> None:
     """Until Ctrl-C or SIGTERM. Nothing runs unless it can listen."""
     token, place = server_token(service.queue.site.state_dir)
     tls: dict[str, Any] = {"ssl_certfile": cert, "ssl_keyfile": key}
@@ -46,7 +47,14 @@ def serve(service: Service, host: str, port: int, cert: Path | None, key: Path |
     except ssl.SSLError as error:
         raise ConfigError(f"--cert and --key are not a PEM certificate and its key: {error}") from None
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        address = socket.getaddrinfo(host, port, family)[0][4][0]
+        if not (cert or allow_http or ip_address(address).is_loopback):
+            raise ConfigError(
+                f"Other machines can reach {host}, and the token would travel to it unencrypted. Pass --cert to serve "
+                "HTTPS. If only a proxy that does TLS can reach the port, pass --allow-http."
+            )
+        listener = socket.create_server((address, port), family=family)
     except OSError as error:
         raise ConfigError(f"Cannot listen on {host}:{port}: {error.strerror}. Pick another --host or --port.") from None
     server, say = uvicorn.Server(config), service.queue.say
@@ -57,8 +65,6 @@ def serve(service: Service, host: str, port: int, cert: Path | None, key: Path |
         address, port = listener.getsockname()[:2]
         name = f"[{address}]" if ":" in address else address
         say(f"Serving on {'https' if cert else 'http'}://{name}:{port}/ with the token in {place}")
-        if not cert and not address.startswith(("127.", "::1")):
-            say("Other machines can reach it, and the token travels unencrypted. Pass --cert, or use a proxy for TLS.")
         server.run([listener])
         say("Stopping.")
 

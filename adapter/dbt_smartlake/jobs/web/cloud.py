@@ -16,6 +16,8 @@ from dbt_smartlake.jobs.schedule.records import JobRun, Status, Step, duration
 
 #: A server has one project and one environment.
 _PLACE = {"project_id": 1, "environment_id": 1}
+#: dbt Cloud begins each run with three steps of its own. Clients count on them, and never retry an index up to 3.
+SETUP_STEPS = ("Use the project on disk", "Use profiles.yml", "Use the installed packages")
 
 
 def envelope(data: object, code: int = 200, message: str = "Success!", **rest: object) -> JSONResponse:
@@ -41,6 +43,7 @@ class Shapes:
             **job.model_dump(include={"generate_docs", "run_generate_sources"}),
             **_PLACE,
             "account_id": self.account,
+            "generate_sources": job.run_generate_sources,
             "identifier": job.key,
             "job_type": "scheduled" if job.cron else "other",
             "dbt_version": None,
@@ -65,7 +68,6 @@ class Shapes:
             "queued_duration": max(0, (run.started_at or run.finished_at or now) - run.queued_at),
             "run_duration": run.seconds or 0,
         }
-        steps = self.queue.history.standing(run) if "run_steps" in self.related else []
         return {
             **_PLACE,
             **_status(run.status),
@@ -95,18 +97,27 @@ class Shapes:
             "href": f"{self.base_url}runs/{run.id}",
             "trigger": {"id": run.id, "cause": run.cause, "job_definition_id": run.job_id},
             "job": self.job(job) if job and "job" in self.related else None,
-            "run_steps": [self._step(step) for step in steps],
+            "run_steps": self._steps(run) if "run_steps" in self.related else [],
         }
 
-    def _step(self, step: Step) -> dict[str, Any]:
+    def _steps(self, run: JobRun) -> list[dict[str, Any]]:
+        history = self.queue.history
+        status = Status.SUCCESS if run.started_at else Status.SKIPPED if run.status.ended else Status.QUEUED
+        setup = Step(run.id, run.attempt, 0, "", status, started_at=run.started_at, finished_at=run.started_at)
+        steps = [(setup, name, "") for name in SETUP_STEPS]
+        for step in history.standing(run):
+            steps.append((step, f"Invoke {step.command.split()[0]} with `{step.command}`", history.tail(step)))
+        return [self._step(index, *each) for index, each in enumerate(steps, 1)]
+
+    def _step(self, index: int, step: Step, name: str, logs: str) -> dict[str, Any]:
         return {
-            **_status(Status.CANCELLED if step.status == Status.SKIPPED else step.status),
-            "id": step.run * 10_000 + step.number,
+            **_status(step.status),
+            "id": step.run * 10_000 + index,
             "run_id": step.run,
             "account_id": self.account,
-            "index": step.number,
-            "name": f"Invoke {step.command.split()[0]} with `{step.command}`",
-            "logs": self.queue.history.tail(step),
+            "index": index,
+            "name": name,
+            "logs": logs,
             "started_at": _time(step.started_at),
             "finished_at": _time(step.finished_at),
             "duration": _span(step.seconds or 0),
@@ -114,7 +125,11 @@ class Shapes:
 
 
 def _status(status: Status) -> dict[str, Any]:
-    return {"status": int(status), "status_humanized": status.word.capitalize()}
+    """Clients know no code for a skipped step, and go by the word."""
+    return {
+        "status": int(Status.CANCELLED if status == Status.SKIPPED else status),
+        "status_humanized": status.word.capitalize(),
+    }
 
 
 def _time(moment: float | None) -> str | None:

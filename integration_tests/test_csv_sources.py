@@ -11,6 +11,8 @@ from decimal import Decimal
 
 import pytest
 
+from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.source import External
 from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.inputs.files import newest_change
 from text_files import Landing
@@ -24,8 +26,9 @@ def with_sep(sep):
 
 
 SAVED = {
-    "excel": with_sep(";").replace("\n", "\r\n").encode("cp1252"),
-    "unicode_text": with_sep("\t").replace("\n", "\r\n").encode("utf-16"),
+    "excel": with_sep(";").replace("\n", "\r\n").encode("utf-8-sig"),
+    "tabs": with_sep("\t").replace("\n", "\r\n"),
+    "blank_first": "\r\nCustomers\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
     "sep_line": ("sep=|\n" + with_sep("|")).encode("utf-8-sig"),
     "report": "Customers,,\nAs of today,,\n,,\n ID , Name,NOTE\n" + CLEAN.split("\n", 1)[1] + "\n,,\n  \n",
     "reordered": 'note,id,name,\r"say ""hi"", twice\nand C:\\",007,Zoë €,\r,2,NA,',
@@ -34,15 +37,23 @@ SAVED = {
 
 def test_a_folder_of_one_table_saved_in_many_ways(lake, tmp_path):
     landing = Landing(lake, tmp_path / "in [old]").put({f"way={way}/a+ %41 é.csv": text for way, text in SAVED.items()})
-    landing.put({"way=007/a.csv.gz": gzip.compress(CLEAN.encode()), "way=007/blank.csv": "\n", "old/a.csv": "x\ny\n"})
+    landing.put({"way=007/a.csv.gz": gzip.compress(CLEAN.encode())})
     landing.source = replace(
         landing.source, external=landing.source.external.model_copy(update={"location": f"{tmp_path}/in ?old?"})
     )
     assert landing.rows("way, id, name, note") == [(way, *row) for way in sorted([*SAVED, "007"]) for row in ROWS]
 
 
+def test_joined_exports_may_end_their_lines_in_different_ways(lake, tmp_path):
+    windows, unix = 'id,v\r\n1,a\r\n2,"b\r\nb"\r\n', 'id,v\n3,c\n4,\n5,"d"\n'
+    landing = Landing(lake, tmp_path).put({"a.csv": windows + unix, "b.csv": unix + windows})
+    rows = [("1", "a"), ("2", "b\nb"), ("3", "c"), ("4", None), ("5", "d")]
+    assert landing.rows() == sorted(rows * 2)
+
+
 def test_columns_are_those_of_the_files_that_are_read(lake, tmp_path):
-    landing = Landing(lake, tmp_path, types={"n": "int"}).put({"a.csv": "id,v\n1,a\n", "b.csv": "N;ID\n5;2\n"})
+    landing = Landing(lake, tmp_path, types={"n": "int"}, options={"mergeSchema": True})
+    landing.put({"a.csv": "id,v\n1,a\n", "b.csv": "N;ID\n5;2\n"})
     assert landing.rows() == [("1", "a", None), ("2", None, 5)]
     opened = landing.open()
     assert opened.only(opened.files()[1:]).schema().names == ["n", "ID"]
@@ -75,7 +86,6 @@ BAD = [
     ("id,v\n1,a,extra\n", None, "3 cells, which is more than the header names. They go past the column v: 1,a,extra"),
     ("id,v\n" + FILLER + '1,"cut of', None, 'cut off, in the column v of the row 1,"cut of'),
     ("id,v\n1,01/02/2024\n", "date", "the column v holds '01/02/2024', which may have the day or the month first"),
-    (("id,v\n1,é\n" + FILLER).encode() + b"2,caf\xe9\n", None, "a row is not UTF-8"),
     slow("id,v\n1,a\n2", None, "1 of 2 cells and ends before the column v"),
     slow("id,v\n1,1.005\n", "decimal(9,2)", "the column v holds '1.005', which does not fit the type decimal(9,2)"),
     slow("id,v\n1,3000000000\n", "int", "holds '3000000000'"),
@@ -85,9 +95,7 @@ BAD = [
     slow("id,v\n1,2024-01-02 10:00\n", "date", "holds '2024-01-02 10:00'"),
     slow("id,v\n1,45322\n", "date", "holds '45322'"),
     slow("id,w,v\na,b,1\nTotal,,7\n", None, "looks like a total"),
-    slow(("id,v\n" + FILLER + "1,Москва\n").encode("cp1251"), None, "not UTF-8 or Windows-1252"),
-    slow(("id,v\n" + FILLER + "1,ab").encode("utf-16")[:-1], None, "is cut off"),
-    slow("id,v\n" + FILLER + "1," + "x" * 16_000_001 + "\n", None, "16000000"),
+    ("id,v\n" + FILLER + "Total,7\n", None, "the last row looks like a total"),
     (",".join(f"c{at}" for at in range(5001)) + "\n", None, "5,001 columns, and the limit is 5,000"),
 ]
 
@@ -96,6 +104,44 @@ BAD = [
 def test_what_does_not_fit_is_an_error_whichever_columns_are_selected(lake, tmp_path, content, kind, problem):
     message = Landing(lake, tmp_path, types=kind and {"v": kind}).put({"bad.csv": content}).refusal()
     assert "bad.csv" in message and problem in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quote", ["", '"'])
+@pytest.mark.parametrize("above", ["", FILLER], ids=["first row", "later row"])
+def test_a_cell_of_50_mb_is_named_with_the_limit(lake, tmp_path, above, quote):
+    content = f"id,v\n{above}17,{quote}{'x' * 50_000_000}{quote}\n18,b\n"
+    message = Landing(lake, tmp_path).put({"bad.csv": content}).refusal()
+    for part in ("bad.csv", "the column v", "16,000,000 characters", f"17,{quote}xxx", "maxCharsPerColumn"):
+        assert part in message
+
+
+@pytest.mark.slow
+def test_the_limit_on_a_row_can_be_raised(lake, tmp_path):
+    landing = Landing(lake, tmp_path, options={"maxCharsPerColumn": 30_000_000})
+    assert landing.put({"a.csv": f"id,v\n1,{'x' * 22_000_000}\n"}).rows("length(v)") == [(22_000_000,)]
+
+
+@pytest.mark.slow
+def test_a_single_column_below_a_blank_line_loses_its_header(lake, tmp_path):
+    landing = Landing(lake, tmp_path).put({"a.csv": "\r\nname\r\na\r\n", "b.csv": "\ufeff\nname\nb\n"})
+    assert landing.rows() == [("a",), ("b",)]
+
+
+@pytest.mark.slow
+def test_declared_types_hold_where_spark_infers_the_others(lake, tmp_path):
+    types = {"zip": "string", "price": "decimal(5,2)"}
+    landing = Landing(lake, tmp_path, types=types, options={"inferSchema": True})
+    assert landing.put({"p=1/a.csv": "zip,price,n\n007,1.5,3\n"}).rows() == [("007", Decimal("1.50"), 3, "1")]
+    with pytest.raises(SmartlakeError, match="A view cannot give the column zip"):
+        landing.view()
+    assert "the column price holds '1.005'" in landing.put({"p=1/a.csv": "zip,price,n\n007,1.005,3\n"}).refusal()
+
+
+@pytest.mark.parametrize(("option", "meant"), [("skip_rows", "skipRows"), ("nullValues", "nullValue"), ("na", "")])
+def test_an_option_that_nothing_reads_is_refused(option, meant):
+    with pytest.raises(SmartlakeError, match=f"{option} is not an option of csv.*{meant}"):
+        parse(External, {"location": "in", "file_format": "csv", "options": {option: "1"}}, "external")
 
 
 @pytest.mark.slow
@@ -127,10 +173,10 @@ def test_options_win(lake, tmp_path):
 @pytest.mark.slow
 def test_a_view_sees_later_files_and_refuses_those_that_differ(lake, tmp_path):
     landing = Landing(lake, tmp_path, types={"n": "int"})
-    landing.put({"p=01/a.csv": "n,v\n1,a\n", "old/a.csv": "x,y,z\n"})
+    landing.put({"p=01/a.csv": "n,v\n1,a\n", "archive/a.csv": "x,y,z\n"})
     landing.put({"p=02/a.csv": 'Export 1;\nv;n\n"b\nb";2\n'})
     view = landing.view()
-    landing.put({"p=03/a.csv": "Export 2;\nby me;\nV; N\né;3\n".encode("cp1252")})
+    landing.put({"p=03/a.csv": "Export 2;\nby me;\nV; N\né;3\n"})
     assert lake.rows(f"select * from {view} order by n") == [(1, "a", "01"), (2, "b\nb", "02"), (3, "é", "03")]
     landing.put({"p=04/swapped.csv": "n;v\n4;5\n"})
     with pytest.raises(SmartlakeError, match=r"swapped\.csv: the file does not have the header"):
@@ -172,7 +218,7 @@ def test_the_widest_file_and_a_long_cell(lake, tmp_path):
 
 @pytest.mark.slow
 def test_spark_takes_the_samples_where_the_client_sees_no_files(lake, tmp_path):
-    landing = Landing(lake, tmp_path).put({"a b.csv": SAVED["unicode_text"], "b.csv.gz": gzip.compress(SAVED["excel"])})
+    landing = Landing(lake, tmp_path).put({"a b.csv": SAVED["tabs"], "b.csv.gz": gzip.compress(SAVED["excel"])})
     landing.put({"large.csv": "name|id\n" + ("x" * 999 + "|9\n") * 17_000})
     landing.lake = replace(landing.lake, profile=lake.profile.model_copy(update={"remote": "sc://localhost"}))
     assert landing.rows("id, count(*)", "group by id order by id") == [("007", 2), ("2", 2), ("9", 17_000)]

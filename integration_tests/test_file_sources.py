@@ -83,7 +83,11 @@ def test_declared_types_reach_python_models_freshness_and_views(project):
     columns = [{"name": "seen", "data_type": "timestamp", "data_tests": ["not_null"]}]
     sources(
         project,
-        c={"external": {"location": "in/c", "file_format": "csv"}, "columns": columns, "config": fresh},
+        c={
+            "external": {"location": "in/c", "file_format": "csv", "options": {"encoding": "UTF-16"}},
+            "columns": columns,
+            "config": fresh,
+        },
         p={"external": {"location": "in/p", "file_format": "parquet"}},
     )
     project.write("models/py.py", "def model(dbt, session):\n    return dbt.source('crm', 'c')\n")

@@ -18,8 +18,8 @@ def test_lines_arrays_and_documents_in_one_folder(lake, tmp_path):
     landing = Landing(lake, tmp_path, "json").put(
         {
             "lines.jsonl.gz": gzip.compress(f"{json.dumps(row(1))}\r\n\n{json.dumps(row(2))}".encode("utf-8-sig")),
-            "array.json": json.dumps([row(3), row(4)], indent=2, ensure_ascii=False).encode("utf-16"),
-            "document.json": json.dumps(row(5), indent=2, ensure_ascii=False).encode("cp1252"),
+            "array.json": json.dumps([row(3), row(4)], indent=2, ensure_ascii=False).encode("utf-8-sig"),
+            "document.json": json.dumps(row(5), indent=2, ensure_ascii=False),
             "none.json": "[]",
         }
     )

@@ -3,6 +3,7 @@
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
+import pytest
 import yaml
 
 UTC = timezone.utc
@@ -17,7 +18,7 @@ and \\",,,,null,,, padded\x20
 
 def test_cells_are_exact(project):
     project.write("seeds/cells.csv", CELLS)
-    project.write("seeds/typed.csv", "Prices\r\n\r\nID;word;price\r\n1;null;2,5\r\n".encode("utf-16"))
+    project.write("seeds/typed.csv", "Prices\r\n\r\nID;word;price\r\n1;null;2,5\r\n".encode("utf-8-sig"))
     project.write("seeds/no_rows.csv", "id,name\n")
     config = {"delimiter": ";", "column_types": {"id": "smallint", "word": "string", "price": "decimal(5,2)"}}
     project.write("seeds/seeds.yml", yaml.safe_dump({"seeds": [{"name": "typed", "config": config}]}))
@@ -38,6 +39,16 @@ def test_cells_are_exact(project):
     ]
     assert project.rows("select typeof(id), word, string(price) from {schema}.typed") == [("smallint", "null", "2.50")]
     assert project.rows("select id, name from {schema}.no_rows") == []
+
+
+@pytest.mark.slow
+def test_a_seed_is_utf_8_unless_its_config_names_an_encoding(project):
+    project.write("seeds/cities.csv", "city\nŁódź\n".encode("cp1250"))
+    message = project.dbt("seed", ok=False).results["cities"].message
+    assert "cities.csv: line 2 is not UTF-8" in message and "set encoding" in message
+    project.write("seeds/seeds.yml", "seeds: [{name: cities, config: {encoding: windows-1250}}]")
+    project.dbt("seed")
+    assert project.rows("select * from {schema}.cities") == [("Łódź",)]
 
 
 def test_a_bad_seed_keeps_the_old_table_and_a_good_one_may_change_its_columns(project):

@@ -42,7 +42,8 @@ def test_a_type_is_chosen_only_if_it_loses_nothing(values, expected):
         (b'a,b\n1,"open\n2,x\n', "Close each quoted cell"),
         (b"a,A\n1,2\n", "2 columns are named a"),
         (b"a,\n1,2\n", "column 2 has no name"),
-        ("a\nМосква\n".encode("cp1251"), "line 2 is neither UTF-8 nor Windows-1252"),  # noqa: RUF001
+        ("a\nМосква\n".encode("cp1251"), "line 2 is not UTF-8"),  # noqa: RUF001
+        ("a\nŁódź\n".encode("cp1250"), "set encoding in the seed's config"),
         (b"1,a\n2,b\n", "line 1 is data, not a header"),
         (b"full name\nDoe, Jane\nRoe, Rick\n", "line 1 or line 2 may be the header"),
         (b"a,n\nx,1\ny,2\nTotal,3\n", "line 4 is a total"),
@@ -69,8 +70,8 @@ def test_a_blank_line_is_a_null_only_where_there_is_one_column(tmp_path):
     "content",
     [
         "id,name,n\n1,Zoë €,1234.5\n2,b,1000\n".encode("utf-8-sig"),
-        "id;name;n\r\n1;Zoë €;1.234,5\r\n2;b;1.000\r\n;;\r\n".encode("cp1252"),
-        'id\tname\tn\r\n1\t"Zoë €"\t1234.5\r\n\r\n2\tb\t1000'.encode("utf-16"),
+        "id;name;n\r\n1;Zoë €;1.234,5\r\n2;b;1.000\r\n;;\r\n".encode(),
+        'id\tname\tn\r\n1\t"Zoë €"\t1234.5\r\n\r\n2\tb\t1000'.encode(),
         "sep=|\n id | name |n|\n1|Zoë €|1234.5|\n2|b|1000|\n".encode(),
         "Made by,me\n\nid,name,n\r1,Zoë €,1234.5\r2,b,1000\r".encode(),
         'id, name, n\n1, "Zoë €", 1234.5\n2, b, 1000\n'.encode(),
@@ -86,6 +87,12 @@ def test_a_seed_is_the_same_however_it_was_saved(tmp_path, content):
     ]
 
 
+def test_a_seed_is_read_in_the_encoding_that_is_given(tmp_path):
+    path = tmp_path / "seed.csv"
+    path.write_bytes("a\nŁódź\n".encode("cp1250"))
+    assert read_seed(path, {}, encoding="windows-1250").columns[0].cells == ["Łódź"]
+
+
 def test_a_number_that_may_be_thousands_stays_text(tmp_path):
     path = tmp_path / "seed.csv"
     path.write_text("a;n\nx;1.234\n")
@@ -93,8 +100,8 @@ def test_a_number_that_may_be_thousands_stays_text(tmp_path):
 
 
 def test_detected_options_give_the_same_rows():
-    sample = 'Report\n\nid;name\n1;"é \\"x\\""\n2;cut of'.encode("cp1252") + b"\n3"
+    sample = 'Report\n\nid;name\n1;"é \\"x\\""\n2;cut of'.encode() + b"\n3"
     found = sniff_csv(sample, False, {})
-    assert found.options() == {"sep": ";", "encoding": "windows-1252", "escape": "\\", "skipRows": "2"}
+    assert found.options() == {"sep": ";", "escape": "\\", "skipRows": "2"}
     assert found.header == ["id", "name"]
     assert found.rows[0] == sniff_csv(sample, False, found.options()).rows[0] == ["1", 'é "x"']

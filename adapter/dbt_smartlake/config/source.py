@@ -2,12 +2,33 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from dbt_smartlake.config.base import Config, Settings
+
+#: Ours and Spark's, which passes over any that it does not know. One with a dot is a setting of Hadoop's.
+_OF_ANY_FORMAT = """
+    basePath charset codec columnNameOfCorruptRecord compression dateFormat decimal enableDateTimeParsingFallback
+    encoding ignoreCorruptFiles ignoreInvalidPartitionPaths ignoreMissingFiles lineSep locale mergeSchema mode
+    modifiedAfter modifiedBefore multiLine nullValue pathGlobFilter recursiveFileLookup samplingRatio
+    singleVariantColumn timestampFormat timestampNTZFormat timeZone
+"""
+_OPTIONS = {
+    "csv": """
+        charToEscapeQuoteEscaping columnPruning comment delimiter emptyValue enforceSchema escape escapeQuotes header
+        ignoreLeadingWhiteSpace ignoreTrailingWhiteSpace inferSchema inputBufferSize maxCharsPerColumn maxColumns
+        nanValue negativeInf positiveInf preferDate quote quoteAll sep skipRows totals unescapedQuoteHandling
+    """,
+    "json": """
+        allowBackslashEscapingAnyCharacter allowComments allowNonNumericNumbers allowNumericLeadingZeros
+        allowSingleQuotes allowUnquotedControlChars allowUnquotedFieldNames dropFieldIfAllNull ignoreNullFields
+        inferSchema inferTimestamp prefersDecimal primitivesAsString useUnsafeRow
+    """,
+}
 
 
 class Expectations(Config):
@@ -43,3 +64,14 @@ class External(Config):
             options = {"multiline": "false", **options} if isinstance(options, Mapping) else options
             return {**values, "file_format": "json", "options": options}
         return values
+
+    @model_validator(mode="after")
+    def _options_are_read(self) -> External:
+        if self.file_format in _OPTIONS:
+            known = {name.lower(): name for name in (_OF_ANY_FORMAT + _OPTIONS[self.file_format]).split()}
+            for key in self.options:
+                if key.lower() not in known and "." not in key:
+                    close = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.7)
+                    hint = f"Did you mean {known[close[0]]}?" if close else "Remove it."
+                    raise ValueError(f"options: {key} is not an option of {self.file_format}. {hint}")
+        return self

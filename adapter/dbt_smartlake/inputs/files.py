@@ -6,6 +6,7 @@ import copy
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,14 +18,16 @@ from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.config.source import External
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError, SmartlakeError, SparkError
+from dbt_smartlake.inputs import omissions
 from dbt_smartlake.inputs import partitions as parts
 from dbt_smartlake.inputs.input import Input
-from dbt_smartlake.inputs.listing import base_of, list_files
+from dbt_smartlake.inputs.listing import Listing, list_files
 from dbt_smartlake.inputs.opened import File, Opened, digest
+from dbt_smartlake.inputs.spark_reader import SparkReader
 from dbt_smartlake.inputs.tables import DeltaInput
-from dbt_smartlake.inputs.text.place import Place, partition_values
+from dbt_smartlake.inputs.text.place import Place, bare_path
 from dbt_smartlake.inputs.text.source import TextFiles, left_to_spark
-from dbt_smartlake.sql import key_values, quote, select_list
+from dbt_smartlake.sql import key_values, quote
 from dbt_smartlake.storage import locations
 from dbt_smartlake.tables.declared import declared_schema
 from dbt_smartlake.tables.lake import Lake
@@ -53,22 +56,64 @@ class FileInput(Opened):
     def __init__(self, lake: Lake, source: Input, external: External) -> None:
         super().__init__(lake, source)
         self.external = external
+        listing = _listing(lake, external)
         #: Whether the location is not there at all.
-        self.missing = False
-        self._all = self._files = self.list_again()
+        self.missing = listing is None
+        listing = listing or Listing()
+        self._all = self._files = listing.files
         self._frame: DataFrame | None = None
-        self._text = text_files(lake, external, self._declared if external.file_format != "parquet" else T.StructType())
+        self._has_all_columns = False
+        text = text_files(lake, external, self._declared if external.file_format != "parquet" else T.StructType())
+        data = omissions.named_like_data(external.file_format, self._all)
+        #: The empty files that belong with the files to read. None where these say nothing of the rows that they lack.
+        self._empty: list[File] | None = [file for file in listing.empty if re.fullmatch(data, bare_path(file))]
+        if "recursivefilelookup" not in text.options:
+            profile = lake.profile
+            archives = [
+                locations.resolve(profile, each, external.connection, profile.project_root) for each in source.archives
+            ]
+            unread = omissions.outside_archives(text.place.pattern, archives) + data
+            omissions.refuse_subfolders(source.name, listing.nested, unread)
+            text = replace(text, place=replace(text.place, unread=unread))
+        self._text = text
 
     def list_again(self) -> list[File]:
-        try:
-            return list_files(self.lake, pattern_of(self.lake.profile, self.external), options_of(self.external))
-        except SparkError as error:
-            if error.condition != "PATH_NOT_FOUND":
-                raise
-            self.missing = True
-            return []
+        return (_listing(self.lake, self.external) or Listing()).files
 
     def frame(self) -> DataFrame:
+        self._refuse_empty_files()
+        return self._rows()
+
+    def schema(self) -> T.StructType:
+        with spark_errors():
+            return self._rows().schema
+
+    def stored(self) -> str:
+        """The source as it can stand in a stored view."""
+        if not self._all:
+            raise no_files(self.source)
+        self._refuse_empty_files()
+        with _explained(self.source), spark_errors():
+            if self._left_to_spark:
+                return f"({self._spark_reader(self._all).query(self._all)})"
+            query = self._text.query(self._all, self._columns)
+        if query is None:
+            raise _only_empty_files(self.source)
+        return f"({query})"
+
+    def as_additions(self) -> FileInput:
+        """For a reader of what is new. To it an empty file is one that has yet to come."""
+        additions = copy.copy(self)
+        additions._empty = None
+        return additions
+
+    def with_all_columns(self) -> FileInput:
+        """With the columns of the source's other files too, so that one which these have lost is refused."""
+        widened = copy.copy(self)
+        widened._has_all_columns, widened._frame = True, None
+        return widened
+
+    def _rows(self) -> DataFrame:
         if not self._all:
             raise no_files(self.source)
         if self._frame is None:
@@ -82,34 +127,24 @@ class FileInput(Opened):
             self._frame = frame
         return self._frame
 
-    def stored(self) -> str:
-        """The source as it can stand in a stored view."""
-        if not self._all:
-            raise no_files(self.source)
-        if not left_to_spark(self.external.file_format, self._text.options):
-            with spark_errors():
-                query = self._text.query(self._all, self._columns)
-            if query is None:
-                raise _only_empty_files(self.source)
-            return f"({query})"
-        options = key_values(spark_options(self.lake, self.external, self._all[0]))
-        table = f"{self.external.file_format}.{quote(self._text.place.pattern)} WITH ({options})"
-        if not self._columns:
-            return table
-        values = {name: quote(name) for name in self.schema().names}
-        return f"(SELECT {select_list(values | partition_values(self._columns, '_metadata.file_path'))} FROM {table})"
-
     def _read(self, files: Sequence[File]) -> DataFrame | None:
-        if not left_to_spark(self.external.file_format, self._text.options):
-            return self._text.frame(files, self._columns)
-        options, columns = spark_options(self.lake, self.external, files[0]), self._columns
-        if columns:
-            options["basepath"] = base_of(files[0])
-        paths = [locations.no_glob(file.location) for file in files]
-        reader = self.lake.session.spark.read.format(self.external.file_format).options(**options)
-        # With its schema given, Spark neither looks into the files again nor guesses types from a few folders.
-        data = [field for field in reader.load(paths).schema if not find(T.StructType(columns), field.name)]
-        return reader.schema(T.StructType([*data, *columns])).load(paths)
+        columns_of = self._all if self._has_all_columns else files
+        if self._left_to_spark:
+            return self._spark_reader(files).frame(files, columns_of)
+        return self._text.frame(files, self._columns, columns_of)
+
+    def _refuse_empty_files(self) -> None:
+        if self._empty is not None and self._files:
+            blank = [] if self._left_to_spark else self._text.blank(self._files)
+            omissions.refuse_empty(self.lake, self.source.name, [*self._empty, *blank])
+
+    @property
+    def _left_to_spark(self) -> bool:
+        return left_to_spark(self.external.file_format, self._text.options)
+
+    def _spark_reader(self, files: Sequence[File]) -> SparkReader:
+        options = spark_options(self.lake, self.external, files[0])
+        return SparkReader(self.source.name, self._text, options, self._columns)
 
     def partition_columns(self) -> list[T.StructField]:
         return self._columns
@@ -137,6 +172,7 @@ class FileInput(Opened):
     def only(self, files: Sequence[File]) -> FileInput:
         narrowed = copy.copy(self)
         narrowed._files, narrowed._frame = list(files), None
+        narrowed._empty = self._empty and omissions.empty_among(self._empty, files)
         return narrowed
 
     def stamp(self) -> str | None:
@@ -236,9 +272,19 @@ def newest_change(lake: Lake, source: Input) -> datetime:
         if detail["format"] == "delta":
             modified: datetime = detail["lastModified"]
             return modified.astimezone(timezone.utc)
-    elif files := FileInput(lake, source, external).files():
+    elif files := (_listing(lake, external) or Listing()).files:
         return datetime.fromtimestamp(0, timezone.utc) + timedelta(milliseconds=max(file.modified for file in files))
     raise no_files(source)
+
+
+def _listing(lake: Lake, external: External) -> Listing | None:
+    """None where the location is not there."""
+    try:
+        return list_files(lake, pattern_of(lake.profile, external), options_of(external))
+    except SparkError as error:
+        if error.condition != "PATH_NOT_FOUND":
+            raise
+        return None
 
 
 def _only_empty_files(source: Input) -> NoFiles:

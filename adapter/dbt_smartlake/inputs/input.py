@@ -24,6 +24,8 @@ class Input:
     column_types: Mapping[str, str] = field(default_factory=dict)
     #: Set in place of `external`, which is for files.
     database: Database | None = None
+    #: The folders that the project's models move loaded files to, as their config spells them.
+    archives: tuple[str, ...] = ()
 
 
 def pick_inputs(inputs: Sequence[Input], names: Sequence[str], key: str) -> list[Input]:

@@ -14,7 +14,7 @@ from dbt_smartlake.errors import ConfigError, LoadRefused
 from dbt_smartlake.inputs.text.header import QUOTE_FIX
 from dbt_smartlake.inputs.text.limits import MAX_ROW_CHARACTERS, Unreadable
 from dbt_smartlake.inputs.text.notation import SPACERS, notation_of, number_pattern
-from dbt_smartlake.inputs.text.sniffing import Dialect, sniff_csv
+from dbt_smartlake.inputs.text.sniffing import Dialect, sniff_csv, too_long
 from dbt_smartlake.sql import literal, quote
 
 # A leading zero or a plus sign marks a code, such as a postcode or a phone number, which stays text.
@@ -84,15 +84,17 @@ class Seed:
         return query, dict(zip(typed, values, strict=True))
 
 
-def read_seed(path: Path, column_types: Mapping[str, str], delimiter: str = ",") -> Seed:
+def read_seed(path: Path, column_types: Mapping[str, str], delimiter: str = ",", encoding: str = "UTF-8") -> Seed:
     if len(delimiter) != 1:
         raise ConfigError(f"{path.name}: delimiter must be one character, not {delimiter!r}.")
     try:
         # dbt gives a comma where the user gave nothing.
-        dialect = sniff_csv(path.read_bytes(), True, {} if delimiter == "," else {"sep": delimiter})
+        sep = {} if delimiter == "," else {"sep": delimiter}
+        dialect = sniff_csv(path.read_bytes(), True, {"encoding": encoding, **sep})
         rows = _rows(dialect)
     except Unreadable as error:
-        raise LoadRefused(f"{path.name}: {error.problem[0].lower()}{error.problem[1:]}.", f"{error.fix}.") from None
+        fix = f"{error.fix}, or set encoding in the seed's config" if error.option == "encoding" else error.fix
+        raise LoadRefused(f"{path.name}: {error.problem[0].lower()}{error.problem[1:]}.", f"{fix}.") from None
     # A folder's column_types reach all of its seeds, so a name that this one lacks is no error.
     declared = {name.lower(): data_type for name, data_type in column_types.items()}
     texts = {name: [row[at] for row in rows] for at, name in enumerate(dialect.names) if name}
@@ -112,7 +114,7 @@ def _rows(dialect: Dialect) -> list[list[str]]:
         if cells is None:
             raise Unreadable(f"Line {record.line}: a quote is misplaced, or the file is cut off", QUOTE_FIX)
         if len(record.text) > MAX_ROW_CHARACTERS:
-            raise Unreadable(f"Line {record.line} has more than {MAX_ROW_CHARACTERS:,} characters", "Shorten it")
+            raise too_long(dialect, record, MAX_ROW_CHARACTERS)
         # A blank line is a NULL where there is one column, and no row otherwise.
         if len(names) > 1 and (not record.filled or (dialect.above and record.text == dialect.above[-1].text)):
             continue

@@ -49,11 +49,11 @@ class Nodes:
 
     def external_source(self, relation: TableName) -> Input | None:
         source = self._external_sources.get(relation.key)
-        return _source_input(source) if source else None
+        return _source_input(source, self._archives) if source else None
 
     def source_at(self, relation: TableName) -> Input | None:
         found = (each for each in self.manifest.sources.values() if relation_of(each).key == relation.key)
-        return next(map(_source_input, found), None)
+        return next((_source_input(each, self._archives) for each in found), None)
 
     def has_external_sources(self) -> bool:
         return bool(self._external_sources)
@@ -90,6 +90,13 @@ class Nodes:
                     )
         return found
 
+    @cached_property
+    def _archives(self) -> tuple[str, ...]:
+        modes = (node.config.get("execution_mode") for node in self.models())
+        return tuple(
+            sorted({str(mode["archive"]) for mode in modes if isinstance(mode, Mapping) and mode.get("archive")})
+        )
+
     def inputs(self, node: Any) -> list[Input]:
         return list({found.relation.key: found for found in self._inputs(node)}.values())
 
@@ -99,7 +106,7 @@ class Nodes:
         for unique_id in node.depends_on_nodes:
             parent: Any = self.manifest.nodes.get(unique_id)
             if unique_id in self.manifest.sources:
-                found.append(_source_input(self.manifest.sources[unique_id]))
+                found.append(_source_input(self.manifest.sources[unique_id], self._archives))
             elif parent is not None and parent.is_ephemeral_model:
                 found += self._inputs(parent)
             elif parent is not None:
@@ -171,7 +178,7 @@ def _expectations(values: Mapping[str, Any], where: str) -> Expectations:
     return parse(Expectations, {key: values[key] for key in Expectations.model_fields if key in values}, where)
 
 
-def _source_input(source: Any) -> Input:
+def _source_input(source: Any, archives: tuple[str, ...]) -> Input:
     name = f"{source.source_name}.{source.name}"
     values = _external(source)
     where = f"external of source {name}"
@@ -180,6 +187,7 @@ def _source_input(source: Any) -> Input:
     database = parse(Database, values, where) if is_database(values) else None
     external = parse(External, values, where) if values and not database else None
     types = {key: column.data_type for key, column in source.columns.items() if column.data_type}
+    expected = _expectations(given, where)
     return Input(
-        name, relation_of(source), external, _expectations(given, where), column_types=types, database=database
+        name, relation_of(source), external, expected, column_types=types, database=database, archives=archives
     )

@@ -1,4 +1,4 @@
-"""dbt decodes each seed as UTF-8 only to take its checksum, so one that a spreadsheet saved stops the whole project."""
+"""dbt decodes each seed as UTF-8 only to take its checksum, so one with another `encoding` stops the whole project."""
 
 from __future__ import annotations
 

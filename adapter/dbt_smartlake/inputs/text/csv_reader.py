@@ -14,8 +14,8 @@ from itertools import groupby
 from pyspark.sql import types as T
 
 from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.inputs.text import csv_lines, encodings, header
-from dbt_smartlake.inputs.text.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS
+from dbt_smartlake.inputs.text import csv_lines, header
+from dbt_smartlake.inputs.text.limits import MAX_COLUMNS
 from dbt_smartlake.inputs.text.notation import NUMERIC_DATE, Notation, notation_of
 from dbt_smartlake.inputs.text.reader import (
     RAW,
@@ -25,10 +25,11 @@ from dbt_smartlake.inputs.text.reader import (
     decoded,
     is_bytewise,
     java_name,
+    line_options,
     matches,
     refusal,
 )
-from dbt_smartlake.inputs.text.sniffing import Dialect, whole_number
+from dbt_smartlake.inputs.text.sniffing import Dialect, longest_row, whole_number
 from dbt_smartlake.inputs.text.syntax import Syntax, exactly
 from dbt_smartlake.inputs.text.typed import MOMENTS, Cell, Typing
 from dbt_smartlake.sql import literal
@@ -50,6 +51,8 @@ class CsvLayout:
     #: As it stands in the file.
     header: str | None
     titled: bool
+    #: Whether any line ends in a bare CR.
+    cr: bool
     notation: Notation
 
 
@@ -60,7 +63,7 @@ def csv_layout(dialect: Dialect, declared: T.StructType, options: Mapping[str, s
     head = None if options.get("header", "").lower() == "false" else above.pop().text
     # Left as bytes, a byte order mark would hide the quote that opens the first cell.
     first = next(syntax.records(text, dialect.complete)).cells or [""]
-    hidden = encoding == "utf-8" and text[0] == syntax.quote and any(c in first[0] for c in ("\n", syntax.sep))
+    hidden = dialect.decoded.marked and text[0] == syntax.quote and any(c in first[0] for c in ("\n", syntax.sep))
 
     def cells(kinds: type | tuple[type, ...]) -> Iterator[str]:
         fields = ((at, find(declared, name or "")) for at, name in enumerate(dialect.names))
@@ -70,11 +73,14 @@ def csv_layout(dialect: Dialect, declared: T.StructType, options: Mapping[str, s
 
     dates = cells(MOMENTS) if declared.fields and re.search(NUMERIC_DATE, text) else ()
     notation = notation_of(cells(T.NumericType), dates, syntax.sep, options)
-    layout = CsvLayout(
-        syntax, dialect.names, encoding, hidden or not is_bytewise(encoding), head, bool(above), notation
-    )
+    cr = syntax.ends_a_row_in_cr(text)
+    # To Spark, a blank line is a row if it holds a CR or a byte order mark.
+    blank_first = bool(head and re.match(r"[\r\n]" if dialect.decoded.marked else r"\n*\r\n", text))
+    direct = hidden or not is_bytewise(encoding)
+    layout = CsvLayout(syntax, dialect.names, encoding, direct, head, bool(above) or blank_first, cr, notation)
     # Spark drops the first row unread, so titles that differ from file to file cost nothing.
-    return layout, {record.text for record in above[bool(head and above and above[0].filled) :]}
+    dropped = bool(head and above and above[0].filled and not blank_first)
+    return layout, {record.text for record in above[dropped:]}
 
 
 def csv_reader(
@@ -102,9 +108,8 @@ def csv_reader(
         if layout.header:
             skipped = whole_number(options, "skipRows", 0)
             steps += csv_lines.below_the_header(layout.header, _is_header(layout), _is_blank(layout), skipped)
-        wide = {} if is_bytewise(layout.encoding) else {"linesep": "\n", "encoding": java_name(layout.encoding)}
-        return Reader("text", given | wide, [*steps, *typed], columns)
-    sep = syntax.sep if layout.direct else syntax.sep.encode(_codec(layout)).decode("latin-1")
+        return Reader("text", given | line_options(layout.encoding), [*steps, *typed], columns)
+    sep = syntax.sep if layout.direct else syntax.sep.encode(layout.encoding).decode("latin-1")
     own = {
         **_syntax_options(syntax, sep),
         "encoding": java_name(layout.encoding) if layout.direct else "ISO-8859-1",
@@ -115,29 +120,25 @@ def csv_reader(
         "enforceschema": "true",
         "maxcolumns": str(whole_number(options, "maxColumns", MAX_COLUMNS) + 100),
         # Spark sets this much memory aside for each file.
-        "maxcharspercolumn": str(_longest(options) if large else -1),
+        "maxcharspercolumn": str(longest_row(options) if large else -1),
     }
+    multiline = layout.direct or options.get("multiline", "true").lower() == "true"
+    if multiline and not layout.cr:
+        # Left to itself, Spark holds the whole file to its first line's end. The CR of a CRLF is trimmed below.
+        own["linesep"] = "\n"
     spare = [f"_spare{at}" for at in range(len(layout.names) + _SPARE_COLUMNS)]
     overlong = refusal(
         f"the row that starts with \0 has {len(spare)} cells", "Correct it", "", spare[0], file="_metadata.file_path"
     )
-    text = f"replace(btrim({_text(layout, options)}, '\\uFEFF\\r\\n'), '\\r\\n', '\\n')"
+    text = f"replace(btrim({_text(layout)}, '\\uFEFF\\r\\n'), '\\r\\n', '\\n')"
     return Reader(
         "csv",
-        {"multiline": "true", "inputbuffersize": str(1 << 16), **given, **own},
+        {"inputbuffersize": str(1 << 16), **given, **own, "multiline": str(multiline).lower()},
         [[URI, f"{text} AS {TEXT}"], *typed],
         columns,
         [RAW, *spare],
         f"coalesce({RAW}, {overlong})",
     )
-
-
-def _codec(layout: CsvLayout) -> str:
-    return "utf-8" if layout.encoding == encodings.EITHER else layout.encoding
-
-
-def _longest(options: Mapping[str, str]) -> int:
-    return whole_number(options, "maxCharsPerColumn", MAX_ROW_CHARACTERS)
 
 
 def _syntax_options(syntax: Syntax, sep: str) -> dict[str, str]:
@@ -149,14 +150,11 @@ def _syntax_options(syntax: Syntax, sep: str) -> dict[str, str]:
     }
 
 
-def _text(layout: CsvLayout, options: Mapping[str, str]) -> str:
-    if not layout.direct:
-        text = decoded(f"CAST(encode({RAW}, 'ISO-8859-1') AS STRING)", RAW, layout.encoding)
-        return f"IF(octet_length({RAW}) = length({RAW}), {RAW}, {text})"
-    if layout.encoding.startswith(("utf-16", "utf-32")) and "encoding" in options:
+def _text(layout: CsvLayout) -> str:
+    if layout.direct:  # The bytes of such files are validated beforehand.
         return RAW
-    broken = refusal(f"a row is not {layout.encoding.upper()}, or is cut off: \0", encodings.FIX, "", RAW)
-    return f"IF(contains({RAW}, '\\uFFFD'), {broken}, {RAW})"
+    text = decoded(f"CAST(encode({RAW}, 'ISO-8859-1') AS STRING)", RAW, layout.encoding)
+    return f"IF(octet_length({RAW}) = length({RAW}), {RAW}, {text})"
 
 
 def _is_blank(layout: CsvLayout) -> str:
@@ -183,10 +181,11 @@ def _split(layout: CsvLayout, options: Mapping[str, str], titles: Collection[str
     mode, totals = options.get("mode", "FAILFAST").upper(), options.get("totals")
     if mode not in ("FAILFAST", "PERMISSIVE", "DROPMALFORMED") or totals not in (None, "skip", "keep"):
         raise ConfigError("The option mode takes FAILFAST, PERMISSIVE or DROPMALFORMED, and totals takes skip or keep.")
-    too_long = refusal(
-        f"a row has more than {_longest(options):,} characters: \0…", "Shorten it", "maxCharsPerColumn", TEXT
-    )
-    cases = [(_is_blank(layout), "NULL"), (f"length({TEXT}) > {_longest(options)}", too_long)]
+    longest = longest_row(options)
+    _, passing = _cell_after(layout, f"left({TEXT}, {longest})")
+    problem = f"the cell in the column \0 takes a row past the limit of {longest:,} characters: \0…"
+    too_long = refusal(problem, "Shorten it", "maxCharsPerColumn", passing, TEXT)
+    cases = [(_is_blank(layout), "NULL"), (f"length({TEXT}) > {longest}", too_long)]
     if syntax.comment:
         cases.append((f"startswith({TEXT}, {literal(syntax.comment)})", "NULL"))
     if titles:
@@ -225,12 +224,17 @@ def _row_pattern(layout: CsvLayout) -> str:
     return f"{cell if names[0] else empty}{''.join(runs)}(?:{sep}{empty}){{0,{len(layout.names) - len(names)}}}+"
 
 
-def _misfit(layout: CsvLayout, any_row: str) -> str:
-    syntax, width = layout.syntax, len(layout.names)
-    whole_cell = literal(rf"\G{syntax.cell_pattern()}{exactly(syntax.sep)}")
-    count = f"regexp_count(concat({TEXT}, {literal(syntax.sep)}), {whole_cell})"
+def _cell_after(layout: CsvLayout, text: str) -> tuple[str, str]:
+    """How many whole cells the text starts with, each with its separator, and the column that comes next."""
+    whole_cell = literal(rf"\G{layout.syntax.cell_pattern()}{exactly(layout.syntax.sep)}")
+    count = f"regexp_count({text}, {whole_cell})"
     names = literal("\x1f".join(name or "without a name" for name in layout.names))
-    column = f"split_part({names}, '\\u001F', least({count} + 1, {width}))"
+    return count, f"split_part({names}, '\\u001F', least({count} + 1, {len(layout.names)}))"
+
+
+def _misfit(layout: CsvLayout, any_row: str) -> str:
+    width = len(layout.names)
+    count, column = _cell_after(layout, f"concat({TEXT}, {literal(layout.syntax.sep)})")
     fix, option = "Give each row one cell per column, and put quotes around cells that hold the separator", "mode"
     unclosed = "a quote is misplaced, or the file is cut off, in the column \0 of the row \0"
     few = f"a row has \0 of {width} cells and ends before the column \0, as in a cut-off file: \0"

@@ -116,6 +116,13 @@ def refuse_total(rows: Sequence[Record]) -> None:
             raise Unreadable(f"Line {last.line} is a total, not data: {last.text[:80]}", TOTAL_FIX, TOTAL_OPTION)
 
 
+def refuse_last_total(last: Record) -> None:
+    """For a file that is too long to add up: a last row of numbers alone, behind such a label."""
+    label, *numbers = [cell.strip() for cell in last.cells or () if cell.strip()] or [""]
+    if numbers and re.fullmatch(TOTAL, label) and all(re.fullmatch(r"[-+(]?[\d.,' ]+\)?", each) for each in numbers):
+        raise Unreadable(f"The last row looks like a total, not data: {last.text[:80]}", TOTAL_FIX, TOTAL_OPTION)
+
+
 def _amount(cell: str) -> Decimal:
     plain = re.sub(r"[.,' ](?=\d{3}\b)", "", cell.strip()).replace(",", ".")
     return Decimal(plain) if re.fullmatch(r"-?\d+(\.\d+)?", plain) else Decimal(0)

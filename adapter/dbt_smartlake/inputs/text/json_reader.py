@@ -7,10 +7,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dbt_smartlake.inputs.text.encodings import decode
+from dbt_smartlake.inputs.text.encodings import decode, encoding_of
 from dbt_smartlake.inputs.text.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES, Unreadable
 from dbt_smartlake.inputs.text.reader import TEXT, URI, Reader, is_bytewise, matches, refusal, text_of_bytes
 from dbt_smartlake.inputs.text.samples import Sample
+from dbt_smartlake.inputs.text.sniffing import NoHeader
 
 ROW = "_row"
 _STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?')
@@ -26,8 +27,10 @@ class JsonLayout:
 
 
 def json_layout(sample: Sample, options: Mapping[str, str]) -> JsonLayout:
-    found = decode(sample.data, sample.complete, options.get("encoding") or options.get("charset"))
+    found = decode(sample.data, sample.complete, encoding_of(options))
     text = found.text.lstrip()
+    if sample.complete and not text:
+        raise NoHeader("The file is empty", "Get it again")
     first, *rest = re.split(r"[\r\n]", text, maxsplit=1)
     if "multiline" in options:
         lines = options["multiline"].lower() == "false"

@@ -8,6 +8,8 @@ from dbt_smartlake.errors import SmartlakeError
 SAMPLE_BYTES = (64 << 10, 1 << 20, 20 << 20)
 MAX_COLUMNS = 5_000
 MAX_ROW_CHARACTERS = 16_000_000
+#: Spark reads a row of a smaller file whatever its length, so that the error can name the cell that is too long.
+LARGE_FILE_BYTES = 64 << 20
 MAX_TITLE_ROWS = 50
 MAX_LINES_IN_A_VIEW = 10_000
 #: Spark Connect cannot describe a deeper schema.
@@ -16,7 +18,7 @@ MAX_DOCUMENT_BYTES = 64 << 20
 
 
 class Unreadable(SmartlakeError):
-    """`option` is a way out for a source, which has options; a seed can only be corrected."""
+    """`option` is a way out for a source, which has options; of them, a seed has only `encoding`."""
 
     def __init__(self, problem: str, fix: str, option: str = "") -> None:
         super().__init__(f"{problem}.\n{remedy(fix, option)}")

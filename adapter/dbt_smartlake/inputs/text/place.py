@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 #: Given more paths than this, Spark starts a task for each, every time that it plans the query.
 _FEW = 32
-_PATH = path_of("_metadata.file_path")
+FILE_URI = "_metadata.file_path"
+_PATH = path_of(FILE_URI)
+SUBFOLDER_FIX = "Move it up, or start the subfolder's name with _"
+SUBFOLDER_OPTION = "recursiveFileLookup to true, which reads subfolders, or to false, which leaves them out,"
 _NO_PARTITION_DISCOVERY = {"recursivefilelookup": "true"}
 
 
@@ -35,6 +38,8 @@ class Place:
     connection: str | None = None
     #: Whether files in any subfolder count.
     recursive: bool = False
+    #: A pattern for the paths in other subfolders that must not be passed over.
+    unread: str = "(?!)"
 
     def scan(
         self, file_format: str, options: Mapping[str, str], schema: T.StructType | None, files: Sequence[File]
@@ -49,15 +54,20 @@ class Place:
         """FROM and WHERE for the files that a listing would find when the query runs."""
         listed = rf"(?:/[^/]+){{{depth_of(self.pattern)}}}(?:(?:/[^/]*=[^/]*)*/[^/]+)?"
         table = f"{file_format}.{quote(self.pattern)} WITH ({key_values({**options, **_NO_PARTITION_DISCOVERY})})"
-        return f"FROM {table} WHERE {condition}" + ("" if self.recursive else f" AND {matches(_PATH, listed)}")
+        if self.recursive:
+            return f"FROM {table} WHERE {condition}"
+        problem = "the file lies in a subfolder, which the source does not read"
+        nested = refusal(problem, SUBFOLDER_FIX, SUBFOLDER_OPTION, file=_PATH, gap=" ")
+        taken = f"CASE WHEN {matches(_PATH, listed)} THEN TRUE WHEN {matches(_PATH, self.unread)} THEN {nested} END"
+        return f"FROM {table} WHERE {condition} AND {taken}"
 
 
 def bare_path(file: File) -> str:
     return re.sub(r"^[^:/]+:(//[^/]*)?", "", file.location)
 
 
-def among(files: Sequence[File]) -> str:
-    return f"{_PATH} IN ({', '.join(literal(bare_path(file)) for file in files)})" if files else "FALSE"
+def among(files: Sequence[File], uri: str = FILE_URI) -> str:
+    return f"{path_of(uri)} IN ({', '.join(literal(bare_path(file)) for file in files)})" if files else "FALSE"
 
 
 def partition_values(columns: Sequence[T.StructField], uri: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ Nothing here knows which files there are, so a batch, a stream and a stored view
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
 RAW, TEXT, URI = "_raw", "_text", "_uri"
 #: One select list. Checks stand inside generators, which the optimizer neither prunes nor moves a filter across.
 Step = Sequence[str]
+#: Whole code units, with surrogates in pairs, on bytes that are read as Latin-1.
+_UTF_16 = {
+    "utf-16-le": r"(?s)(?:.[^\xd8-\xdf]|.[\xd8-\xdb].[\xdc-\xdf])*+",
+    "utf-16-be": r"(?s)(?:[^\xd8-\xdf].|[\xd8-\xdb].[\xdc-\xdf].)*+",
+}
 
 
 @dataclass(frozen=True)
@@ -68,9 +74,12 @@ def matches(value: str, pattern: str) -> str:
     return f"{value} RLIKE {literal(whole)}"
 
 
-def refusal(problem: str, fix: str, option: str = "", *values: str, file: str = path_of(URI)) -> str:
-    """SQL that fails the query, naming the file. Each NUL in `problem` stands for one of the `values`."""
-    texts = f": {problem}.\n{remedy(fix, option)}".split("\0", len(values))
+def refusal(problem: str, fix: str, option: str = "", *values: str, file: str = path_of(URI), gap: str = "\n") -> str:
+    """SQL that fails the query, naming the file. Each NUL in `problem` stands for one of the `values`.
+
+    Of an error in a subquery only the first line is shown, so there the `gap` before the remedy is a space.
+    """
+    texts = f": {problem}.{gap}{remedy(fix, option)}".split("\0", len(values))
     parts = [file, literal(texts[0])]
     for value, text in zip(values, texts[1:], strict=True):
         parts += [f"left(CAST({value} AS STRING), 200)", literal(text)]
@@ -79,7 +88,7 @@ def refusal(problem: str, fix: str, option: str = "", *values: str, file: str = 
 
 def is_bytewise(encoding: str) -> bool:
     """Whether Spark can find the rows in the bare bytes, which are then decoded and checked row by row."""
-    if encoding in (encodings.EITHER, "utf-8"):
+    if encoding == "utf-8":
         return True
     decoder = codecs.getincrementaldecoder(encoding)
     return all(len(decoder("replace").decode(bytes([byte]))) == 1 for byte in range(256)) and (
@@ -88,31 +97,41 @@ def is_bytewise(encoding: str) -> bool:
 
 
 def java_name(encoding: str) -> str:
-    return {"utf-16-le": "UTF-16LE", "utf-16-be": "UTF-16BE"}.get(
-        encoding, encoding.removesuffix("-le").removesuffix("-be")
-    )
+    return re.sub(r"-(?=[lb]e$)", "", encoding).upper()
+
+
+def line_options(encoding: str) -> dict[str, str]:
+    """With which Spark's text format finds the lines of a file."""
+    if encoding == "utf-32":  # Only the file's start tells the byte order.
+        return {"wholetext": "true"}
+    return {} if is_bytewise(encoding) else {"linesep": "\n", "encoding": java_name(encoding)}
 
 
 def text_of_bytes(encoding: str) -> str:
     """For Spark's text format, which hands RAW over undecoded."""
     binary = f"CAST({RAW} AS BINARY)"
+    latin1 = f"decode({binary}, 'ISO-8859-1')"
     if is_bytewise(encoding):
-        return decoded(RAW, f"decode({binary}, 'ISO-8859-1')", encoding)
-    return f"decode({binary}, {literal(java_name(encoding))})"
+        return decoded(RAW, latin1, encoding)
+    # This fails on bytes that do not fit, but does not say in which file.
+    text = f"decode({binary}, {literal(java_name(encoding))})"
+    if encoding not in _UTF_16:
+        return text
+    return f"IF({matches(latin1, _UTF_16[encoding])}, {text}, {_misfit(encoding, latin1)})"
 
 
 def decoded(utf8: str, latin1: str, encoding: str) -> str:
     """The text of bytes that are given twice: taken for UTF-8 unchecked, and read as Latin-1. Never a U+FFFD."""
-    label = "UTF-8 or Windows-1252" if encoding == encodings.EITHER else encoding.upper()
-    refuse = refusal(f"a row is not {label}, or is cut off: \0", encodings.FIX, encodings.OPTION, latin1)
     if encoding == "utf-8":
-        return f"coalesce(try_validate_utf8({utf8}), {refuse})"
-    codec = "cp1252" if encoding == encodings.EITHER else encoding
-    table = {chr(byte): bytes([byte]).decode(codec, "replace") for byte in range(128, 256)}
+        return f"coalesce(try_validate_utf8({utf8}), {_misfit(encoding, latin1)})"
+    # Of the single-byte encodings, Spark itself decodes only Latin-1.
+    table = {chr(byte): bytes([byte]).decode(encoding, "replace") for byte in range(128, 256)}
     unknown = "|".join(rf"\x{ord(byte):x}" for byte, char in table.items() if char == "\ufffd") or "(?!)"
     moved = {byte: char for byte, char in table.items() if char not in (byte, "\ufffd")}
     text = f"translate({latin1}, {literal(''.join(moved))}, {literal(''.join(moved.values()))})"
-    if encoding == encodings.EITHER:
-        strange = literal(encodings.NOT_WESTERN)
-        return f"coalesce(try_validate_utf8({utf8}), IF({latin1} RLIKE {strange}, {refuse}, {text}))"
-    return f"IF({latin1} RLIKE {literal(unknown)}, {refuse}, {text})"
+    return f"IF({latin1} RLIKE {literal(unknown)}, {_misfit(encoding, latin1)}, {text})"
+
+
+def _misfit(encoding: str, latin1: str) -> str:
+    problem = f"a row is not {java_name(encoding)}, or is cut off: \0"
+    return refusal(problem, encodings.FIX, encodings.OPTION, f"translate({latin1}, '\\u0000\\r\\n', '')", gap=" ")

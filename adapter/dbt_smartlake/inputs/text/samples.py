@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from dbt_smartlake.engine.session import spark_errors
@@ -25,6 +25,7 @@ _ONLY_SPARK_UNPACKS = ("zst", "zstd", "lz4", "snappy", "deflate", "gzip")
 #: Spark holds a binary file in memory whole.
 _LARGEST_BINARY = 16 << 20
 _LINES = 200
+_END_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Sample:
     complete: bool
     #: Of the whole file; an estimate where it is packed.
     size: int
+    #: The file's last bytes, where it is not complete and they are at hand.
+    end: bytes = b""
 
 
 def samples(place: Place, files: Sequence[File], size: int) -> Iterator[tuple[File, Sample]]:
@@ -95,7 +98,11 @@ def _sample(file: File, stream: IO[bytes], size: int, whole: bool) -> Sample:
     opener, data = _OPENERS.get(_ending(file)), b""
     if opener is None:
         data = stream.read(size + 1)
-        return _sized(file, data[:size], len(data) <= size)
+        sample = _sized(file, data[:size], len(data) <= size)
+        if whole and not sample.complete:
+            stream.seek(-_END_BYTES, io.SEEK_END)
+            return replace(sample, end=stream.read())
+        return sample
     try:
         with opener(stream) as unpacked:
             while len(data) <= size and (more := unpacked.read1(size)):

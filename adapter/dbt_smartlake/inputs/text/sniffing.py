@@ -10,8 +10,8 @@ from itertools import islice
 
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.inputs.text import header as headers
-from dbt_smartlake.inputs.text.encodings import Decoded, decode
-from dbt_smartlake.inputs.text.limits import MAX_COLUMNS, MAX_TITLE_ROWS, Unreadable
+from dbt_smartlake.inputs.text.encodings import Decoded, decode, encoding_of
+from dbt_smartlake.inputs.text.limits import MAX_COLUMNS, MAX_ROW_CHARACTERS, MAX_TITLE_ROWS, SAMPLE_BYTES, Unreadable
 from dbt_smartlake.inputs.text.syntax import Record, Syntax
 
 _SEPARATORS = ",;\t|"
@@ -49,11 +49,10 @@ class Dialect:
         return islice(self.syntax.records(self.decoded.text, self.complete), len(self.above), None)
 
     def options(self) -> dict[str, str]:
-        """What differs from a plain UTF-8 file with commas, as `external.options` spells it."""
+        """What differs from a plain file with commas, as `external.options` spells it."""
         syntax, skipped = self.syntax, self.above[-1].line - 1 if self.above else 0
         found = {
             "sep": syntax.sep != "," and syntax.sep,
-            "encoding": self.decoded.shown,
             "escape": syntax.escape != syntax.quote and syntax.escape,
             "ignoreLeadingWhiteSpace": syntax.padded and "true",
             "skipRows": skipped and str(skipped),
@@ -64,16 +63,22 @@ class Dialect:
 def sniff_csv(sample: bytes, complete: bool, options: Mapping[str, str]) -> Dialect:
     """`sample` is the start of a file, unpacked, and `complete` says that it is all of it. `options` win."""
     given = {key.lower(): value for key, value in options.items()}
-    decoded = decode(sample, complete, given.get("encoding") or given.get("charset"))
+    decoded = decode(sample, complete, encoding_of(given))
     syntax, records = _syntax(decoded.text, complete, given)
     skipped = whole_number(given, "skipRows", 0)
     start = max(skipped, 1 if _SEP_LINE.match(decoded.text) else 0)
     if skipped:
         records = list(islice(syntax.records(decoded.text, complete), skipped + _ROWS_JUDGED))
     first = next((at for at, each in enumerate(records) if each.line > start and each.filled), None)
-    if first is None or (not complete and len(records) < first + 2):
-        problem = "The file is empty" if complete else "The first rows are too long, or a quote in them is left open"
-        raise NoHeader(problem, "Start the file with a row that gives each column a name of its own")
+    # In the largest sample, a header will do without a row.
+    rows_wanted = 0 if complete or len(sample) >= SAMPLE_BYTES[-1] else 1
+    if first is None or len(records) <= first + rows_wanted:
+        if complete:
+            raise NoHeader("The file is empty", "Start the file with a row that gives each column a name of its own")
+        raise NoHeader(
+            f"The first row has more than {len(decoded.text):,} characters: {decoded.text[:80]}…",
+            "Close any quote that is left open in it, or put a header above it",
+        )
     if given.get("header", "").lower() == "false":
         above, names = records[:first], tuple[str | None, ...](f"_c{at}" for at in range(_width(records[first])))
         above = above if start else []
@@ -84,10 +89,35 @@ def sniff_csv(sample: bytes, complete: bool, options: Mapping[str, str]) -> Dial
     if len(names) > (most := whole_number(given, "maxColumns", MAX_COLUMNS)):
         raise Unreadable(f"The file has {len(names):,} columns, and the limit is {most:,}", "Split it", "maxColumns")
     dialect = Dialect(syntax, names, tuple(above), decoded, complete)
+    if not complete and len(decoded.text) > longest_row(given):
+        _refuse_long_row(dialect, longest_row(given))
     last_line = decoded.text.rstrip(f"\r\n {syntax.sep}")[-2000:].splitlines()[-1:]
     if complete and "totals" not in given and re.search(headers.TOTAL, "".join(last_line)):
         headers.refuse_total([each for each in dialect.records() if each.filled])
     return dialect
+
+
+def longest_row(given: Mapping[str, str]) -> int:
+    return whole_number(given, "maxCharsPerColumn", MAX_ROW_CHARACTERS)
+
+
+def too_long(dialect: Dialect, record: Record, longest: int) -> Unreadable:
+    at = min(dialect.syntax.column_at(record.text, longest), len(dialect.names) - 1)
+    return Unreadable(
+        f"Line {record.line}: the cell in the column {dialect.names[at] or 'without a name'} takes a row past the "
+        f"limit of {longest:,} characters: {record.text[:80]}…",
+        "Shorten it, or close a quote that is left open in it",
+        "maxCharsPerColumn",
+    )
+
+
+def _refuse_long_row(dialect: Dialect, longest: int) -> None:
+    """The row that the sample ends in, which is then never handed to Spark."""
+    text, last = dialect.decoded.text, [*dialect.above, *dialect.records()][-1:]
+    line = last[0].line + len(re.findall(r"\r\n?|\n", last[0].text)) if last else 0
+    rest = re.split(r"\r\n?|\n", text, maxsplit=line)[-1] if line else text
+    if len(rest) > longest:
+        raise too_long(dialect, Record(line + 1, rest, None), longest)
 
 
 def whole_number(given: Mapping[str, str], key: str, default: int) -> int:

@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING
 from pyspark.sql import types as T
 
 from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.inputs.omissions import allows_lost_columns, lost_columns
 from dbt_smartlake.inputs.opened import File
-from dbt_smartlake.inputs.text import json_columns
+from dbt_smartlake.inputs.text import header, json_columns
 from dbt_smartlake.inputs.text.csv_lines import BLOCK
 from dbt_smartlake.inputs.text.csv_reader import CsvLayout, csv_layout, csv_reader
+from dbt_smartlake.inputs.text.encodings import decode, encoding_of
 from dbt_smartlake.inputs.text.json_reader import JsonLayout, json_layout, json_rows
-from dbt_smartlake.inputs.text.limits import MAX_ROW_CHARACTERS, SAMPLE_BYTES, Unreadable
+from dbt_smartlake.inputs.text.limits import LARGE_FILE_BYTES, SAMPLE_BYTES, Unreadable
 from dbt_smartlake.inputs.text.place import Place, among, bare_path, partition_values
-from dbt_smartlake.inputs.text.reader import RAW, URI, Reader
+from dbt_smartlake.inputs.text.reader import RAW, URI, Reader, is_bytewise
 from dbt_smartlake.inputs.text.samples import Sample, samples
-from dbt_smartlake.inputs.text.sniffing import NoHeader, sniff_csv
+from dbt_smartlake.inputs.text.sniffing import Dialect, NoHeader, sniff_csv
+from dbt_smartlake.inputs.text.validation import validate
 from dbt_smartlake.tables.types import ddl, find
 
 if TYPE_CHECKING:
@@ -55,10 +58,15 @@ class TextFiles:
     declared: T.StructType
     #: By location. None is a file without a row or a header.
     _seen: dict[str, _Group | None] = field(default_factory=dict)
+    #: The locations of the files whose every byte is known to fit the encoding.
+    _valid: set[str] = field(default_factory=set)
 
     def readers(self, files: Sequence[File], *, unseen: bool = False) -> list[tuple[Reader, list[File]]]:
         """A reader for each layout among the files, with the same columns in all. Empty if they have no column."""
         groups = self._groups(files)
+        for layout, own in ((each.layout, each.files) for each in groups):
+            if layout.direct if isinstance(layout, CsvLayout) else not is_bytewise(layout.encoding):
+                self._validate(own, layout.encoding)
         if self.file_format == "json":
             return self._json_readers(groups, unseen)
         readers = []
@@ -75,8 +83,13 @@ class TextFiles:
             readers.append((reader, group.files))
         return self._aligned(readers)
 
-    def frame(self, files: Sequence[File], partitions: Sequence[T.StructField]) -> DataFrame | None:
-        readers = self.readers(files)
+    def frame(
+        self, files: Sequence[File], partitions: Sequence[T.StructField], columns_of: Sequence[File]
+    ) -> DataFrame | None:
+        """`columns_of` includes the files."""
+        wanted = {file.location for file in files}
+        narrowed = ((each, [file for file in own if file.location in wanted]) for each, own in self.readers(columns_of))
+        readers = [(reader, own) for reader, own in narrowed if own]
         return self._union(readers, partition_values(partitions, URI)) if readers else None
 
     def query(self, files: Sequence[File], partitions: Sequence[T.StructField]) -> str | None:
@@ -92,6 +105,24 @@ class TextFiles:
             queries.append(each[0].query(scan, partition_values(partitions, URI)))
         return " UNION ALL ".join(queries)
 
+    def blank(self, files: Sequence[File]) -> list[File]:
+        """Those that hold nothing but blank lines."""
+        self._groups(files)
+        return [file for file in files if self._seen[file.location] is None]
+
+    def validated(self, files: Sequence[File]) -> str:
+        """For Spark's own reader. Gives the encoding of the last of the files."""
+        by_encoding: dict[str, list[File]] = {}
+        for file, sample in samples(self.place, files, SAMPLE_BYTES[0]):
+            with _about(bare_path(file)):
+                encoding = decode(sample.data, sample.complete, encoding_of(self.options)).encoding
+            by_encoding.setdefault(encoding, []).append(file)
+            if sample.complete:
+                self._valid.add(file.location)
+        for encoding, own in by_encoding.items():
+            self._validate(own, encoding)
+        return encoding
+
     def spark_options(self, file: File) -> dict[str, str]:
         """What Spark's own reader can use of a file's layout."""
         for group in self._groups([file]):
@@ -99,6 +130,11 @@ class TextFiles:
                 return {"multiline": str(not group.layout.lines).lower()}
             return {"sep": group.layout.syntax.sep}
         return {}
+
+    def _validate(self, files: Sequence[File], encoding: str) -> None:
+        if unchecked := [file for file in files if file.location not in self._valid]:
+            validate(self.place, unchecked, encoding, self.options)
+            self._valid.update(file.location for file in unchecked)
 
     def _stored_scan(self, reader: Reader, condition: str) -> str:
         columns = f"value AS {RAW}, _metadata.file_path AS {URI}, _metadata.file_block_start AS {BLOCK}"
@@ -136,9 +172,15 @@ class TextFiles:
             for name in reader.columns:
                 names.setdefault(name.lower(), (find(self.declared, name) or T.StructField(name, T.StringType())).name)
 
+        groups = [(reader.columns, files) for reader, files in readers]
+        lost = {} if allows_lost_columns(self.options) else lost_columns(groups, URI)
+
         def columns(reader: Reader) -> dict[str, str]:
             own = {name.lower(): value for name, value in reader.columns.items()}
-            return {name: own.get(key) or f"CAST(NULL AS {self._type_of(name)})" for key, name in names.items()}
+            return {
+                name: own.get(key) or f"CAST({lost.get(key, 'NULL')} AS {self._type_of(name)})"
+                for key, name in names.items()
+            }
 
         return [(replace(reader, columns=columns(reader)), files) for reader, files in readers]
 
@@ -170,9 +212,25 @@ class TextFiles:
 
     def _group_of(self, file: File, sample: Sample) -> _Group:
         if self.file_format == "json":
-            return _Group(json_layout(sample, self.options), [file])
-        layout, titles = csv_layout(sniff_csv(sample.data, sample.complete, self.options), self.declared, self.options)
-        return _Group(layout, [file], titles, large=max(sample.size, file.size * 100) > MAX_ROW_CHARACTERS)
+            group = _Group(json_layout(sample, self.options), [file])
+        else:
+            dialect = sniff_csv(sample.data, sample.complete, self.options)
+            if "totals" not in self.options:
+                _refuse_last_total(dialect, sample.end)
+            layout, titles = csv_layout(dialect, self.declared, self.options)
+            # The size of a packed file is only estimated.
+            size = sample.size if sample.size == file.size else max(sample.size, file.size * 100)
+            group = _Group(layout, [file], titles, large=size > LARGE_FILE_BYTES)
+        if sample.complete:
+            self._valid.add(file.location)
+        return group
+
+
+def _refuse_last_total(dialect: Dialect, end: bytes) -> None:
+    # These bytes may start inside a character. They are only looked at, and Spark checks them when it reads them.
+    lines = end.decode(dialect.decoded.encoding, "ignore").rstrip(f"\r\n {dialect.syntax.sep}").splitlines()
+    for record in dialect.syntax.records(lines[-1], True) if lines[1:] else ():
+        header.refuse_last_total(record)
 
 
 @contextmanager

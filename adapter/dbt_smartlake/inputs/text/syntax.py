@@ -62,6 +62,20 @@ class Syntax:
             yield Record(number, text[at:end].rstrip("\r\n"), cells)
             at, number = end, number + lines
 
+    def ends_a_row_in_cr(self, text: str) -> bool:
+        """With no LF behind it. One inside quotes ends no row."""
+        bare_cr = re.compile(r"\r[^\r\n]")
+        if self.quote and bare_cr.search(text):
+            text = re.sub(f"{exactly(self.quote)}{self._inside('')}(?:{exactly(self.quote)}|\\Z)", "-", text)
+        return bool(bare_cr.search(text))
+
+    def column_at(self, row: str, at: int) -> int:
+        """The index of the cell that holds this place in the row's text."""
+        column = start = 0
+        while (found := self._cell.match(row, start)) and found[4] and found.end() <= at:
+            column, start = column + 1, found.end()
+        return column
+
     def cell_pattern(self) -> str:
         """For Java, whose stack overflows on long cells unless each repetition is possessive."""
         if not self.quote:

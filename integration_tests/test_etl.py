@@ -30,8 +30,10 @@ def test_a_statement_becomes_a_model_that_runs(project):
     file = project.write("etl.sql", (statement % "").encode("utf-16"))
     create = lambda *arguments, ok=True: project.smartlake("etl", "create", *arguments, "--no-start", ok=ok).output
 
-    assert "--key names id, which is not a column" in create("--file", str(file), "--key", "id", ok=False)
-    create("--file", str(file), "--key", "k")
+    assert "etl.sql is not UTF-8. Save it as UTF-8, or pass --encoding" in create("--file", str(file), ok=False)
+    from_file = ("--file", str(file), "--encoding", "UTF-16")
+    assert "--key names id, which is not a column" in create(*from_file, "--key", "id", ok=False)
+    create(*from_file, "--key", "k")
     assert "add IF NOT EXISTS" in create(statement % "", ok=False)
     assert "Nothing was changed" in create(statement % "IF NOT EXISTS")
     (node,) = (each.node for each in project.dbt("run").returned.results)

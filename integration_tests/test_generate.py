@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from pyarrow import parquet
 
 from dbt_smartlake.cli.main import main
+from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.project.generate.folder import find_files
 from loading import FEB, JAN, write
 
@@ -94,7 +95,10 @@ def test_generate_and_one_build_load_a_folder(project):
     project.write("landing/Kunden_20240101_0000.csv", f"Export\n{odd};Ort\n1;Zürich\n2;Bern\n".encode("cp1252"))
     project.write("landing/Kunden_20240201_0000.csv", f"Export\n{odd};Ort\n1;Genève\n".encode("cp1252"))
     project.write("landing/{% if %} [x].csv", "city,amount\nBern,1.5\nBern,1.5\n")
-    status, said = generate(project, project.root / "landing")
+    status, said = generate(project, project.root / "landing", "--dry-run")
+    assert status == 1
+    assert re.search(r"landing_kunden +left out +Kunden_20240201_0000.csv .* is not UTF-8.*--encoding", said)
+    status, said = generate(project, project.root / "landing", "--encoding", "windows-1252", "--confirm-keys")
     assert status == 0
     assert re.search(r"landing_if_x +copy +No key was found", said)
 
@@ -104,18 +108,58 @@ def test_generate_and_one_build_load_a_folder(project):
     assert project.rows("select count(*) from {schema}.landing_if_x") == [(2,)]
 
 
+def test_a_guessed_key_starts_no_history_until_it_is_confirmed(project):
+    project.write("crm/people.csv", "id,v\n1,a\n")
+    project.write("crm/sales.csv", "city,v\nBern,a\nBern,a\n")
+    assert "enabled=false" in generate(project, project.root / "crm")[1]
+    models = lambda: sorted(project.dbt("ls", "--resource-type", "model", "--output", "name").returned)
+    assert models() == ["crm_sales"]
+    model = project.root / "models/crm/crm_people.sql"
+    model.write_text(model.read_text().replace("    enabled=false,\n", ""))
+    assert models() == ["crm_people", "crm_sales"]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+def test_bytes_that_do_not_fit_leave_a_table_out_wherever_they_stand(tmp_path, name):
+    lines = ["id", *(f"k{at}" for at in range(30_000)), "Łódź"]
+    text = "\n".join(lines if name == "t.csv" else (f'{{"id": "{line}"}}' for line in lines))
+    write(tmp_path / "in" / name, "").write_bytes(text.encode("cp1250"))
+    with pytest.raises(ConfigError, match=rf"(?s){name} .* is not UTF-8.*--encoding"):
+        tables(tmp_path, {})["t"].shape()
+    (found,) = find_files(tmp_path / "in", tmp_path, print, "windows-1250")
+    assert (found.shape().key, found.shape().external) == (["id"], {"options": {"encoding": "windows-1250"}})
+
+
+def test_a_table_does_not_take_in_the_subfolder_that_is_another_table(tmp_path):
+    found = tables(tmp_path, dict.fromkeys(["orders/a.csv", "orders/lines/a.csv"], "id,v\n1,a\n"))
+    assert [each.external["location"] for each in found.values()] == ["in/orders/*.csv", "in/orders/lines"]
+
+
+@pytest.mark.parametrize("left", [[".crm_people.sql.part"], [".crm_people.sql.part", "crm_people.yml"]])
+def test_a_run_that_was_killed_is_finished_by_the_next(project, left):
+    project.write("crm/people.csv", "id,v\n1,a\n")
+    generate(project, project.root / "crm")
+    folder = project.root / "models/crm"
+    whole = {path.name: path.read_text() for path in folder.iterdir()}
+    (folder / "crm_people.sql").rename(folder / left[0])
+    if "crm_people.yml" not in left:
+        (folder / "crm_people.yml").unlink()
+    assert generate(project, project.root / "crm")[0] == 0
+    assert {path.name: path.read_text() for path in folder.iterdir()} == whole
+
+
 @pytest.mark.slow
 def test_every_format_and_layout_loads(project):
     project.write("in/lines.jsonl.gz", gzip.compress(b'{"id": 1, "a": {"b": 2}}\n{"id": 2}\n'))
     project.write("in/document.json", '[\n {"id": 1},\n {"id": 2}\n]')
-    project.write("in/wide.tsv", "id\tv\n1\ta\n2\tb\n".encode("utf-16"))
+    project.write("in/wide.tsv", "id\tv\n1\ta\n2\tb\n")
     for at in (1, 2):
         project.write(f"in/2024-0{at}-01/daily.csv", "id,v\n1,a\n2,b\n")
         project.write(f"in/log/land=L{at}/x.csv", "id,v\n1,a\n")
         project.write(f"in/keyless_12024012_2024010{at}.csv", "city,v\nBern,a\nBern,a\n")
         parquet.write_table(pyarrow.table({"id": [at]}), project.write(f"in/parts/part-{at}.snappy.parquet", ""))
     project.write("in/log/README.md", "About these files")
-    assert generate(project, project.root / "in", "--name", "x")[0] == 0
+    assert generate(project, project.root / "in", "--name", "x", "--confirm-keys")[0] == 0
     project.dbt("build")
     for name in ("lines", "document", "wide", "daily", "log", "parts", "keyless_12024012"):
         assert project.rows(f"select count(*) from {{schema}}.x_{name}") == [(2,)], name

@@ -19,11 +19,17 @@ def etl() -> None:
 @etl.command()
 @click.argument("statement", required=False)
 @click.option("--file", "-f", type=click.File("rb"), help="Read the statement from a file, or with - from stdin.")
+@click.option("--encoding", default="UTF-8", show_default=True, help="The file's encoding.")
 @click.option("--key", multiple=True, help="The sink's key columns, if its table records none. Separate with commas.")
 @click.option("--no-start", is_flag=True, help="Only write the model.")
 @project_options
 def create(
-    options: ProjectOptions, statement: str | None, file: IO[bytes] | None, key: tuple[str, ...], no_start: bool
+    options: ProjectOptions,
+    statement: str | None,
+    file: IO[bytes] | None,
+    encoding: str,
+    key: tuple[str, ...],
+    no_start: bool,
 ) -> None:
     """Write the stream model that STATEMENT stands for, and start it.
 
@@ -37,7 +43,7 @@ def create(
 
     if (statement is None) == (file is None):
         raise click.UsageError("Give the statement as an argument or with --file, and not both.")
-    read = read_statement(_decoded(file.read()) if file else statement or "")
+    read = read_statement(_decoded(file, encoding) if file else statement or "")
     project, name = workspace(options), model.model_name(read.name)
     if model.exists(project, read):
         if not read.if_not_exists:
@@ -61,8 +67,11 @@ def create(
             raise SmartlakeError(f"{error}\nCorrect the model, then run: smartlake stream start {name}") from None
 
 
-def _decoded(content: bytes) -> str:
+def _decoded(file: IO[bytes], encoding: str) -> str:
+    from dbt_smartlake.inputs.text.encodings import decode
+    from dbt_smartlake.inputs.text.limits import Unreadable
+
     try:
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise ConfigError("The statement's file is not UTF-8. Save it as UTF-8.") from None
+        return decode(file.read(), True, encoding).text
+    except Unreadable:
+        raise ConfigError(f"{file.name} is not {encoding.upper()}. Save it as UTF-8, or pass --encoding.") from None

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 @click.option("--table", "patterns", multiple=True, help="Only these tables. Takes * and ?, and may be repeated.")
 @click.option("--name", help="The source's name, which starts each model's. Default: the folder's or connection's.")
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), help="Default: models/NAME.")
+@click.option("--encoding", default="UTF-8", show_default=True, help="That of FOLDER's CSV and JSON files.")
+@click.option("--confirm-keys", is_flag=True, help="The keys that --dry-run guessed are right: enable their models.")
 @click.option("--dry-run", is_flag=True, help="Print the tables and their keys, and write nothing.")
 @project_options
 def generate(
@@ -37,6 +39,8 @@ def generate(
     patterns: tuple[str, ...],
     name: str | None,
     output: Path | None,
+    encoding: str,
+    confirm_keys: bool,
     dry_run: bool,
 ) -> None:
     """Write a source, a model and tests for each table in FOLDER or in a database. No file is overwritten."""
@@ -50,12 +54,14 @@ def generate(
         raise click.UsageError("--name takes lower-case letters, digits and underscores, such as crm.")
     project = workspace(options)
     root = project.profile.project_root
-    found = _picked(_found(project, folder, connection, schema), patterns)
+    found = _picked(_found(project, folder, encoding, connection, schema), patterns)
     name = name or plain_name(connection or Path(os.path.abspath(folder or "")).name, "extracts")
     output = output or _models_folder(root) / name
     writer = Writer(project.nodes, project.profile, name, output)
+    if not dry_run:
+        writer.finish_interrupted()
     new = writer.new(found)
-    lines = list(writer.add(new, write=not dry_run))
+    lines = list(writer.add(new, write=not dry_run, keys_confirmed=confirm_keys))
     added = sum(1 for line in lines if line.shape)
     if lines:
         click.echo(grid([("model", "action", "key", "note"), *map(_cells, lines)]) + "\n")
@@ -63,15 +69,22 @@ def generate(
     click.echo(f"Tables: {added} new, {len(found) - len(new)} there already{left_out}.")
     if added and not dry_run:
         click.echo(f"Their files are in {os.path.relpath(output)}. Read them, then run `dbt build`.")
+    if not confirm_keys and any(line.shape and line.shape.guessed and line.shape.key for line in lines):
+        confirm = "pass --confirm-keys" if dry_run else "remove enabled=false from its model"
+        click.echo(f"A model with a guessed key is disabled. Check each key, then {confirm}.")
     if left_out:
         raise SystemExit(1)
 
 
-def _found(project: Workspace, folder: Path | None, connection: str | None, schema: str | None) -> list[Found]:
+def _found(
+    project: Workspace, folder: Path | None, encoding: str, connection: str | None, schema: str | None
+) -> list[Found]:
     if folder:
         from dbt_smartlake.project.generate.folder import find_files
 
-        return find_files(folder, project.profile.project_root, lambda line: click.echo(_shown(line), err=True))
+        return find_files(
+            folder, project.profile.project_root, lambda line: click.echo(_shown(line), err=True), encoding
+        )
 
     from dbt_smartlake.inputs.database.server import Server
     from dbt_smartlake.project.generate.database import find_tables

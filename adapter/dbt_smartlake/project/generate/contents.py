@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import gzip
 import io
@@ -11,11 +10,13 @@ import json
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, cast
 
 from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.inputs.text.encodings import FIX, OPTION, codec_of, decode
+from dbt_smartlake.inputs.text.limits import Unreadable
 from dbt_smartlake.inputs.text.sniffing import sniff_csv
 
 _SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 17, 100
@@ -33,33 +34,44 @@ class Contents:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, encoding: str) -> Iterator[None]:
     try:
         yield
     except (SmartlakeError, OSError, EOFError, ValueError, RecursionError, csv.Error, zlib.error) as error:
+        if isinstance(error, UnicodeError) or (isinstance(error, Unreadable) and error.option == OPTION):
+            problem = f"it is not {encoding.upper()}. {FIX}, or pass --encoding."
+            raise ConfigError(f"{path.name} cannot be read: {problem}") from None
         raise ConfigError(f"{path.name} cannot be read: {error}") from None
 
 
-def contents_of(path: Path, file_format: str) -> Contents:
-    with reading(path):
-        return {"csv": _csv, "json": _json, "parquet": _parquet}[file_format](path)
+def contents_of(path: Path, file_format: str, encoding: str) -> Contents:
+    with reading(path, encoding):
+        if file_format == "parquet":
+            return _parquet(path)
+        found = (_csv if file_format == "csv" else _json)(path, encoding)
+    return found if codec_of(encoding) == "utf-8" else replace(found, options={**found.options, "encoding": encoding})
 
 
 def _open(path: Path) -> IO[bytes]:
     return cast("IO[bytes]", gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
-def _csv(path: Path) -> Contents:
+def _text(path: Path, encoding: str) -> IO[str]:
+    codec = codec_of(encoding)
+    return io.TextIOWrapper(_open(path), "utf-8-sig" if codec == "utf-8" else codec, newline="")
+
+
+def _csv(path: Path, encoding: str) -> Contents:
     with _open(path) as file:
         sample = file.read(_SAMPLE_BYTES + 1)
-    dialect = sniff_csv(sample, len(sample) <= _SAMPLE_BYTES, {})
+    dialect = sniff_csv(sample, len(sample) <= _SAMPLE_BYTES, {"encoding": encoding})
     options, syntax = dialect.options(), dialect.syntax
 
     def rows(columns: Sequence[str]) -> Rows:
         places = [dialect.names.index(name) for name in columns]
         escape = {} if syntax.escape == syntax.quote else {"escapechar": syntax.escape}
         csv.field_size_limit(1 << 30)
-        with io.TextIOWrapper(_open(path), options.get("encoding", "utf-8-sig"), "replace", newline="") as text:
+        with _text(path, encoding) as text:
             lines = (line.replace("\0", "") for line in text)
             table = csv.reader(lines, delimiter=syntax.sep, skipinitialspace=syntax.padded, **escape)  # type: ignore[arg-type]
             for cells in itertools.islice(table, len(dialect.above), None):
@@ -69,13 +81,13 @@ def _csv(path: Path) -> Contents:
     return Contents(dialect.header, rows, options)
 
 
-def _json(path: Path) -> Contents:
+def _json(path: Path, encoding: str) -> Contents:
     with _open(path) as file:
-        first = file.read(_SAMPLE_BYTES).removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")[0].rstrip()
-    by_line = first.startswith(b"{") and (first.endswith(b"}") or len(first) > _SAMPLE_BYTES // 2)
+        first = decode(file.read(_SAMPLE_BYTES), False, encoding).text.lstrip().partition("\n")[0].rstrip()
+    by_line = first.startswith("{") and (first.endswith("}") or len(first) > _SAMPLE_BYTES // 2)
 
     def objects() -> Iterator[dict[str, Any]]:
-        with _open(path) as file:
+        with _text(path, encoding) as file:
             if by_line:
                 found: Any = (json.loads(line) for line in file if line.strip())
             elif len(text := file.read(_LARGEST_DOCUMENT + 1)) > _LARGEST_DOCUMENT:

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.inputs.text.encodings import codec_of
 from dbt_smartlake.project.generate.contents import Contents, Rows, contents_of, reading
 from dbt_smartlake.project.generate.grouping import Group, group_files
 from dbt_smartlake.project.generate.keys import KeyFinder
@@ -23,11 +24,12 @@ from dbt_smartlake.storage.locations import no_glob
 _TOTAL_ROWS, _MOST_ROWS, _FEWEST_ROWS = 5_000_000, 1_000_000, 25_000
 
 
-def find_files(folder: Path, project_root: Path, say: Callable[[str], None]) -> list[Found]:
+def find_files(folder: Path, project_root: Path, say: Callable[[str], None], encoding: str = "UTF-8") -> list[Found]:
     root = Path(os.path.abspath(folder))
     if project_root.is_relative_to(root.resolve()):
         raise ConfigError(f"{folder} holds the dbt project itself. Name the folder of the extracts.")
-    groups = group_files(root, say)
+    codec_of(encoding)  # An unknown one is no fault of a table.
+    groups = group_files(root, say, encoding)
     if not groups:
         raise ConfigError(f"{folder} holds no CSV, JSON or Parquet files. Name the folder of the extracts.")
     inside = next((each for each in (root, root.resolve()) if each.is_relative_to(project_root)), None)
@@ -37,7 +39,7 @@ def find_files(folder: Path, project_root: Path, say: Callable[[str], None]) -> 
         Found(
             group.name or root.name,
             {"location": os.path.join(prefix, group.location).rstrip("/"), "file_format": group.file_format},
-            partial(_shape, root, group, most_rows),
+            partial(_shape, root, group, most_rows, encoding),
             frozenset(os.path.realpath(root / path) for path in _paths(group)),
         )
         for group in groups
@@ -49,18 +51,18 @@ def _paths(group: Group) -> set[str]:
     return {*group.files, *(map(os.path.dirname, group.files) if group.base is None else [group.base])}
 
 
-def _shape(root: Path, group: Group, most_rows: int) -> Shape:
+def _shape(root: Path, group: Group, most_rows: int, encoding: str) -> Shape:
     if group.file_format == "delta":
         return Shape([], [], "No key is looked for in a Delta table. Set unique_key to historize it.")
     day = _day_column(group)
-    newest = contents_of(root / group.files[-1], group.file_format)
+    newest = contents_of(root / group.files[-1], group.file_format, encoding)
     folders = list(_partition(group, group.files[-1]))
     finder, options = KeyFinder(newest.columns, [] if day else folders), newest.options
     for path in _newest_first(group, finder, most_rows, apart=bool(day or group.dated)):
-        contents = newest if path == group.files[-1] else contents_of(root / path, group.file_format)
+        contents = newest if path == group.files[-1] else contents_of(root / path, group.file_format, encoding)
         # An option that is written down binds every file, so each file must agree with it.
         options = {key: value for key, value in options.items() if contents.options.get(key) == value}
-        with reading(root / path):
+        with reading(root / path, encoding):
             rows = _rows(contents, _partition(group, path), finder.candidates)
             finder.add(itertools.islice(rows, most_rows - finder.rows))
 

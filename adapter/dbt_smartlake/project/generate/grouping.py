@@ -31,7 +31,7 @@ class Group:
     base: str | None = None
 
 
-def group_files(root: Path, say: Callable[[str], None]) -> list[Group]:
+def group_files(root: Path, say: Callable[[str], None], encoding: str) -> list[Group]:
     groups, foreign = [], []
     partitioned: dict[tuple[str, str], list[str]] = defaultdict(list)
     dated: dict[Dated, list[tuple[object, str]]] = defaultdict(list)
@@ -63,24 +63,26 @@ def group_files(root: Path, say: Callable[[str], None]) -> list[Group]:
         location = no_glob(form.before) + form.wildcards + no_glob(form.after)
         groups.append(Group(_name(form.before + form.after), location, _format_of(files[0]) or "", files, form))
     for (folder, file_format), files in plain.items():
-        groups += _plain(root, folder, file_format, files, [path for path in paths if os.path.dirname(path) == folder])
+        below = [path for path in paths if path.startswith(os.path.join(folder, ""))]
+        groups += _plain(root, folder, file_format, files, below, encoding)
     return groups
 
 
-def _plain(root: Path, folder: str, file_format: str, files: list[str], neighbours: list[str]) -> list[Group]:
+def _plain(root: Path, folder: str, file_format: str, files: list[str], below: list[str], encoding: str) -> list[Group]:
+    neighbours = [path for path in below if os.path.dirname(path) == folder]
     parts = all(os.path.basename(path).startswith("part-") for path in files)
     dated_neighbours = any(_format_of(path) == file_format for path in set(neighbours) - set(files))
-    if dated_neighbours or not (parts or (folder and _alike(root, files, file_format))):
+    if dated_neighbours or not (parts or (folder and _alike(root, files, file_format, encoding))):
         return [Group(_name(path), no_glob(path), file_format, [path]) for path in files]
-    location = no_glob(folder) if len(files) == len(neighbours) else _by_ending(folder, "", files)
+    location = no_glob(folder) if len(files) == len(below) else _by_ending(folder, "", files)
     return [Group(folder, location, file_format, files)]
 
 
-def _alike(root: Path, files: list[str], file_format: str) -> bool:
+def _alike(root: Path, files: list[str], file_format: str, encoding: str) -> bool:
     """Whether they share most of their columns."""
     try:
         headers = [
-            {name.lower() for name in contents_of(root / path, file_format).columns}
+            {name.lower() for name in contents_of(root / path, file_format, encoding).columns}
             for path in files[:_HEADERS_COMPARED]
         ]
     except ConfigError:  # It is reported with the table that it is taken for.

@@ -31,14 +31,17 @@ class Shape:
         return "historize" if self.key else "copy"
 
 
-def model_text(source: str, table: str, shape: Shape) -> str:
-    config: dict[str, Any] = {"materialized": shape.action}
+def model_text(source: str, table: str, shape: Shape, *, key_confirmed: bool) -> str:
+    # A history's key cannot change, so a guess must not start one.
+    waits = bool(shape.guessed and shape.key and not key_confirmed)
+    config: dict[str, Any] = {**({"enabled": False} if waits else {}), "materialized": shape.action}
     if shape.key:
         config["unique_key"] = shape.key[0] if len(shape.key) == 1 else list(shape.key)
         config |= _free_history_columns({name.lower() for name in shape.columns})
     config |= shape.config
     settings = ",\n".join(f"    {key}={_jinja(value)}" for key, value in config.items())
     note = "-- " + re.sub(r"[{}\\]|[^\S ]", "?", shape.note) + "\n" if shape.note else ""
+    note += "-- Check that the key names one thing for good, then remove the line that disables the model.\n" * waits
     return f"{note}{{{{ config(\n{settings}\n) }}}}\n\nselect * from {{{{ source('{source}', '{table}') }}}}\n"
 
 
@@ -62,6 +65,8 @@ def _free_history_columns(taken: set[str]) -> dict[str, str]:
 
 
 def _jinja(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_jinja(key)}: {_jinja(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

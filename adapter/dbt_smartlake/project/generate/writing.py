@@ -67,11 +67,20 @@ class Writer:
         self._tables = {name.lower() for each in own for name in (each.name, each.identifier)}
         self._models = {node.name.lower() for node in every if node.resource_type in ("model", "seed", "snapshot")}
 
+    def finish_interrupted(self) -> None:
+        """A run that was killed may have written a table's source, and left its model as a draft."""
+        for draft in self._folder.glob(".*.sql.part"):
+            sql = draft.with_name(draft.stem[1:])
+            if sql.with_suffix(".yml").exists() and not os.path.lexists(sql):
+                draft.rename(sql)
+            else:
+                draft.unlink()
+
     def new(self, found: Iterable[Found]) -> list[Found]:
         """The tables that no source reads yet, whatever its name or file."""
         return [each for each in found if not (each.paths & self._read_paths or self._is_read(each.external))]
 
-    def add(self, found: Iterable[Found], *, write: bool) -> Iterator[Line]:
+    def add(self, found: Iterable[Found], *, write: bool, keys_confirmed: bool) -> Iterator[Line]:
         # Of Orders and orders, the one that is plain already keeps its name.
         for each in sorted(found, key=lambda each: (plain_name(each.name), plain_name(each.name) != each.name)):
             table = self._free_table(plain_name(each.name))
@@ -86,12 +95,8 @@ class Writer:
                 yield Line(model, None, str(error))
                 continue
             if write:
-                _create(
-                    {
-                        sql: model_text(self._source, table, shape),
-                        properties: properties_text(self._source, table, each.external, model, shape),
-                    }
-                )
+                code = model_text(self._source, table, shape, key_confirmed=keys_confirmed)
+                _create(sql, code, properties, properties_text(self._source, table, each.external, model, shape))
             yield Line(model, shape, shape.note)
 
     def _free_table(self, name: str) -> str:
@@ -118,15 +123,16 @@ def _paths_of(profile: Profile, external: Mapping[str, Any]) -> Iterator[str]:
             yield from map(os.path.realpath, glob.glob(pattern))
 
 
-def _create(texts: Mapping[Path, str]) -> None:
-    """All of the files, or none."""
-    created = []
+def _create(sql: Path, code: str, properties: Path, described: str) -> None:
+    """Both files, or neither. The model appears last, since dbt cannot parse a project that lacks its source."""
+    draft, created = sql.with_name(f".{sql.name}.part"), []
     try:
-        for path, text in texts.items():
+        for path, text in ((draft, code), (properties, described)):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x", encoding="utf-8") as file:
                 created.append(path)
                 file.write(text)
+        draft.rename(sql)
     except BaseException as error:
         for each in created:
             each.unlink()

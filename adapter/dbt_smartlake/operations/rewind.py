@@ -17,7 +17,7 @@ from dbt_smartlake.operations.repair import Subject, check_unchanged, committed,
 from dbt_smartlake.sql import literal, quote
 from dbt_smartlake.tables.commits import commits
 from dbt_smartlake.tables.evolution import plan_schema
-from dbt_smartlake.tables.loads_log import LoadsLog
+from dbt_smartlake.tables.expired import logged_commits
 from dbt_smartlake.tables.marker import Marker
 from dbt_smartlake.tables.rewrite import Content, repair_marker, rewrite
 from dbt_smartlake.tables.table import Table
@@ -112,7 +112,6 @@ def _after(history: Historize, to: str) -> tuple[str, str]:
 
 def _markers(subject: Subject, table: Table) -> dict[str, Marker]:
     """Delta's log forgets after 30 days, and the loads log does not."""
-    logged = LoadsLog(subject.lake, subject.name.schema).read(subject.name, None, False)
-    found = [Marker.model_validate_json(entry.marker) for entry in logged if entry.marker]
+    found = [Marker.model_validate_json(entry.marker or "") for entry in logged_commits(subject.lake, subject.name)]
     found += filter(None, map(Marker.of, commits(subject.lake, table.location)))
     return {marker.load_id: marker for marker in found if marker.load_id}

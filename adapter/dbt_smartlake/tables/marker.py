@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from dbt_smartlake.config.partitions import Partition
-from dbt_smartlake.config.run import Instant, instant
-from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.config.run import Instant
+from dbt_smartlake.errors import LoadRefused, SmartlakeError
 from dbt_smartlake.tables.commits import Commit
 
 FORMAT = 1
@@ -80,20 +81,24 @@ class Progress:
     seq: int = 0
     #: The marker that describes the table's present rows.
     marker: Marker | None = None
-    #: Whether someone else has committed since that marker's load.
+    #: Whether someone else has, or may have, committed since that marker's load.
     touched: bool = False
+    #: When the marker was last written. None where that was just now, or where there is none.
+    stated: datetime | None = None
+    #: The table may have had a marker, but log cleanup has taken the commits that would say so.
+    expired: bool = False
 
     def restated(self) -> Marker:
         return (self.marker or Marker(seq=self.seq)).model_copy(update={"seq": self.seq, "restated": True})
 
 
 def read_progress(history: Iterable[Commit]) -> Progress:
-    version, seq = -1, None
+    version, oldest, seq, stated = -1, 0, None, None
     counting: Marker | None = None
     settled = touched = False
     restore: Commit | None = None
     for commit in history:
-        version = max(version, commit.version)
+        version, oldest = max(version, commit.version), commit.version
         marker = Marker.of(commit)
         if marker:
             seq = max(seq or 0, marker.seq)
@@ -101,7 +106,8 @@ def read_progress(history: Iterable[Commit]) -> Progress:
         if not settled and not (restore and undone(commit, restore)):
             if marker:
                 # ALTER is not fenced, so a restated marker may be stale: the highest seq counts.
-                counting = marker if counting is None or marker.seq > counting.seq else counting
+                if counting is None or marker.seq > counting.seq:
+                    counting, stated = marker, commit.time
                 settled = not marker.restated
             elif commit.operation == "RESTORE":
                 restore, settled = commit, counting is not None
@@ -111,11 +117,20 @@ def read_progress(history: Iterable[Commit]) -> Progress:
             break
     # Delta remembers transaction versions after log cleanup took their markers. None can exceed version + 1.
     seq = version + 1 if seq is None else seq
-    return Progress(version, seq, counting if counting and counting.load_id else None, touched)
+    cut_short = oldest > 0 and not settled
+    if counting and counting.load_id:
+        return Progress(version, seq, counting, touched or cut_short, stated)
+    return Progress(version, seq, None, touched, expired=cut_short)
 
 
 def undone(commit: Commit, restore: Commit) -> bool:
-    target = restore.parameters.get("version")
-    if target is not None and str(target).isdigit():
-        return commit.version > int(target)
-    return commit.time > instant(str(restore.parameters["timestamp"]).strip('"'))
+    first, last = restore.restored[0], restore.restored[-1]
+    marker = Marker.of(commit)
+    # Only a commit that moves progress makes it matter which of the versions it was.
+    if first < commit.version <= last and commit.user_metadata and not (marker and marker.restated):
+        raise LoadRefused(
+            f"Version {restore.version} of the table restored it to a time, and its log cannot tell whether that meant "
+            f"version {' or '.join(map(str, restore.restored))}, which differ in what has been loaded.",
+            "Restore it again by its version: RESTORE TABLE ... TO VERSION AS OF.",
+        )
+    return commit.version > last

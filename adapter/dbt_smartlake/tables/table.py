@@ -10,6 +10,7 @@ from typing import Any
 
 from pyspark.sql import types as T
 
+from dbt_smartlake.config.stream import STREAM
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sql import TableName
@@ -88,7 +89,7 @@ def read_table(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> Table:
     if schema is None:
         with spark_errors():
             schema = lake.session.spark.table(name.sql).schema
-    return Table(
+    table = Table(
         name,
         detail["id"],
         detail["location"],
@@ -100,6 +101,12 @@ def read_table(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> Table:
         detail["numFiles"] or 0,
         detail["sizeInBytes"] or 0,
     )
+    # A stream's position is not in the marker.
+    if progress.expired and properties.OWNER in table.properties and table.action != STREAM:
+        from dbt_smartlake.tables.expired import with_logged_marker  # The loads log is a table itself.
+
+        return with_logged_marker(lake, table)
+    return table
 
 
 def reopen(lake: Lake, name: TableName) -> Table:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from dbt_smartlake.errors import SparkError
@@ -18,6 +21,10 @@ from dbt_smartlake.tables.table import Table, describe, spark_detail
 from dbt_smartlake.tables.types import ddl
 from dbt_smartlake.tables.write_notes import leave_note, noted
 
+#: The transaction id that loads commit under.
+FENCE = "smartlake"
+#: Delta keeps a commit for 30 days.
+_RESTATED_AFTER = timedelta(days=7)
 MERGE_WRITES_VECTORS = "spark.databricks.delta.merge.deletionVectors.persistent"
 _CONFLICTS = (
     "DELTA_CONCURRENT_",
@@ -48,7 +55,7 @@ class TableWriter:
         """Run the load's one statement behind the fence, and confirm that the commit is ours."""
         fence = {
             USER_METADATA: marker.model_dump_json(),
-            "spark.databricks.delta.write.txnAppId": "smartlake",
+            "spark.databricks.delta.write.txnAppId": FENCE,
             "spark.databricks.delta.write.txnVersion": str(marker.seq),
         }
         conflict, began = "another load took its place in the sequence", time.time()
@@ -74,6 +81,18 @@ class TableWriter:
     def maintain(self, statement: str, settings: Mapping[str, str] | None = None) -> None:
         """Run a statement that is no load. It restates the marker, so that log cleanup cannot take the newest."""
         self._run(statement, {**(settings or {}), USER_METADATA: self.progress.restated().model_dump_json()})
+
+    def keep_marker(self, table: Table) -> None:
+        """For a run that loads nothing: restate a marker that is getting old, before log cleanup takes it."""
+        stated = self.progress.stated
+        if stated and datetime.now(timezone.utc) - stated > _RESTATED_AFTER:
+            # Outside the fence, whose last number must stay that of the last load. A lost race is made up next time.
+            with suppress(LostRace):
+                self.maintain(
+                    self.marker_only(table.schema.names[0]),
+                    {"spark.databricks.delta.skipRecordingEmptyCommits": "false"},
+                )
+            self.progress = replace(self.progress, stated=None)
 
     def set_properties(self, wanted: Mapping[str, str]) -> None:
         have = {_spelling(key): value for key, value in self._properties.items()}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -13,7 +14,8 @@ from dbt_smartlake.operations.repair import new_run
 from harness import BIN
 from loading import FEB, JAN, MAR, Loads, counts, values
 from test_events import TYPED, at, events, spans
-from test_going_back import rewind, undo
+from test_going_back import killed_after_the_commit, rewind, undo
+from test_storage import modes
 
 WATERMARK = {"type": "watermark", "compare_column": "id"}
 
@@ -90,6 +92,33 @@ def test_a_change_that_was_left_to_a_run_is_not_taken_for_its_load(lake):
     assert log.rows("id, w") == [(1, ""), (2, "b")]
     undo(log, "night")
     assert log.rows("id, w") == [(1, "")]
+
+
+@pytest.mark.slow
+def test_a_rewrite_that_is_killed_after_its_commit_gets_its_constraints_and_comments_back(lake, monkeypatch):
+    log = Loads(lake, "copy", save_mode="append")
+    log.load(JAN, [(1, "a")])
+    log.sql("alter table {this} add constraint positive check (id > 0)")
+    log.sql("comment on table {this} is 'It''s the log'")
+    before, wanted = log.table(), planned(log, "select 1 id, '' v", partition_by="v").alteration
+    with killed_after_the_commit(monkeypatch):
+        alter.change(log.subject, new_run("alter"), wanted)
+    alter.change(log.subject, new_run("alter"), wanted)
+    table = log.table()
+    assert (table.partition_by, table.properties, table.comment) == (["v"], before.properties, before.comment)
+
+
+@pytest.mark.slow
+def test_a_backup_and_a_restored_table_have_the_models_acl(project):
+    project.model("secret", model("select 1 id", save_mode="append", acl={"permission": "rwxr-x---"}))
+    project.dbt("run")
+    [made] = json.loads(project.smartlake("backup", "secret", "--json").stdout)
+    assert modes(project.lake.path.joinpath(*made["table"].split("."))) == {(True, 0o750), (False, 0o640)}
+    folder = project.lake.path / project.schema / "secret"
+    shutil.rmtree(folder)
+    project.smartlake("restore", "secret", "--yes")
+    assert project.rows("select * from {schema}.secret") == [(1,)]
+    assert modes(folder) == {(True, 0o750), (False, 0o640)}
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,7 @@ from dbt_smartlake.operations import backups, pausing
 from dbt_smartlake.operations.repair import new_run
 from dbt_smartlake.operations.rewind import plan_rewind
 from dbt_smartlake.operations.undo import plan_model, plan_undo
+from dbt_smartlake.tables.writer import TableWriter
 from loading import APR, FEB, JAN, MAR, Loads, file_source, table_source, write
 from test_events import TYPED, events, spans
 
@@ -30,6 +32,19 @@ def rewind(history, to):
     plan_rewind(history.subject, table_action("historize", history.config), to).apply(new_run("rewind"))
 
 
+@contextmanager
+def killed_after_the_commit(monkeypatch):
+    commit = TableWriter.commit
+
+    def and_no_more(*arguments):
+        commit(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TableWriter, "commit", and_no_more)
+        yield
+
+
 def test_undo_takes_back_rows_columns_and_progress(lake, tmp_path):
     copy = Loads(lake, "copy", save_mode="append", execution_mode="new_files", allow_schema_evolution=True)
     load = lambda run_id: copy.load(JAN, ALL, inputs=[file_source(tmp_path)], run={"run_id": run_id})
@@ -40,7 +55,7 @@ def test_undo_takes_back_rows_columns_and_progress(lake, tmp_path):
     with copy.refused("would also lose what came after it .*: run bad"):
         undo(copy, "good")
     undo(copy, "bad")
-    assert (copy.rows(), undo(copy, "bad")) == ([("1",)], None)
+    assert (copy.rows(), undo(copy, "bad"), backed_up(copy)) == ([("1",)], None, [])
     write(tmp_path / "b.csv", "id\n2\n")
     load("again")
     assert copy.rows() == [("1",), ("2",)]
@@ -48,6 +63,46 @@ def test_undo_takes_back_rows_columns_and_progress(lake, tmp_path):
     undo(copy, "good")
     assert copy.rows() == []
     assert load("anew").metrics["rows_read"] == 2
+
+
+def backed_up(loads):
+    names = (backups.backup_table(loads.subject, taken) for taken in backups.backups(loads.subject))
+    return [loads.sql(f"select * from {name.sql} order by all") for name in names]
+
+
+@pytest.mark.slow
+def test_rows_whose_input_is_deleted_are_backed_up_before_they_are_taken_back(lake, tmp_path):
+    copy = Loads(lake, "copy", save_mode="append", delete_data_after_read=True)
+    for name in "ab":
+        write(tmp_path / f"{name}.csv", f"id\n{name}\n")
+        copy.load(JAN, ALL, inputs=[file_source(tmp_path)], run={"run_id": name})
+    undo(copy, "b")
+    assert (copy.rows(), backed_up(copy)) == ([("a",)], [[("a",), ("b",)]])
+
+    write(tmp_path / "c.csv", "id\nc\n")
+    copy.load(JAN, ALL, inputs=[file_source(tmp_path)])
+    # The second is what follows a kill. It must not take the first one's own backup for the newest.
+    for _ in range(2):
+        backups.restore(copy.subject, new_run("restore"), backups.chosen(copy.subject, None))
+        assert (copy.rows(), backed_up(copy)) == ([("a",), ("b",)], [[("a",), ("b",)], [("a",), ("c",)]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("second_load", ["select 2 id, 'b' v, 0 more", "select 2 id, 'b' v"])
+def test_an_undo_that_is_killed_after_its_commit_is_finished_by_the_next(lake, monkeypatch, second_load):
+    latest = Loads(lake, "deduplicate", unique_key="id", allow_full_refresh=True)
+    latest.load(JAN, [(1, "a")])
+    latest.load(FEB, second_load, unique_key="v", run={"run_id": "rebuild", "full_refresh": True})
+    TableWriter(latest.lake, latest.name, latest.table()).maintain(
+        f"alter table {latest.name.sql} add constraint positive check (id > 0)"
+    )
+    with killed_after_the_commit(monkeypatch):
+        undo(latest, "rebuild")
+    assert plan_model(latest.subject, None, "rebuild") == []
+    table = latest.table()
+    assert (latest.rows("id, v"), table.unique_key) == ([(1, "a")], ["id"])
+    assert table.properties["delta.constraints.positive"] == "id > 0"
+    assert "smartlake.unfinished" not in table.properties
 
 
 @pytest.mark.slow

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from dbt_smartlake.cli.held_streams import hold, release, writing
 from dbt_smartlake.cli.operating import Operator
 
 if TYPE_CHECKING:
@@ -18,51 +16,25 @@ def pause_table(operator: Operator, subject: Subject, reason: str) -> list[str]:
     from dbt_smartlake.jobs import streams
     from dbt_smartlake.operations import pausing
 
-    writing = _writing(operator, subject)
-    pausing.pause(subject, operator.run, reason, writing)
-    for model in writing:
+    running = writing(operator, subject)
+    pausing.pause(subject, operator.run, reason, running)
+    for model in running:
         streams.stop(operator.options, model, operator.lake.say)
-    return writing
+    return running
+
+
+def hold_paused_streams(operator: Operator, subject: Subject) -> None:
+    """Before the table loses the property that lists them."""
+    from dbt_smartlake.operations import pausing
+
+    hold(operator, subject, pausing.paused_streams(subject.table()))
 
 
 def resume_table(operator: Operator, subject: Subject, *, altered: bool = False) -> list[str] | None:
-    """Gives the streams that it started, or None if the table was not paused."""
+    """Gives the streams that the pause had stopped, or None if the table was not paused."""
     from dbt_smartlake.operations import pausing
 
+    hold_paused_streams(operator, subject)
     stopped = pausing.resume(subject, operator.run, altered=altered)
-    for model in stopped or ():
-        _start(operator, model)
+    release(operator, subject)
     return stopped
-
-
-@contextmanager
-def streams_held(operator: Operator, subject: Subject) -> Iterator[None]:
-    """The table's lock does not stop a running stream."""
-    from dbt_smartlake.jobs import streams
-
-    writing = _writing(operator, subject)
-    for model in writing:
-        streams.stop(operator.options, model, operator.lake.say)
-    try:
-        yield
-    finally:
-        for model in writing:
-            _start(operator, model)
-
-
-def _writing(operator: Operator, subject: Subject) -> list[str]:
-    """This project's streams. Those of others see the pause themselves, and wait."""
-    from dbt_smartlake.jobs import streams
-
-    profile = operator.project.profile
-    here = (subject.name.key, str(profile.project_root))
-    return [each.model for each in streams.running(profile) if each.alive and (each.sink, each.project) == here]
-
-
-def _start(operator: Operator, model: str) -> None:
-    from dbt_smartlake.jobs import streams
-
-    last = streams.find(operator.options, model, operator.lake.say)
-    streams.start(
-        replace(operator.options, vars=last.vars if last else operator.options.vars), model, operator.lake.say
-    )

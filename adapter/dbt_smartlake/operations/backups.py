@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import nullcontext
 from datetime import datetime, timezone
 
 from pydantic import BaseModel, ConfigDict
@@ -13,11 +14,13 @@ from dbt_smartlake.operations.bookmarks import landing_at, properties_at
 from dbt_smartlake.operations.repair import Subject, committed, repairing
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import catalog, properties
+from dbt_smartlake.tables.lock import table_lock
 from dbt_smartlake.tables.marker import FORMAT, Marker, check_format
-from dbt_smartlake.tables.opening import Opener
-from dbt_smartlake.tables.rewrite import Content, repair_marker, rewrite
+from dbt_smartlake.tables.opening import Opener, default_location
+from dbt_smartlake.tables.rewrite import Content, finish_rewrite, repair_marker, rewrite
+from dbt_smartlake.tables.side import inheriting_acl
 from dbt_smartlake.tables.table import Table, count_rows, reopen
-from dbt_smartlake.tables.writer import TableWriter
+from dbt_smartlake.tables.writer import LostRace, TableWriter
 
 #: They say what is going on with a table, not what it is.
 _PASSING = (properties.PAUSED, properties.PAUSED_STREAMS, properties.ALTER)
@@ -34,20 +37,27 @@ class Origin(BaseModel):
     location: str
     properties: dict[str, str]
     marker: Marker | None
+    #: The repair that made it, to keep rows whose input is gone.
+    before: str | None = None
 
 
-def backup(subject: Subject, run: Run) -> str:
+def backup(subject: Subject, run: Run, before: str | None = None) -> str:
     """Gives the backup's id, which is its time in UTC."""
     lake = subject.lake
     with repairing(subject, "backup", run) as attempt:
-        table = subject.table()
+        table = finish_rewrite(lake, subject.table())
         taken = f"{datetime.now(timezone.utc):%Y%m%d_%H%M%S}"
         while taken in backups(subject):
             taken = f"{datetime.now(timezone.utc):%Y%m%d_%H%M%S}"
         name, version = backup_table(subject, taken), table.progress.version
         kept = {key: value for key, value in properties_at(lake, table, version).items() if key not in _PASSING}
         origin = Origin(
-            of=subject.name.key, version=version, location=table.location, properties=kept, marker=table.marker
+            of=subject.name.key,
+            version=version,
+            location=table.location,
+            properties=kept,
+            marker=table.marker,
+            before=before,
         )
         own = {properties.ACTION: "backup", properties.OWNER: name.key, properties.PROTECTED: "true"}
         settings = {**kept, **own, properties.FORMAT: str(FORMAT), properties.BACKUP: origin.model_dump_json()}
@@ -56,13 +66,23 @@ def backup(subject: Subject, run: Run) -> str:
         catalog.create_schema(lake.session, lake.profile, name.schema)
         rows = f"SELECT * FROM {subject.name.sql} VERSION AS OF {version}"
         content = Content(rows, table.schema, table.partition_by, settings, table.comment)
-        rewrite(lake, name, None, content, repair_marker(None, table.marker, "backup", run))
+        with inheriting_acl(lake, table.location, default_location(lake, name)):
+            rewrite(lake, name, None, content, repair_marker(None, table.marker, "backup", run))
         copied = count_rows(lake, reopen(lake, name))
         if copied != lake.session.rows(f"SELECT count(*) AS n FROM ({rows})")[0]["n"]:
             raise SmartlakeError(f"The backup {name} has {copied} rows, unlike the table. Drop it, and try again.")
         attempt.message = f"Backed up {copied} rows as {taken}, in {name}."
         lake.say(attempt.message)
     return taken
+
+
+def keep_only_copy(subject: Subject, run: Run, table: Table, repair: str) -> str:
+    """Back up a table whose input is deleted before `repair` takes rows from it, unless an earlier try has."""
+    for taken in backups(subject)[-1:]:
+        origin = _origin(reopen(subject.lake, backup_table(subject, taken)))
+        if (origin.version, origin.marker) == (table.progress.version, table.marker):
+            return taken
+    return backup(subject, run, repair)
 
 
 def backup_table(subject: Subject, taken: str) -> TableName:
@@ -82,18 +102,30 @@ def chosen(subject: Subject, taken: str | None) -> str:
         raise ConfigError(f"{subject.model} has no backup. `smartlake backup {subject.model}` makes one.")
     if taken is not None and taken not in known:
         raise ConfigError(f"{subject.model} has no backup {taken}. It has: {', '.join(known)}.")
-    return taken or known[-1]
+    # A restore that is run again must not go back to what its first try set aside.
+    origins = ((each, _origin(reopen(subject.lake, backup_table(subject, each)))) for each in reversed(known))
+    return taken or next((each for each, origin in origins if origin.before != "restore"), known[-1])
 
 
 def restore(subject: Subject, run: Run, taken: str, location: str | None = None) -> str:
     """`location` is the model's, where it has one. It counts only if the table is gone."""
     lake = subject.lake
     copy = reopen(lake, backup_table(subject, taken))
-    origin = Origin.model_validate_json(copy.properties[properties.BACKUP])
-    check_format(origin.format, f"The backup {copy.name}")
+    origin, opener = _origin(copy), Opener(lake, subject.name, location, False, subject.model, lambda: copy.schema)
+    with table_lock(lake, subject.name):
+        seen = opener.open()
+    kept = None
+    if isinstance(seen, Table) and _has_consumed_since(seen, origin):
+        kept = keep_only_copy(subject, run, seen, "restore")
     with repairing(subject, "restore", run) as attempt:
-        found = Opener(lake, subject.name, location, False, subject.model, lambda: copy.schema).open()
+        found = opener.open()
         table = found if isinstance(found, Table) else None
+        if (
+            table
+            and _has_consumed_since(table, origin)
+            and not (isinstance(seen, Table) and seen.marker == table.marker)
+        ):
+            raise LostRace
         pause = {key: table.properties[key] for key in _PASSING[:2] if key in table.properties} if table else {}
         lake.say(f"Copying {copy.name} to {subject.name} ...")
         content = Content(
@@ -104,9 +136,22 @@ def restore(subject: Subject, run: Run, taken: str, location: str | None = None)
             copy.comment,
         )
         marker = repair_marker(table, origin.marker, "restore", run)
-        writer = rewrite(lake, subject.name, table, content, marker, None if table else location)
+        with nullcontext() if table else inheriting_acl(lake, copy.location, found.location):
+            writer = rewrite(lake, subject.name, table, content, marker, None if table else location)
         restored = subject.table()
         extra = [key for key in restored.properties if key not in content.properties and not key.startswith("delta.")]
         TableWriter(lake, subject.name, restored).unset_properties(extra)
         message = f"Restored {count_rows(lake, restored)} rows of {subject.name} from {taken}."
+        message += f" What it held before is in the backup {kept}." * bool(kept)
         return committed(attempt, writer, message + " It stays paused until `smartlake resume`." * bool(pause))
+
+
+def _origin(copy: Table) -> Origin:
+    origin = Origin.model_validate_json(copy.properties[properties.BACKUP])
+    check_format(origin.format, f"The backup {copy.name}")
+    return origin
+
+
+def _has_consumed_since(table: Table, origin: Origin) -> bool:
+    consumed = table.marker and table.marker.inputs.get("consumed")
+    return bool(consumed) and consumed != (origin.marker and origin.marker.inputs.get("consumed"))

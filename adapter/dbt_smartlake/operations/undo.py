@@ -11,14 +11,18 @@ from dbt_smartlake.actions.stream.position import Note
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError, LoadRefused, SparkError
+from dbt_smartlake.operations.backups import backup_table, keep_only_copy
 from dbt_smartlake.operations.bookmarks import batch_of, landing_at, properties_at
 from dbt_smartlake.operations.repair import Subject, check_unchanged, committed, repairing
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.commits import Commit, commits
-from dbt_smartlake.tables.marker import Marker, read_progress, undone
-from dbt_smartlake.tables.rewrite import Content, repair_marker, rewrite
+from dbt_smartlake.tables.expired import logged_commits
+from dbt_smartlake.tables.lock import table_lock
+from dbt_smartlake.tables.marker import Marker, read_progress
+from dbt_smartlake.tables.rewrite import Content, finish_rewrite, repair_marker, rewrite
 from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.writer import TableWriter
 
 #: A load makes these just before its rows, so they go with it.
 _PREPARATIONS = ("ADD COLUMNS", "CHANGE COLUMN", "SET TBLPROPERTIES")
@@ -37,9 +41,12 @@ class Undo:
     version: int
     #: Whether the loads deleted or archived their input, which the next run then cannot read again.
     consumed: bool
+    #: The load that the first of them built on.
+    previous: str | None = None
 
     def apply(self, run: Run) -> str:
         subject, lake = self.subject, self.subject.lake
+        kept = self.consumed and backup_table(subject, keep_only_copy(subject, run, self.table, "undo"))
         with repairing(subject, "undo", run) as attempt:
             table = subject.table()
             check_unchanged(self.table, table)
@@ -50,26 +57,20 @@ class Undo:
             rows = f"SELECT * FROM {self.before}"
             with spark_errors():
                 schema = lake.session.sql(rows).schema
-            wanted = landing_at(lake, table, properties_at(lake, table, self.version)) | self._described()
+            wanted = landing_at(lake, table, properties_at(lake, table, self.version))
+            wanted |= _described(subject, table, self.version)
             content = replace(Content.like(table, rows, schema), properties=wanted)
             writer = rewrite(lake, subject.name, table, content, marker)
-            return committed(attempt, writer, f"Took back run {self.run_id} from {subject.name}.")
+            message = f"Took back run {self.run_id} from {subject.name}."
+            return committed(attempt, writer, message + f" Its rows are kept in {kept}." * bool(kept))
 
     def state(self) -> Marker | None:
-        return read_progress(self._earlier()).marker
-
-    def _earlier(self) -> Iterator[Commit]:
-        return (each for each in commits(self.subject.lake, self.table.location) if each.version <= self.version)
-
-    def _described(self) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for commit in self._earlier():
-            if commit.operation.startswith(("CREATE", "REPLACE", "SET TBLPROPERTIES")):
-                settings = json.loads(commit.parameters.get("properties") or "{}")
-                found = {key: settings[key] for key in _DESCRIBING if key in settings} | found
-                if not commit.operation.startswith("SET"):
-                    break
-        return found
+        marker = read_progress(_up_to(self.subject, self.table, self.version)).marker
+        if marker or not self.previous:
+            return marker
+        # Log cleanup has taken it.
+        logged = logged_commits(self.subject.lake, self.subject.name)
+        return next((Marker.model_validate_json(e.marker or "") for e in logged if e.load_id == self.previous), None)
 
     @property
     def before(self) -> str:
@@ -86,6 +87,8 @@ def plan_model(subject: Subject, outputs: Collection[str] | None, run_id: str) -
     others = [plan for each, table in tables if each != subject and (plan := plan_undo(each, table, run_id, builds_on))]
     if main and others and not own:
         _check_unfinished(subject, main, others)
+    if own and own.consumed:  # The further outputs hold rows of the same input.
+        others = [replace(plan, consumed=True) for plan in others]
     return [*others, *filter(None, [own])]
 
 
@@ -132,7 +135,8 @@ def plan_undo(subject: Subject, table: Table, run_id: str, builds_on: str | None
     if not loads:
         return None
     consumed = any(isinstance(each, Marker) and "consumed" in each.inputs for each in loads)
-    plan = Undo(subject, table, run_id, len(loads), version, consumed)
+    previous = loads[-1].previous if isinstance(loads[-1], Marker) else None
+    plan = Undo(subject, table, run_id, len(loads), version, consumed, previous)
     properties_at(subject.lake, table, version)
     try:
         # VACUUM leaves the log, so only a read shows whether the files are still there.
@@ -148,15 +152,14 @@ def plan_undo(subject: Subject, table: Table, run_id: str, builds_on: str | None
 def _standing(history: Iterator[Commit]) -> Iterator[Commit]:
     """The commits that no undo and no RESTORE has taken back, without those two."""
     back_to: int | None = None
-    restore: Commit | None = None
     for commit in history:
-        if (back_to is not None and commit.version > back_to) or (restore and undone(commit, restore)):
+        if back_to is not None and commit.version > back_to:
             continue
         marker = Marker.of(commit)
         if marker and marker.repair == "undo" and not marker.restated:
             back_to = marker.back_to
         elif commit.operation == "RESTORE":
-            restore = commit
+            back_to = commit.restored[-1]
         else:
             yield commit
 
@@ -166,4 +169,31 @@ def _tables_of(subject: Subject, outputs: Collection[str] | None) -> Iterator[tu
     names = (TableName(subject.name.schema, f"{subject.name.name}__{output}") for output in outputs or ())
     for each in (subject, *(replace(subject, name=name) for name in names)):
         with suppress(ConfigError):
-            yield each, each.table()
+            yield each, _finished(each, each.table())
+
+
+def _finished(subject: Subject, table: Table) -> Table:
+    """An undo that was killed after its commit has yet to put back what describes the rows."""
+    if not (table.marker and table.marker.repair == "undo"):
+        return table
+    with table_lock(subject.lake, subject.name):
+        table = finish_rewrite(subject.lake, subject.table())
+        if table.marker and table.marker.repair == "undo" and table.marker.back_to is not None:
+            described = _described(subject, table, table.marker.back_to)
+            TableWriter(subject.lake, subject.name, table).set_properties(described)
+        return subject.table()
+
+
+def _up_to(subject: Subject, table: Table, version: int) -> Iterator[Commit]:
+    return (each for each in commits(subject.lake, table.location) if each.version <= version)
+
+
+def _described(subject: Subject, table: Table, version: int) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for commit in _up_to(subject, table, version):
+        if commit.operation.startswith(("CREATE", "REPLACE", "SET TBLPROPERTIES")):
+            settings = json.loads(commit.parameters.get("properties") or "{}")
+            found = {key: settings[key] for key in _DESCRIBING if key in settings} | found
+            if not commit.operation.startswith("SET"):
+                break
+    return found

@@ -21,7 +21,7 @@ from dbt_smartlake.tables.event_store import reshaped_events
 from dbt_smartlake.tables.evolution import common_type
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import FORMAT, check_format
-from dbt_smartlake.tables.rewrite import Content, repair_marker, rewrite
+from dbt_smartlake.tables.rewrite import Content, finish_rewrite, repair_marker, rewrite
 from dbt_smartlake.tables.table import Table, count_rows, reopen
 from dbt_smartlake.tables.types import columns, ddl, find, renamed, storable, storable_schema
 from dbt_smartlake.tables.writer import TableWriter
@@ -87,6 +87,7 @@ class Alteration(BaseModel):
 
     def apply(self, lake: Lake, table: Table, run: Run) -> Table:
         """Change the table, and verify its columns and its number of rows."""
+        table = finish_rewrite(lake, table)
         found, rows, state = self.differences(table), count_rows(lake, table), table.marker
         inputs = dict(state.inputs) if state else {}
         if "events" in inputs:

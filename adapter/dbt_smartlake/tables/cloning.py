@@ -13,7 +13,7 @@ from dbt_smartlake.tables import ownership, properties
 from dbt_smartlake.tables.commits import commits
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.opening import default_location
-from dbt_smartlake.tables.rewrite import _CONSTRAINT, _DELTAS_OWN
+from dbt_smartlake.tables.rewrite import CONSTRAINT, DELTAS_OWN
 from dbt_smartlake.tables.table import describe
 
 
@@ -30,7 +30,7 @@ class Clone:
         if config.shallow_clone:
             clauses.append(f"SHALLOW CLONE {original.sql}")
         else:
-            own = {key: value for key, value in self._inherited.items() if not key.startswith(_DELTAS_OWN)} | own
+            own = {key: value for key, value in self._inherited.items() if not key.startswith(DELTAS_OWN)} | own
             clauses.append("USING delta")
             if detail["partitionColumns"]:
                 clauses.append(f"PARTITIONED BY ({quote_all(detail['partitionColumns'])})")
@@ -43,8 +43,8 @@ class Clone:
     def add_constraints(self) -> None:
         """CREATE TABLE takes none."""
         for key, condition in () if self._config.shallow_clone else self._inherited.items():
-            if key.startswith(_CONSTRAINT):
-                name = quote(key.removeprefix(_CONSTRAINT))
+            if key.startswith(CONSTRAINT):
+                name = quote(key.removeprefix(CONSTRAINT))
                 self._lake.session.sql(f"ALTER TABLE {self._name.sql} ADD CONSTRAINT {name} CHECK ({condition})")
 
     @contextmanager

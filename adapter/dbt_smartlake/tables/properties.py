@@ -21,6 +21,8 @@ PAUSED = "smartlake.paused"
 PAUSED_STREAMS = "smartlake.paused_streams"
 #: A change of shape that is agreed and not finished.
 ALTER = "smartlake.alter"
+#: The comments and constraints that a table which was written anew has yet to get back.
+UNFINISHED = "smartlake.unfinished"
 #: Followed by a stream's name: its bookmark.
 STREAM = "smartlake.stream."
 #: In a backup: what it is a copy of.

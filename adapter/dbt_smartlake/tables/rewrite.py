@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict
 from pyspark.sql import types as T
 
 from dbt_smartlake.config.run import Run
@@ -14,15 +15,15 @@ from dbt_smartlake.sql import TableName, quote, quote_all
 from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.comments import comment_statements
 from dbt_smartlake.tables.lake import Lake
-from dbt_smartlake.tables.marker import Marker
-from dbt_smartlake.tables.table import Table
+from dbt_smartlake.tables.marker import FORMAT, Marker, check_format
+from dbt_smartlake.tables.table import Table, reopen
 from dbt_smartlake.tables.types import columns, storable_schema
 from dbt_smartlake.tables.writer import TableWriter, create_statement
 
-_CONSTRAINT = "delta.constraints."
+CONSTRAINT = "delta.constraints."
 #: Delta sets these itself, and refuses them from anyone else.
-_DELTAS_OWN = (
-    _CONSTRAINT,
+DELTAS_OWN = (
+    CONSTRAINT,
     "delta.columnMapping.maxColumnId",
     "delta.rowTracking.",
     "delta.inCommitTimestampEnablement",
@@ -55,13 +56,24 @@ class Content:
         return Content(rows, schema, partition_by, table.properties, table.comment)
 
 
+class _Unfinished(BaseModel):
+    """The property `smartlake.unfinished`: what Delta cannot set in the commit that replaces a table."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format: int = FORMAT
+    comment: str
+    comments: dict[str, str]
+    constraints: dict[str, str]
+
+
 def rewrite(
     lake: Lake, name: TableName, table: Table | None, content: Content, marker: Marker, location: str | None = None
 ) -> TableWriter:
     """Replace rows and progress in one commit. The table keeps its id where that is possible."""
     writer, schema = TableWriter(lake, name, table), storable_schema(content.schema)
     rows = f"SELECT {columns('kept', content.schema, schema)} FROM ({content.rows}) kept"
-    settable = {key: value for key, value in content.properties.items() if not key.startswith(_DELTAS_OWN)}
+    settable = {key: value for key, value in content.properties.items() if not key.startswith(DELTAS_OWN)}
     # A stream's bookmark is a property, and only REPLACE sets properties in the commit that writes the rows.
     streamed = any(key.startswith(properties.STREAM) for key in (*settable, *(table.properties if table else ())))
     if (
@@ -75,6 +87,13 @@ def rewrite(
         return writer
     if properties.needs_column_mapping(schema):
         settable[properties.COLUMN_MAPPING] = "name"
+    left = _Unfinished(
+        comment=content.comment,
+        comments={field.name: field.metadata["comment"] for field in content.schema if field.metadata.get("comment")},
+        constraints={key: value for key, value in content.properties.items() if key.startswith(CONSTRAINT)},
+    )
+    if left.comment or left.comments or left.constraints:
+        settable[properties.UNFINISHED] = left.model_dump_json()
     statement = create_statement(
         name,
         rows,
@@ -84,11 +103,23 @@ def rewrite(
         table_properties=settable,
     )
     writer.commit(marker, statement, {"spark.sql.sources.partitionOverwriteMode": "static"})
-    comments = {field.name: field.metadata["comment"] for field in content.schema if field.metadata.get("comment")}
-    for statement in comment_statements(name, "", schema, content.comment, comments):
-        writer.maintain(statement)
-    for key, condition in content.properties.items():
-        if key.startswith(_CONSTRAINT):
-            constraint = quote(key.removeprefix(_CONSTRAINT))
-            writer.maintain(f"ALTER TABLE {name.sql} ADD CONSTRAINT {constraint} CHECK ({condition})")
+    if properties.UNFINISHED in settable:
+        finish_rewrite(lake, reopen(lake, name))
     return writer
+
+
+def finish_rewrite(lake: Lake, table: Table) -> Table:
+    """Do what follows a rewrite's commit, also for one that was killed."""
+    if properties.UNFINISHED not in table.properties:
+        return table
+    left, name = _Unfinished.model_validate_json(table.properties[properties.UNFINISHED]), table.name
+    check_format(left.format, f"The property {properties.UNFINISHED} of {name}")
+    writer = TableWriter(lake, name, table)
+    for statement in comment_statements(name, table.comment, table.schema, left.comment, left.comments):
+        writer.maintain(statement)
+    for key, condition in left.constraints.items():
+        if key not in table.properties:
+            constraint = quote(key.removeprefix(CONSTRAINT))
+            writer.maintain(f"ALTER TABLE {name.sql} ADD CONSTRAINT {constraint} CHECK ({condition})")
+    writer.unset_properties([properties.UNFINISHED])
+    return reopen(lake, name)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dbt_smartlake.cli.held_streams import release
 from dbt_smartlake.cli.operating import (
     Operator,
     confirm,
@@ -16,7 +17,7 @@ from dbt_smartlake.cli.operating import (
     yes_option,
 )
 from dbt_smartlake.cli.options import json_option, project_options
-from dbt_smartlake.cli.pausing import pause_table, resume_table
+from dbt_smartlake.cli.pausing import hold_paused_streams, pause_table, resume_table
 from dbt_smartlake.errors import ConfigError, SmartlakeError
 from dbt_smartlake.project.profiles import ProjectOptions
 
@@ -63,6 +64,7 @@ def alter(
     from dbt_smartlake.operations.alter import plan_alter
     from dbt_smartlake.operations.bookmarks import streams_of
     from dbt_smartlake.project.shapes import model_shape
+    from dbt_smartlake.tables import properties
     from dbt_smartlake.tables.alteration import Alteration
     from dbt_smartlake.tables.types import find
 
@@ -104,6 +106,10 @@ def alter(
             lines = [f"The next load of {node.name} makes the change." if on_next_run else f"Altered {subject.name}."]
         elif to_do:
             lines += pending_note
+        elif apply and plan.table.properties.get(properties.PAUSED) == _REASON:
+            resume_table(operator, subject)  # A try was killed before it changed anything, and the model was set back.
+        elif apply:
+            release(operator, subject)  # A try may have been killed with only the streams left to start.
     report(as_json, {**result, "downstream": [each.name for each in below]}, lines)
 
 
@@ -154,6 +160,7 @@ def _carry_out(operator: Operator, node: Any, plan: Plan, below: list[Any], back
     if stays_paused:
         say(f"{node.name} stays paused, as it was. Its next load after `smartlake resume` uses the new shape.")
         return taken
+    hold_paused_streams(operator, subject)  # A rebuild replaces the table's properties.
     views = [each for each in below if each.config.materialized == "view"]
     say(f"Running {', '.join(each.name for each in (node, *views))} ...")
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from dbt_smartlake.cli.held_streams import streams_held
 from dbt_smartlake.cli.operating import (
     confirm,
     model_argument,
@@ -12,7 +13,6 @@ from dbt_smartlake.cli.operating import (
     yes_option,
 )
 from dbt_smartlake.cli.options import json_option, project_options
-from dbt_smartlake.cli.pausing import streams_held
 from dbt_smartlake.project.profiles import ProjectOptions
 
 

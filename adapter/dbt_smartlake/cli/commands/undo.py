@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from dbt_smartlake.cli.held_streams import release, streams_held
 from dbt_smartlake.cli.operating import (
     confirm,
     operating,
@@ -11,7 +12,6 @@ from dbt_smartlake.cli.operating import (
     yes_option,
 )
 from dbt_smartlake.cli.options import json_option, project_options
-from dbt_smartlake.cli.pausing import streams_held
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.project.profiles import ProjectOptions
 
@@ -30,6 +30,13 @@ def undo(options: ProjectOptions, run_id: str, selectors: tuple[str, ...], yes: 
         operator.lake.say(f"Looking for the loads of run {run_id} ...")
         found = (plan_model(operator.subject(node), node.config.get("outputs"), run_id) for node in operator.nodes)
         plans = list({plan.subject.name.key: plan for each in found for plan in each}.values())
+        # An earlier try may have been killed between a table's commit and the start of its streams.
+        to_do = {plan.subject.name.key for plan in plans}
+        others = [each for each in map(operator.subject, operator.nodes) if each.name.key not in to_do]
+        released = [f"Started the streams of {each.name} again." for each in others if release(operator, each)]
+        if released and not plans:
+            report(as_json, {"run_id": run_id, "tables": [], "downstream": []}, released)
+            return
         if not plans:
             raise ConfigError(
                 f"No table holds a load of run {run_id}. It may be undone already, or older than the tables' logs. "
@@ -38,7 +45,7 @@ def undo(options: ProjectOptions, run_id: str, selectors: tuple[str, ...], yes: 
         models = {plan.subject.model for plan in plans}
         below = [node.name for node in operator.downstream([node for node in operator.nodes if node.name in models])]
         downstream = [f"Downstream, to run again: {', '.join(below)}"] * bool(below)
-        gone = ". Its input was deleted or archived, so put that back before the next run"
+        gone = ". Its input was deleted or archived, so its rows are backed up first"
         lines = [
             f"  {plan.subject.name}: {plan.loads} load{'s' * (plan.loads > 1)}{gone * plan.consumed}" for plan in plans
         ]
@@ -47,6 +54,6 @@ def undo(options: ProjectOptions, run_id: str, selectors: tuple[str, ...], yes: 
         for plan in plans:
             operator.lake.say(f"Putting {plan.subject.name} back ...")
             with streams_held(operator, plan.subject):
-                done.append(plan.apply(operator.run) + (f"{gone[1:]}." if plan.consumed else ""))
+                done.append(plan.apply(operator.run) + " Put its input back before the next run." * plan.consumed)
     result = {"run_id": run_id, "tables": [str(plan.subject.name) for plan in plans], "downstream": below}
-    report(as_json, result, [*done, *downstream])
+    report(as_json, result, [*released, *done, *downstream])

@@ -1,0 +1,117 @@
+"""Stopping the streams that write a table while a command works on it, and starting them again.
+
+They are noted in a file first, so that the same command starts them even if its first try was killed.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dbt_smartlake.cli.operating import Operator
+from dbt_smartlake.errors import SmartlakeError
+
+if TYPE_CHECKING:
+    from dbt_smartlake.actions.stream.record import StreamStatus
+    from dbt_smartlake.operations.repair import Subject
+
+
+@contextmanager
+def streams_held(operator: Operator, subject: Subject) -> Iterator[None]:
+    """The table's lock does not stop a running stream."""
+    from dbt_smartlake.engine import locks
+    from dbt_smartlake.jobs import streams
+
+    note = _note(operator, subject)
+    if not (writing(operator, subject) or note.exists()):
+        yield
+        return
+    # Otherwise a second command would take this one for killed, and start the streams under it.
+    with locks.holding(note.with_suffix(".turn")):
+        running = writing(operator, subject)
+        hold(operator, subject, running)
+        try:
+            for model in running:
+                streams.stop(operator.options, model, operator.lake.say)
+            yield
+        finally:
+            _start_held(operator, subject)
+
+
+def release(operator: Operator, subject: Subject) -> bool:
+    """Start the streams that are noted for the table. False if there are none."""
+    if not _note(operator, subject).exists():
+        return False
+    with streams_held(operator, subject):
+        return True
+
+
+def hold(operator: Operator, subject: Subject, models: Collection[str]) -> None:
+    """Note streams that are to be started again, each with the start of its last process."""
+    from dbt_smartlake.tables.marker import FORMAT
+
+    if not models:
+        return
+    started = {each.model: each.started_at for each in _statuses(operator, subject)}
+    held = _held(operator, subject) | {model: started.get(model) for model in models}
+    note = _note(operator, subject)
+    note.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    draft = note.with_suffix(".draft")
+    draft.write_text(json.dumps({"format": FORMAT, "streams": held}))
+    draft.replace(note)
+
+
+def writing(operator: Operator, subject: Subject) -> list[str]:
+    return [each.model for each in _statuses(operator, subject) if each.alive]
+
+
+def _start_held(operator: Operator, subject: Subject) -> None:
+    from dbt_smartlake.actions.stream.record import STOPPED
+    from dbt_smartlake.jobs import streams
+
+    known, failures = {each.model: each for each in _statuses(operator, subject)}, []
+    for model, started_at in _held(operator, subject).items():
+        last = known.get(model)
+        if last and last.state == STOPPED and last.started_at != started_at:
+            continue  # Its user has started and stopped it since.
+        try:
+            options = replace(operator.options, vars=last.vars) if last else operator.options
+            streams.start(options, model, operator.lake.say)
+        except SmartlakeError as error:
+            failures.append(f"{error}\nPut that right, and run: smartlake stream start {model}")
+    _note(operator, subject).unlink(missing_ok=True)
+    if failures:
+        raise SmartlakeError("\n".join(failures))
+
+
+def _held(operator: Operator, subject: Subject) -> dict[str, float | None]:
+    from dbt_smartlake.tables.marker import check_format
+
+    note = _note(operator, subject)
+    if not note.exists():
+        return {}
+    stored = json.loads(note.read_text())
+    check_format(stored["format"], f"The file {note}")
+    return dict(stored["streams"])
+
+
+def _statuses(operator: Operator, subject: Subject) -> list[StreamStatus]:
+    """Of this project's streams. Those of others see a pause themselves, and wait."""
+    from dbt_smartlake.actions.stream.record import all_statuses
+
+    profile = operator.project.profile
+    here = (subject.name.key, str(profile.project_root))
+    return [each for each in all_statuses(profile) if (each.sink, each.project) == here]
+
+
+def _note(operator: Operator, subject: Subject) -> Path:
+    from dbt_smartlake.actions.stream.record import StreamFiles
+    from dbt_smartlake.inputs.opened import digest
+
+    profile = operator.project.profile
+    record = StreamFiles(profile, subject.name.key).record
+    return record.with_suffix(f".{digest(str(profile.project_root))}.held")

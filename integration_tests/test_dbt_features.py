@@ -91,6 +91,43 @@ def test_a_snapshot_refuses_repeated_keys_an_empty_input_and_a_lossy_cast(projec
         assert project.rows(f"select id, dbt_valid_to is null from {{schema}}.{name}") == [(1, name != "allowed")]
 
 
+def test_a_snapshot_lets_keys_come_and_go_but_not_shrink_unconfirmed(project):
+    def load(start, end, **run):
+        for name in ("invalidate", "new_record"):
+            snapshot(project, name, f"select id from range({start}, {end})", hard_deletes=name)
+        return project.dbt("snapshot", **run).results
+
+    load(0, 400)
+    load(200, 600)
+    for result in load(200, 400, ok=False).values():
+        assert "would leave 200 of 400 current rows" in result.message
+    current = "select count(*) from {schema}.invalidate where dbt_valid_to is null"
+    assert project.rows(current) == [(400,)]
+
+    project.dbt("snapshot", "-s", "invalidate", vars={"confirm_repair": "invalidate"})
+    assert project.rows(current) == [(200,)]
+
+
+def test_a_model_does_not_replace_a_snapshot_by_accident(project):
+    for name in ("new", "old"):
+        snapshot(project, name, "select 1 as id")
+    project.dbt("snapshot")
+    project.rows("alter table {schema}.old unset tblproperties if exists ('smartlake.snapshot')")
+    project.dbt("snapshot", "-s", "old")
+    shutil.rmtree(project.root / "snapshots")
+    project.model("new", "{{ config(materialized='table') }} select 2 as id")
+    project.model("old", "select 2 as id")
+
+    for name, result in project.dbt("run", ok=False).results.items():
+        assert "is a snapshot, whose rows cannot be rebuilt" in result.message
+        assert project.rows(f"select id from {{schema}}.{name}") == [(1,)]
+
+    project.model("new", "{{ config(materialized='table', allow_full_refresh=true) }} select 2 as id")
+    project.dbt("run", "--full-refresh", "-s", "new")
+    project.dbt("run", "-s", "new")
+    assert project.rows("select * from {schema}.new") == [(2,)]
+
+
 def test_a_clone_outlives_its_original_unless_it_is_asked_to_be_shallow(project):
     config = {"materialized": "table", "partition_by": "day", "tblproperties": {"team": "a"}}
     query = "select 1 as `the id`, 'mon' as day"

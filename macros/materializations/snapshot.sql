@@ -20,7 +20,7 @@
     {% set keyed = dict(strategy, unique_key='struct(' ~ keys | join(', ') ~ ')') %}
     {% set changes = snapshot_staging_table(keyed, source.query, relation) %}
     {% if strategy.hard_deletes in ('invalidate', 'new_record') %}{% do check_time_data_types(changes) %}{% endif %}
-    {% set staged = adapter.smartlake_stage_snapshot(relation, changes, source.count, model) %}
+    {% set staged = adapter.smartlake_stage_snapshot(relation, changes, source.count, strategy.hard_deletes, columns, model) %}
     {% if staged.rows %}
       {% call statement('main') %}{{ snapshot_merge_sql(relation, staged.rows, staged.columns) }}{% endcall %}
     {% else %}

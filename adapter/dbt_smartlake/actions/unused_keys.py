@@ -17,6 +17,7 @@ from dbt_smartlake.config.files import TRANSFER, TRANSFORM
 from dbt_smartlake.config.incremental import IncrementalConfig
 from dbt_smartlake.config.outputs import OutputsConfig
 from dbt_smartlake.config.plain import PlainTableConfig
+from dbt_smartlake.config.snapshot import SnapshotConfig
 from dbt_smartlake.config.source import Expectations
 from dbt_smartlake.config.synonyms import MEANINGS, Meaning
 from dbt_smartlake.config.truncate import TruncateConfig
@@ -27,7 +28,7 @@ _OUTPUT_ACTIONS = ("copy", "deduplicate", "historize")
 _MICROBATCH = {"batch_size", "begin", "lookback"}
 #: dbt's keys of a snapshot that no other materialization has.
 _SNAPSHOT_ONLY = {"strategy", "updated_at", "invalidate_hard_deletes", "snapshot_meta_column_names"}
-_SNAPSHOT = {"unique_key", "check_cols", "hard_deletes", "dbt_valid_to_current", "allow_empty_input", *_SNAPSHOT_ONLY}
+_SNAPSHOT = {"unique_key", "check_cols", "hard_deletes", "dbt_valid_to_current", *_SNAPSHOT_ONLY}
 _KEYS: dict[str, set[str]] = {
     **{kind: set(config.model_fields) for kind, config in CONFIG_CLASSES.items()},
     "transform": set(OutputsConfig.model_fields),
@@ -35,7 +36,7 @@ _KEYS: dict[str, set[str]] = {
     "table": set(PlainTableConfig.model_fields),
     "seed": set(PlainTableConfig.model_fields),
     "incremental": {*PlainTableConfig.model_fields, *IncrementalConfig.model_fields, *_MICROBATCH},
-    "snapshot": {*PlainTableConfig.model_fields, *_SNAPSHOT},
+    "snapshot": {*PlainTableConfig.model_fields, *SnapshotConfig.model_fields, *_SNAPSHOT},
     "view": set(),
     "ephemeral": set(),
 }

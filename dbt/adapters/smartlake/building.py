@@ -14,7 +14,7 @@ from dbt.adapters.smartlake.response import SmartlakeResponse, response_of
 from dbt.adapters.spark.impl import SparkAdapter
 from dbt_common.exceptions import CompilationError, DbtRuntimeError
 
-from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.picking import picked
 from dbt_smartlake.config.plain import PlainTableConfig
 from dbt_smartlake.errors import ConfigError, LoadRefused
 from dbt_smartlake.inputs.rewriting import without_terminator
@@ -136,12 +136,13 @@ class BuildingMixin(SparkAdapter):
 
 def _table_config(model: Mapping[str, Any]) -> PlainTableConfig:
     from dbt_smartlake.tables.placeholders import REHEARSAL
+    from dbt_smartlake.tables.snapshots import SNAPSHOT
 
-    given = {key: model["config"].get(key) for key in PlainTableConfig.model_fields}
-    config = parse(PlainTableConfig, {key: value for key, value in given.items() if value is not None}, "config")
-    if model["config"]["materialized"] == "incremental" and (flag := rehearsal()):
-        return config.model_copy(update={"tblproperties": {**config.tblproperties, REHEARSAL: flag}})
-    return config
+    config, kind = picked(PlainTableConfig, model["config"]), model["config"]["materialized"]
+    own = SNAPSHOT if kind == "snapshot" else {}
+    if kind == "incremental" and (flag := rehearsal()):
+        own = {REHEARSAL: flag}
+    return config.model_copy(update={"tblproperties": config.tblproperties | own})
 
 
 def _refuse_untyped(fields: list[Any]) -> None:

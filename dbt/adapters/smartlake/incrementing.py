@@ -15,8 +15,8 @@ from dbt.adapters.smartlake.response import SmartlakeResponse
 from dbt_common.events.contextvars import get_node_info
 from dbt_common.exceptions import CompilationError
 
-from dbt_smartlake.config.base import parse
 from dbt_smartlake.config.incremental import IncrementalConfig, Strategy
+from dbt_smartlake.config.picking import picked
 from dbt_smartlake.errors import ConfigError, LoadRefused, SparkError
 from dbt_smartlake.inputs.rewriting import without_terminator
 from dbt_smartlake.project.manifest import constraints_of
@@ -53,7 +53,7 @@ class IncrementingMixin(BuildingMixin):
     @available.parse_none
     def smartlake_check_incremental(self, model: Mapping[str, Any]) -> None:
         with self.connections.exception_handler(model["name"]):
-            _incremental_config(model)
+            picked(IncrementalConfig, model["config"])
             _window(model)
 
     @available.parse_none
@@ -107,7 +107,7 @@ class IncrementingMixin(BuildingMixin):
 
         query = plain.constrained(self._bound(sql), constraints_of(model))
         try:
-            config = _incremental_config(model)
+            config = picked(IncrementalConfig, model["config"])
             return Increment(self._plain_lake(), table_name(relation), query, config, _window(model))
         except (ConfigError, LoadRefused) as error:
             # As dbt's own on_schema_change does.
@@ -125,11 +125,6 @@ class IncrementingMixin(BuildingMixin):
                 return True
             self._real.add(name.key)
         return False
-
-
-def _incremental_config(model: Mapping[str, Any]) -> IncrementalConfig:
-    given = {key: model["config"].get(key) for key in IncrementalConfig.model_fields}
-    return parse(IncrementalConfig, {key: value for key, value in given.items() if value is not None}, "config")
 
 
 def _window(model: Mapping[str, Any]) -> Window | None:

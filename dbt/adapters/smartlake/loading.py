@@ -156,6 +156,8 @@ class LoadingMixin(SparkAdapter):
                 if node.config.get("allow_full_refresh") is True and getattr(get_flags(), "FULL_REFRESH", False):
                     self._given_up.add(relation_of(node).key)
                 self._guard(relation_of(node), f"this {kind}", look_in_folder=kind != "view")
+                if node.is_refable and kind != "snapshot":
+                    self._guard_snapshot(relation_of(node), kind)
                 self._check_inputs(node)
         return super().pre_model_hook(config)
 
@@ -189,6 +191,18 @@ class LoadingMixin(SparkAdapter):
         from dbt_smartlake.inputs.binder import inline_sources
 
         return inline_sources(sql, self._lake(), self._nodes().external_source)
+
+    def _guard_snapshot(self, name: TableName, kind: str) -> None:
+        from dbt_smartlake.checks.protection import HOW_TO_REBUILD
+        from dbt_smartlake.tables.snapshots import is_snapshot
+
+        # dbt's listing saves a round trip where there is no table.
+        listed = super().get_relation("", name.schema, name.name)
+        if listed and listed.is_table and name.key not in self._given_up and is_snapshot(self._lake(), name):
+            raise LoadRefused(
+                f"{name} is a snapshot, whose rows cannot be rebuilt, and this {kind} would replace it.",
+                f"Give the model another name. {HOW_TO_REBUILD}",
+            )
 
     def _guard_relation(self, relation: BaseRelation, by: str) -> None:
         if relation.schema and relation.identifier:

@@ -13,9 +13,9 @@ from dbt.adapters.smartlake.loading import LoadingMixin
 from dbt.adapters.smartlake.relation import table_name
 from dbt.adapters.smartlake.response import SmartlakeResponse
 
-from dbt_smartlake.config.base import parse
 from dbt_smartlake.config.clone import CloneConfig
-from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.config.picking import picked
+from dbt_smartlake.config.snapshot import SnapshotConfig
 from dbt_smartlake.project.runs import rehearsal
 from dbt_smartlake.sql import quote
 from dbt_smartlake.tables import plain
@@ -54,11 +54,18 @@ class SnapshotsAndClonesMixin(LoadingMixin):
 
     @available.parse_none
     def smartlake_stage_snapshot(
-        self, relation: BaseRelation, changes: str, count: int, model: Mapping[str, Any]
+        self,
+        relation: BaseRelation,
+        changes: str,
+        count: int,
+        hard_deletes: str | None,
+        columns: Mapping[str, str],
+        model: Mapping[str, Any],
     ) -> dict[str, Any]:
         """Freeze the changes and give the table their new columns. Gives `rows` and `columns`, or a `response`."""
         from dbt_smartlake.actions.outcome import no_data
         from dbt_smartlake.tables.incremental import add_columns
+        from dbt_smartlake.tables.snapshots import check_not_cut, mark_snapshot
 
         with self.connections.exception_handler(changes):
             lake = self._lake()
@@ -68,12 +75,11 @@ class SnapshotsAndClonesMixin(LoadingMixin):
                 outcome = no_data(f"{flag} leaves a snapshot as it is")
                 return {"rows": None, "response": SmartlakeResponse(_message=outcome.message, code=outcome.code)}
             rows = lake.session.freeze(frame, "snapshot")
-            allowed = model["config"].get("allow_empty_input") is True
-            if not (count or allowed) and lake.session.rows(f"SELECT 1 FROM {rows} LIMIT 1"):
-                raise LoadRefused(
-                    "The input is empty, and the snapshot would close every key.",
-                    "Check the input. If it is meant to be empty, set allow_empty_input: true.",
-                )
+            if hard_deletes in ("invalidate", "new_record") and model["name"] not in self._current_run().confirm_repair:
+                is_deleted = columns["dbt_is_deleted"] if hard_deletes == "new_record" else None
+                config = picked(SnapshotConfig, model["config"])
+                check_not_cut(lake.session, rows, count, is_deleted, config, model["name"])
+            mark_snapshot(lake, table_name(relation))
             fields = [field for field in frame.schema if field.name not in _HELPER_COLUMNS]
             add_columns(lake, table_name(relation), fields)
         return {"rows": rows, "columns": [quote(field.name) for field in fields]}
@@ -110,8 +116,7 @@ class SnapshotsAndClonesMixin(LoadingMixin):
         name, old = table_name(relation), self.smartlake_existing(relation)
         with self.connections.exception_handler(str(relation)):
             lake = self._lake()
-            given = {key: value for key in CloneConfig.model_fields if (value := model["config"].get(key)) is not None}
-            clone = Clone(lake, name, table_name(original), parse(CloneConfig, given, "config"))
+            clone = Clone(lake, name, table_name(original), picked(CloneConfig, model["config"]))
             making_way: AbstractContextManager[None] = nullcontext()
             if old is not None:
                 making_way = plain.view_set_aside(lake.session, name) if old.is_view else clone.over_a_table()

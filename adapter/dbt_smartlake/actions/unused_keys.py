@@ -19,6 +19,7 @@ from dbt_smartlake.config.outputs import OutputsConfig
 from dbt_smartlake.config.plain import PlainTableConfig
 from dbt_smartlake.config.snapshot import SnapshotConfig
 from dbt_smartlake.config.source import Expectations
+from dbt_smartlake.config.stream import STREAM, StreamConfig
 from dbt_smartlake.config.synonyms import MEANINGS, Meaning
 from dbt_smartlake.config.truncate import TruncateConfig
 from dbt_smartlake.errors import ConfigError
@@ -31,6 +32,7 @@ _SNAPSHOT_ONLY = {"strategy", "updated_at", "invalidate_hard_deletes", "snapshot
 _SNAPSHOT = {"unique_key", "check_cols", "hard_deletes", "dbt_valid_to_current", *_SNAPSHOT_ONLY}
 _KEYS: dict[str, set[str]] = {
     **{kind: set(config.model_fields) for kind, config in CONFIG_CLASSES.items()},
+    STREAM: set(StreamConfig.model_fields) - {"max_shrink_pct"},
     "transform": set(OutputsConfig.model_fields),
     "truncate": set(TruncateConfig.model_fields) - {"skip_unchanged"},
     "table": set(PlainTableConfig.model_fields),

@@ -113,7 +113,8 @@ class BuildingMixin(SparkAdapter):
         if len(config.get("delimiter", ",")) != 1:
             raise CompilationError(f"delimiter must be one character, not {config['delimiter']!r}.")
         with self.connections.exception_handler(model["original_file_path"]):
-            seed = read_seed(self._seed_path(model), config.get("column_types") or {}, config.get("delimiter", ","))
+            types, encoding = config.get("column_types") or {}, str(config.get("encoding") or "UTF-8")
+            seed = read_seed(self._seed_path(model), types, config.get("delimiter", ","), encoding)
             query = seed.query(self.connections.session())
         sample = agate.Table(
             list(zip(*(column.cells[:_SEED_SAMPLE] for column in seed.columns), strict=True)),

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import uuid
+from contextlib import closing
 
 import fsspec
 import pytest
@@ -16,6 +17,7 @@ from dbt_smartlake.storage.places import Pattern, is_own, location_of, open_plac
 from dbt_smartlake.storage.stores import StorageError, redacted
 from dbt_smartlake.storage.trash import Trash
 from moving import put
+from object_store import BUCKET, ObjectStore
 
 NAMES = ["a.csv", "b.txt", "day=1/c.csv", "day=1/deep/d.csv", "_k=1/e.csv"]
 
@@ -115,8 +117,18 @@ def test_a_targets_own_folders(tmp_path):
     assert [path for path in own + others if is_own(profile, location_of(profile, path, None))] == own
 
 
-def test_an_object_stores_trash_keeps_a_file_until_it_expires():
-    store, root = fsspec.filesystem("memory"), f"/{uuid.uuid4().hex}"
+@pytest.fixture(params=["memory", pytest.param("s3", marks=pytest.mark.slow)])
+def bucket(request, tmp_path):
+    if request.param == "memory":
+        yield fsspec.filesystem("memory"), f"/{uuid.uuid4().hex}"
+        return
+    with closing(ObjectStore(tmp_path)) as server:
+        server.start()
+        yield server.files, f"{BUCKET}/sales"
+
+
+def test_an_object_stores_trash_keeps_a_file_until_it_expires(bucket):
+    store, root = bucket
     store.pipe_file(f"{root}/day=1/a.csv", b"1")
     store.pipe_file(f"{root}/day=1/[b].csv", b"2")
     folder, trash = HiveFolder(store, root), Trash(store, root, 1)

@@ -96,6 +96,35 @@ def test_another_target_cannot_load_a_protected_table_unless_it_takes_it_over(lo
     assert log.rows() == [(1, "a"), (3, "c")]
 
 
+def test_another_target_cannot_overwrite_a_table_that_is_not_protected(lake, tmp_path):
+    copy = Loads(lake, "copy", location=str(tmp_path / "orders"))
+    copy.folder, prod = tmp_path / "orders", copy.lake
+    copy.load(JAN, [(1, "prod")])
+    with_profile(copy, path=str(tmp_path / "dev"))
+    with copy.refused(f"is loaded by another target, from the lake {prod.profile.lake}"):
+        copy.load(FEB, [(1, "dev")])
+    copy.lake = prod
+    copy.load(FEB, [(2, "prod")])
+    assert copy.rows() == [(2, "prod")]
+
+
+@pytest.mark.slow
+def test_another_target_cannot_replace_a_table_model(project, lake, tmp_path):
+    root = str(tmp_path / "root")
+    project.model("orders", "{{ config(materialized='table', location_root='" + root + "') }} select 1 as id")
+    project.dbt("run")
+    project.dbt("run")
+    dev, name = Loads(lake, "copy"), TableName(project.schema, "orders")
+    with_profile(dev, path=str(tmp_path / "dev"))
+    with pytest.raises(SmartlakeError, match="is loaded by another target"):
+        check_replaceable(dev.lake, name, "this table", look_in_folder=True)
+    dev.sql(f"drop table {name.sql}")
+    with pytest.raises(SmartlakeError, match="is loaded by another target"):
+        check_location_root(dev.lake, name, PlainTableConfig(location_root=root))
+    project.dbt("run")
+    assert project.rows("select * from {schema}.orders") == [(1,)]
+
+
 @pytest.mark.slow
 def test_a_table_in_its_schemas_folder_is_not_free_for_the_taking(lake, tmp_path):
     plain, copy = Loads(lake, "copy"), Loads(lake, "copy")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from dbt_smartlake.config.plain import PlainTableConfig
 from dbt_smartlake.errors import LoadRefused, SparkError
-from dbt_smartlake.sql import TableName
+from dbt_smartlake.sql import TableName, key_values, quote
 from dbt_smartlake.storage import locations
 from dbt_smartlake.tables import ownership, plain, properties
 from dbt_smartlake.tables.folder import Contents, look_into
@@ -50,7 +50,7 @@ def check_replaceable(lake: Lake, name: TableName, by: str, *, look_in_folder: b
         if table.protected:
             raise refuse_replacement(table, by)
     if look_in_folder and properties.OWNER in detail["properties"]:
-        _check_owner(lake, name, detail["location"], detail["properties"])
+        _check_owner(lake, name, detail["location"], detail["properties"], known=True)
 
 
 def check_location_root(lake: Lake, name: TableName, config: PlainTableConfig) -> None:
@@ -70,7 +70,7 @@ def check_location_root(lake: Lake, name: TableName, config: PlainTableConfig) -
     # `check_replaceable` has judged the table that is in the catalog under this name.
     if not registered and look_into(lake.session, location) is Contents.DELTA:
         found = ownership.properties_at(lake, location)
-        _check_owner(lake, name, location, found)
+        _check_owner(lake, name, location, found, known=False)
         if found.get(properties.PROTECTED) == "true":
             raise LoadRefused(
                 f"{location} holds a protected {found.get(properties.ACTION)} table, whose rows cannot be rebuilt, "
@@ -79,11 +79,20 @@ def check_location_root(lake: Lake, name: TableName, config: PlainTableConfig) -
             )
 
 
-def _check_owner(lake: Lake, name: TableName, location: str, found: Mapping[str, str]) -> None:
+def _check_owner(lake: Lake, name: TableName, location: str, found: Mapping[str, str], *, known: bool) -> None:
     if owner := ownership.other_owner(lake, name, location, found):
         raise LoadRefused(
             f"The table at {location} is loaded by {owner}, and {name} would replace it.",
             "Give one of them another name or location.",
+        )
+    if ownership.has_a_target(lake, location, found) and (
+        other := ownership.other_target(lake, location, found, known=known)
+    ):
+        raise LoadRefused(
+            f"The table at {location} is loaded by another target, from {other}, and {name} would replace it.",
+            "Give each target a location of its own. If this one is meant to take the table over, run once: "
+            f"ALTER TABLE delta.{quote(location)} SET TBLPROPERTIES "
+            f"({key_values({properties.TARGET: ownership.target_at(lake, location)})})",
         )
 
 
@@ -96,6 +105,6 @@ def _register_forgotten(lake: Lake, name: TableName) -> bool:
         raise
     found = look_into(lake.session, location) is Contents.DELTA
     if found:
-        _check_owner(lake, name, location, ownership.properties_at(lake, location))
+        _check_owner(lake, name, location, ownership.properties_at(lake, location), known=True)
         register(lake, name, location)
     return found

@@ -156,7 +156,7 @@ class Opener:
         rival = None
         if properties.OWNER in found or not known:
             rival = ownership.other_owner(self.lake, self.name, location, found)
-        if rival is None and found.get(properties.PROTECTED) == "true":
+        if rival is None and (properties.ACTION in found or ownership.has_a_target(self.lake, location, found)):
             lake = ownership.other_target(self.lake, location, found, known=known)
             rival = lake and f"another target, from {lake}"
         if rival and not self.may_take_over:

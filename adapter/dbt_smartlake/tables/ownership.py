@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Mapping
 from contextlib import suppress
 
+from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import LoadRefused, SparkError
 from dbt_smartlake.sql import TableName, quote
@@ -48,16 +49,26 @@ def same_place(lake: Lake, one: str, other: str) -> bool:
 
 def target_at(lake: Lake, location: str) -> str:
     """What `smartlake.target` says of a table that this lake loads at `location`."""
-    folder = lake.on_this_disk(location)
-    return AROUND_IT if folder and folder.resolve().is_relative_to(lake.profile.lake) else _lake_name(lake)
+    return target_of(lake.profile, location)
+
+
+def target_of(profile: Profile, location: str) -> str:
+    folder = None if profile.remote else locations.local_path(location)
+    return AROUND_IT if folder and folder.resolve().is_relative_to(profile.lake) else _lake_name(profile)
 
 
 def other_target(lake: Lake, location: str, found: Mapping[str, str], *, known: bool) -> str | None:
     """The other lake that loads the table, if any. `known`: this lake made it, unless the table says otherwise."""
     recorded = found.get(properties.TARGET)
-    if recorded in (_lake_name(lake), target_at(lake, location)) or (known and recorded is None):
+    if recorded in (_lake_name(lake.profile), target_at(lake, location)) or (known and recorded is None):
         return None
     return "the lake that holds its folder" if recorded in (None, AROUND_IT) else f"the lake {recorded}"
+
+
+def has_a_target(lake: Lake, location: str, found: Mapping[str, str]) -> bool:
+    """Whether the table names its lake, or lies in the folder of another."""
+    outside = lake.on_this_disk(location) is not None and target_at(lake, location) != AROUND_IT
+    return properties.TARGET in found or (outside and not in_no_lake(lake, location))
 
 
 def in_no_lake(lake: Lake, location: str) -> bool:
@@ -96,6 +107,6 @@ def properties_at(lake: Lake, location: str) -> dict[str, str]:
     return dict(spark_detail(lake, f"delta.{quote(location)}")["properties"])
 
 
-def _lake_name(lake: Lake) -> str:
+def _lake_name(profile: Profile) -> str:
     """Without the part of a remote's URL that may hold a token."""
-    return "/".join(lake.profile.remote.split("/")[:3]) if lake.profile.remote else str(lake.profile.lake)
+    return "/".join(profile.remote.split("/")[:3]) if profile.remote else str(profile.lake)

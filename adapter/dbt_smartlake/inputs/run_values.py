@@ -8,6 +8,8 @@ from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.sql import literal
 
+RUN_FIELDS = ("feed", "id", "attempt", "reference_timestamp", "partition_values")
+
 
 def run_struct(run: Run, feed: str | None) -> str:
     return (

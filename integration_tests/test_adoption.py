@@ -38,7 +38,7 @@ def test_an_sdlb_history_keeps_its_open_end_and_its_gap(lake):
 
 @pytest.mark.slow
 def test_a_snapshot_with_an_open_end_of_its_own_goes_on_once_it_has_no_overlaps(lake):
-    history = Loads(lake, "historize", unique_key="id", history_style="dbt")
+    history = Loads(lake, "historize", unique_key="id", history_style="dbt", hard_deletes="invalidate")
     history.sql(
         "create table {this} as select id, v, v dbt_scd_id, timestamp(a) dbt_updated_at, timestamp(a) dbt_valid_from, "
         "timestamp(b) dbt_valid_to from values (1, 'a', '2024-01-01', '2024-03-01'), "
@@ -52,6 +52,19 @@ def test_a_snapshot_with_an_open_end_of_its_own_goes_on_once_it_has_no_overlaps(
         ("b", FEB, FEB, APR, 1),
         ("c", APR, APR, datetime(2999, 1, 1, tzinfo=timezone.utc), 32),
     ]
+
+
+@pytest.mark.slow
+def test_adopting_a_snapshot_needs_a_word_on_missing_keys(lake):
+    history = Loads(lake, "historize", unique_key="id", history_style="dbt")
+    history.sql(
+        "create table {this} as select id, v, v dbt_scd_id, timestamp'2024-01-01' dbt_updated_at, "
+        "timestamp'2024-01-01' dbt_valid_from, timestamp(null) dbt_valid_to from values (1, 'a'), (2, 'x') t(id, v)"
+    )
+    with history.refused("Set hard_deletes: ignore"):
+        history.load(FEB, [(1, "a")])
+    history.load(FEB, [(1, "a")], hard_deletes="ignore")
+    assert history.rows("id, dbt_valid_to") == [(1, None), (2, None)]
 
 
 @pytest.mark.slow
@@ -84,7 +97,7 @@ def test_a_snapshot_of_stock_dbt_spark_is_continued(project, lake):
     snapshot.unlink()
     project.configure()
     own = f"materialized='historize', unique_key='id', history_style='dbt', location='{project.root}/kept/history'"
-    project.model("history", f"{{{{ config({own}) }}}} {rows}")
+    project.model("history", f"{{{{ config({own}, hard_deletes='invalidate') }}}} {rows}")
     project.write("models/tests.yml", "models: [{name: history, data_tests: [smartlake_valid_history]}]")
     assert "0 new, 0 changed, 0 deleted" in project.dbt("run", vars={"rows": "(1, 'b'), (3, 'n')"}).output
     project.dbt("build", vars={"rows": "(1, 'c'), (2, 'x')"})

@@ -93,9 +93,9 @@ def test_merge_options_hold_from_the_first_load(lake):
     assert counts(copy.load(JAN, [*kept, (5, "skip", 1, "x", "I"), (6, "f", 1, "x", "D")], typed)) == (4, 0, 0)
     assert copy.rows() == [(1, "a", 1, None), (2, "b", 5, None), (3, "c", 1, None), (4, "frozen", 1, None)]
 
-    second = [(1, "A", 2, "y", "U"), (2, "B", 4, "y", "U"), (3, "c", 1, "y", "D"), (4, "d", 9, "y", "U")]
-    assert counts(copy.load(FEB, [*second, (7, "g", 1, "y", "D")], typed)) == (1, 1, 1)
-    assert copy.rows() == [(1, "a", 2, "y"), (2, "b", 5, None), (4, "d", 9, None), (4, "frozen", 1, None)]
+    second = [(1, "A", 2, "y", "U"), (2, "B", 4, "y", "U"), (3, "c", 1, "y", "D")]
+    assert counts(copy.load(FEB, [*second, (7, "g", 1, "y", "D")], typed)) == (0, 1, 1)
+    assert copy.rows() == [(1, "a", 2, "y"), (2, "b", 5, None), (4, "frozen", 1, None)]
     with copy.refused("repeats in the input for 1 key, such as id=8"):
         copy.load(MAR, [(8, "p", 1, "", "I"), (8, "q", 1, "", "I")], typed)
 

@@ -40,3 +40,47 @@ def test_empty_text_in_a_partition_column_is_the_null_that_delta_makes_of_it(lak
     latest.load(JAN, [(1, "")])
     assert counts(latest.load(FEB, [(1, "")])) == (0, 0, 0)
     assert latest.rows() == [(1, None, FEB)]
+
+
+@pytest.mark.slow
+def test_a_key_outside_the_merge_predicate_is_kept_once(lake):
+    latest = Loads(lake, "deduplicate", unique_key="id", merge_predicate="existing.v = 'new'")
+    latest.load(JAN, [(1, "old"), (2, None)])
+    assert counts(latest.load(FEB, [(1, "new"), (2, "new"), (3, "new")])) == (1, 2, 0)
+    assert latest.rows("id, v") == [(1, "new"), (2, "new"), (3, "new")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("action", "config"),
+    [("deduplicate", {"update_captured_column_only_when_changed": True}), ("copy", {"save_mode": "merge"})],
+)
+def test_a_column_made_from_the_run_changes_no_record(lake, action, config):
+    latest = Loads(lake, action, unique_key="id", additional_columns={"at": "run.reference_timestamp"}, **config)
+    latest.load(JAN, [(1, "a"), (2, "x")])
+    assert counts(latest.load(FEB, [(1, "a"), (2, "y")])) == (0, 1, 0)
+    assert latest.rows("v, at") == [("a", JAN), ("y", FEB)]
+
+
+@pytest.mark.slow
+def test_an_older_extract_does_not_replace_a_later_record(lake):
+    latest = Loads(lake, "deduplicate", unique_key="id")
+    latest.load(JAN, [(1, "a"), (2, "x")])
+    latest.load(MAR, [(1, "c")])
+    with latest.refused("dated 2024-02-01.* would replace 1 record"):
+        latest.load(FEB, [(1, "b"), (2, "y")])
+    with latest.refused("would replace 1 record"):
+        latest.load(FEB, [(2, "y")], update_captured_column_only_when_changed=True)
+    latest.load(FEB, [(2, "y"), (3, "n")])
+    assert latest.rows() == [(1, "c", MAR), (2, "y", FEB), (3, "n", FEB)]
+
+
+@pytest.mark.slow
+def test_a_merge_does_not_insert_a_key_a_second_time(lake):
+    options = {"additional_merge_predicate": "existing.v != 'frozen'"}
+    merged = Loads(lake, "copy", save_mode="merge", unique_key="id", save_mode_options=options)
+    merged.load(JAN, [(1, "a"), (2, "frozen")])
+    with merged.refused("id=2 is in the table, but its row fails additional_merge_predicate"):
+        merged.load(FEB, [(1, "b"), (2, "thawed")])
+    merged.load(FEB, [(1, "b"), (3, "c")])
+    assert merged.rows() == [(1, "b"), (2, "frozen"), (3, "c")]

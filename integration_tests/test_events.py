@@ -5,6 +5,9 @@ from datetime import timedelta
 
 import pytest
 
+from dbt_smartlake.actions.registry import table_action
+from dbt_smartlake.config.run import Run
+from dbt_smartlake.operations.rewind import plan_rewind
 from loading import FEB, JAN, MAR, Loads, counts
 
 TYPED = "id int, v string, at timestamp, gone boolean"
@@ -72,6 +75,51 @@ def test_an_empty_key_in_a_partition_column_has_one_history(lake):
     history.load(JAN, events(("", "a", 1)), typed)
     history.load(FEB, events(("", "b", 2)), typed)
     assert history.rows("v, valid_from, valid_to") == spans(("a", 1, 2), ("b", 2, None))
+
+
+@pytest.mark.slow
+def test_versions_that_were_deleted_stay_deleted(history):
+    log = events((1, "a", 1), (1, "a", 2), (1, "b", 4), (1, "c", 6), (2, "x", 1))
+    history.load(JAN, log, TYPED)
+    history.sql("delete from {this} where v in ('a', 'x')")
+    history.load(FEB, [*log, *events((1, "d", 7), (2, "x", 5))], TYPED)
+    assert history.versions(1) == spans(("b", 4, 6), ("c", 6, 7), ("d", 7, None))
+    assert history.versions(2) == spans(("x", 5, None))
+
+    history.load(MAR, events((1, "late", 3)), TYPED)
+    assert history.versions(1)[:2] == spans(("late", 3, 4), ("b", 4, 6))
+    plan_rewind(history.subject, table_action("historize", history.config), FEB).apply(
+        Run(run_id="back", reference_timestamp=MAR)
+    )
+    assert history.rows("v") == [("b",), ("c",), ("d",), ("x",)]
+
+
+@pytest.mark.slow
+def test_a_value_that_was_blanked_by_hand_stays_so(history):
+    history.load(JAN, events((1, "secret", 1)), TYPED)
+    history.sql("update {this} set v = null")
+    history.load(FEB, events((1, "b", 2)), TYPED)
+    assert history.versions(1) == spans((None, 1, 2), ("b", 2, None))
+
+
+@pytest.mark.slow
+def test_versions_are_archived_once_and_an_event_among_them_is_refused(history):
+    history.config |= {"partition_by": "v", "housekeeping": {"archive": "v = 'a'"}}
+    log = events((1, "a", 1), (1, "b", 4))
+    history.load(JAN, log, TYPED)
+    history.load(FEB, [*log, *events((1, "c", 6))], TYPED)
+    assert history.versions(1) == spans(("b", 4, 6), ("c", 6, None))
+    assert history.sql(f"select v, valid_from, valid_to from {history.name}__archive") == spans(("a", 1, 4))
+    with history.refused("event for id=1 at 2024-01-01T02:00:00.* falls into a version that is archived"):
+        history.load(MAR, events((1, "late", 2)), TYPED)
+
+
+@pytest.mark.slow
+def test_an_event_is_the_same_whichever_run_brings_it(history):
+    history.config["additional_columns"] = {"loaded_by": "run.id"}
+    history.load(JAN, events((1, "a", 1)), TYPED, run={"run_id": "z"})
+    history.load(FEB, events((1, "a", 1), (1, "a", 2), (1, "b", 3)), TYPED, run={"run_id": "y"})
+    assert history.versions(1, "v, loaded_by") == [("a", "z", at(1), at(3)), ("b", "y", at(3), None)]
 
 
 def expected(log):

@@ -166,6 +166,26 @@ def test_missing_keys_can_be_left_open(history):
     ]
 
 
+def test_a_key_that_moves_into_the_merge_predicate_has_one_open_version(history):
+    history.load(JAN, [(1, "old"), (2, "old"), (3, "new")])
+    moved = history.load(FEB, [(1, "new"), (4, "new")], merge_predicate="v = 'new'")
+    assert counts(moved) == (1, 1, 1)
+    assert history.rows() == [
+        (1, "new", FEB, None),
+        (1, "old", JAN, FEB),
+        (2, "old", JAN, None),
+        (3, "new", JAN, FEB),
+        (4, "new", FEB, None),
+    ]
+
+
+def test_a_column_made_from_the_run_is_no_change(history):
+    history.config["additional_columns"] = {"loaded_by": "run.id"}
+    history.load(JAN, [(1, "a"), (2, "x")], run={"run_id": "first"})
+    history.load(FEB, [(1, "a"), (2, "y")], run={"run_id": "second"})
+    assert history.rows("v, loaded_by") == [("a", "first"), ("x", "first"), ("y", "second")]
+
+
 def test_an_empty_input_does_not_close_everything_by_accident(history):
     rows = [(1, "a"), (2, "b"), (3, "c")]
     history.load(JAN, rows)

@@ -122,7 +122,7 @@ def test_two_processes_at_once_in_far_off_time_zones(shop):
 def test_mistakes_name_the_model_and_the_key(shop):
     shop.write("c.csv", "id,v\n1,a\n")
     shop.model("history", HISTORY % ", historize_blacklst=['v']")
-    shop.model("no_key", "{{ config(materialized='historize', save_mode='append') }} select 1 as id")
+    shop.model("no_key", "{{ config(materialized='historize') }} select 1 as id")
     shop.model("deletes", HISTORY % ", hard_deletes='new_record'")
     shop.model("not_a_history", "select * from {{ smartlake_current(source('crm', 'c')) }}")
     results = shop.dbt("run", ok=False).results

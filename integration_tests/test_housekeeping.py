@@ -8,7 +8,7 @@ import pytest
 from dbt_smartlake.errors import SmartlakeError, SparkError
 from dbt_smartlake.tables.housekeeping import Housekeeper
 from dbt_smartlake.tables.marker import Marker
-from loading import APR, FEB, JAN, MAR, Loads, counts
+from loading import APR, FEB, JAN, MAR, Loads, counts, table_source
 
 DAYS = "id int, day int"
 ARCHIVE = {"archive": "day < 5"}
@@ -125,12 +125,51 @@ def test_rows_that_arrive_between_copy_and_delete_are_kept(log, monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_overwritten_partition_replaces_its_archived_copy(lake, tmp_path):
+def test_an_overwrite_adds_to_an_archived_partition_and_never_replaces_it(lake, tmp_path):
     days = Loads(lake, "copy", partition_by="day", housekeeping=ARCHIVE, location=str(tmp_path / "days"))
-    days.load(JAN, [(1, 1), (2, 2), (3, 9)], DAYS)
-    days.load(FEB, [(4, 2), (3, 9)], DAYS)
-    assert days.rows() == [(3, 9)]
-    assert lake.rows(f"select * from delta.`{tmp_path}/days__archive` order by id") == [(1, 1), (4, 2)]
+    days.folder = tmp_path / "days"
+    days.config["additional_columns"] = {"loaded_by": "run.id"}
+    days.load(JAN, [(1, 1), (2, 2), (2, 2), (3, 9)], DAYS)
+    with days.refused(r"day=2 is archived(.|\n)*delete that partition from the archive"):
+        days.load(FEB, [(4, 2), (3, 9)], DAYS)
+
+    days.load(MAR, [(1, 1), (1, 1), (4, 1), (2, 2), (3, 9)], DAYS)
+    assert days.rows("id, day") == [(3, 9)]
+    assert archived(days, "id, day") == [(1, 1), (1, 1), (2, 2), (2, 2), (4, 1)]
+    assert (tmp_path / "days__archive" / "_delta_log").is_dir()
+
+
+@pytest.mark.slow
+def test_a_partition_that_leaves_the_input_as_it_falls_due_is_archived(lake):
+    days = Loads(lake, "copy", partition_by="day")
+    days.load(JAN, [(1, 1), (2, 8), (3, 9)], DAYS)
+    with days.refused("input is empty"):
+        days.load(FEB, [], DAYS, housekeeping=ARCHIVE)
+    days.load(FEB, [(4, 9)], DAYS, housekeeping=ARCHIVE)
+    assert (days.rows(), archived(days)) == ([(4, 9)], [(1, 1)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("action", "config"), [("deduplicate", {}), ("copy", {"save_mode": "merge"})])
+def test_a_record_that_the_model_still_returns_is_archived_once(lake, action, config):
+    latest = Loads(lake, action, unique_key="id", sequence_by="n", partition_by="day", housekeeping=ARCHIVE, **config)
+    columns, rows = f"{DAYS}, n int", [(1, 1, 1), (1, 2, 2), (2, 1, 1), (3, 9, 1)]
+    latest.load(JAN, rows, columns)
+    assert counts(latest.load(FEB, [*rows, (4, 1, 1), (2, 9, 2)], columns)) == (2, 0, 0)
+    assert latest.rows("id, day") == [(2, 9), (3, 9)]
+    assert archived(latest, "id, day") == [(1, 2), (2, 1), (4, 1)]
+    with latest.refused("would change id=4, which is archived"):
+        latest.load(MAR, [(4, 1, 2)], columns)
+
+
+@pytest.mark.slow
+def test_an_archived_partition_that_is_read_again_adds_only_its_late_rows(log, lake):
+    source = table_source(lake, "partitioned by (day) as select * from values (1, 1), (2, 9) t(id, day)")
+    log.config |= {"housekeeping": ARCHIVE, "execution_mode": "partition_diff"}
+    log.load(JAN, "select * from {0}", inputs=[source])
+    log.sql(f"insert into {source.relation.sql} (id, day) values (3, 1), (4, 2)")
+    log.load(FEB, "select * from {0}", inputs=[source])
+    assert (log.rows("id"), archived(log, "id")) == ([(2,)], [(1,), (3,), (4,)])
 
 
 @pytest.mark.slow

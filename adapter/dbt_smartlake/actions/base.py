@@ -6,7 +6,7 @@ import abc
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from pyspark.sql import types as T
 
@@ -21,6 +21,9 @@ from dbt_smartlake.tables.evolution import SchemaPlan
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.types import find
+
+if TYPE_CHECKING:
+    from dbt_smartlake.actions.archived import Archived
 
 
 @dataclass(frozen=True)
@@ -119,13 +122,12 @@ class Action(abc.ABC, Generic[C]):
 
     @property
     def keeps_history(self) -> bool:
-        return self.name == "historize"
+        return False
 
     @property
     def latest_by(self) -> list[str]:
         """The key, where a row replaces the one that was loaded before it, whatever the two hold."""
-        by_rows = getattr(self.config, "change_time" if self.keeps_history else "sequence_by", None)
-        return self.config.unique_key if self.merges and not by_rows else []
+        return []
 
     def max_shrink_pct(self, scope: Scope) -> float | None:
         """By how much a load may shrink the table. There is a default where input that is cut would do lasting harm."""
@@ -154,6 +156,10 @@ class Action(abc.ABC, Generic[C]):
     def is_repeat(self, load: Load) -> bool:
         """Whether a load that changes no row has nothing to record either."""
         return False
+
+    def beside_archive(self, load: Load, rows: Archived, due: str) -> Load:
+        """The load, with rows that neither repeat the archive's nor lose those for which `due` holds."""
+        return load
 
     @abc.abstractmethod
     def changes(self, load: Load) -> Changes:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, model_validator
 from pyspark.sql import types as T
 
+from dbt_smartlake.actions.archived import Archived
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
 from dbt_smartlake.actions.keyed import check_keys_are_unique
 from dbt_smartlake.actions.merging import MergeOptions, merge_changes
@@ -20,6 +21,7 @@ from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs import partitions as parts
 from dbt_smartlake.inputs.batch import Effect
+from dbt_smartlake.inputs.run_columns import run_columns
 from dbt_smartlake.sql import all_of, quote, quote_all
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.types import columns, find
@@ -72,6 +74,10 @@ class Copy(Action[CopyConfig]):
     def deletes_input(self) -> bool:
         return self.config.delete_data_after_read
 
+    @property
+    def latest_by(self) -> list[str]:
+        return self.config.unique_key if self.merges and not self.config.sequence_by else []
+
     def unstored_columns(self, incoming: T.StructType, stored: T.StructType | None) -> list[str]:
         return (self.config.save_mode_options or MergeOptions()).unstored(incoming, stored)
 
@@ -82,11 +88,22 @@ class Copy(Action[CopyConfig]):
         if self.effect is Effect.MERGES and (before != "merge" or not table.unique_key):
             check_keys_are_unique(session, table, self.config.unique_key)
 
+    def beside_archive(self, load: Load, rows: Archived, due: str) -> Load:
+        config, reread = self.config, load.scope.reread
+        if self.merges:
+            return rows.for_merging(config.unique_key, config.sequence_by, config.save_mode_options or MergeOptions())
+        if self.effect is Effect.APPENDS:
+            return rows.for_replacing(load.as_stored(reread.partitions)) if reread and reread.partitions else load
+        named = self._named(load)
+        if named or self.keeps_other_partitions(load):
+            return rows.for_replacing(named)
+        return rows.for_replacing_all(due, config.allow_empty_input)
+
     def changes(self, load: Load) -> Changes:
         config, session = self.config, load.session
         if self.effect is Effect.MERGES:
             options = config.save_mode_options or MergeOptions()
-            changes = merge_changes(load, options, config.unique_key, config.sequence_by)
+            changes = merge_changes(load, options, config.unique_key, config.sequence_by, run_columns(config))
             self.check_not_emptied(changes.counts, "delete all {} rows")
             return changes
         typed = f"SELECT {columns('new', load.schema.incoming, load.schema.written)} FROM {load.rows} new"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pydantic import Field
 from pyspark.sql import types as T
 
+from dbt_smartlake.actions.archived import Archived
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
 from dbt_smartlake.actions.keyed import (
     CHANGED,
@@ -17,11 +18,14 @@ from dbt_smartlake.actions.keyed import (
     Keyed,
     check_keys_are_unique,
 )
+from dbt_smartlake.actions.merging import MergeOptions
 from dbt_smartlake.actions.repeats import in_sequence
 from dbt_smartlake.config.base import Names
 from dbt_smartlake.config.model import TableConfig
 from dbt_smartlake.engine.session import Session
-from dbt_smartlake.sql import assignments, enclosed, insert_clause, literal, quote, select_list
+from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.inputs.run_columns import run_columns
+from dbt_smartlake.sql import assignments, insert_clause, literal, quote, select_list
 from dbt_smartlake.tables.table import Table
 
 
@@ -37,6 +41,10 @@ class Deduplicate(Action[DeduplicateConfig]):
     name = "deduplicate"
     config_class = DeduplicateConfig
 
+    @property
+    def latest_by(self) -> list[str]:
+        return [] if self.config.sequence_by else self.config.unique_key
+
     def technical_columns(self) -> dict[str, T.StructField]:
         return {"captured_column": T.StructField(self.config.captured_column, T.TimestampType())}
 
@@ -44,17 +52,27 @@ class Deduplicate(Action[DeduplicateConfig]):
         if table.action != self.name:
             check_keys_are_unique(session, table, self.config.unique_key)
 
+    def beside_archive(self, load: Load, rows: Archived, due: str) -> Load:
+        return rows.for_merging(self.config.unique_key, self.config.sequence_by, MergeOptions())
+
     def changes(self, load: Load) -> Changes:
         config = self.config
         keyed = Keyed(load, config.unique_key, config.sequence_by)
         older = f"{in_sequence('new', keyed.sequence)} < {in_sequence('existing', keyed.sequence)}"
-        same = keyed.same(name for name in load.schema.final.names if name.lower() not in load.scope.dating)
-        predicate = enclosed(config.merge_predicate or "TRUE")
+        data = (name for name in load.schema.final.names if name.lower() not in load.scope.dating)
+        same = keyed.same(keyed.changing(data, run_columns(config)))
         found = keyed.compare(
             f"CASE WHEN {UNMATCHED} THEN '{NEW}' WHEN {older if keyed.sequence else 'FALSE'} THEN '{IGNORED}' "
-            f"WHEN {same} THEN '{SAME}' ELSE '{CHANGED}' END",
+            f"WHEN {same} THEN '{SAME}' WHEN {self._seen_later(load)} THEN '{IGNORED}' ELSE '{CHANGED}' END",
             where=config.merge_predicate,
         )
+        if not keyed.sequence and (later := found.count[IGNORED]):
+            raise LoadRefused(
+                f"This load is dated {load.time.isoformat()}, and would replace {later} record{'s' * (later > 1)} "
+                "that a load with a later date may have brought.",
+                "If its rows are the newer ones, give it a later reference_timestamp. To load older extracts, set "
+                "sequence_by to say which record is the latest.",
+            )
         written = (NEW, CHANGED) if config.update_captured_column_only_when_changed else (NEW, CHANGED, SAME)
         count = found.count
         records = sum(count[state] for state in written)
@@ -72,10 +90,19 @@ class Deduplicate(Action[DeduplicateConfig]):
         updated = {**values, config.captured_column: f"IF(new._row.{STATE} = '{SAME}', {seen}, new.{TIME})"}
         statement = f"""MERGE INTO {load.table.name.sql} existing
 USING {source}
-ON {keyed.merge_condition("new._row")} AND {predicate}
+ON {keyed.merge_condition("new._row")} AND {found.within}
 WHEN MATCHED THEN UPDATE SET {assignments(updated)}
 WHEN NOT MATCHED THEN {insert_clause(values)}"""
         return keyed.changes(found, counts, statement)
+
+    def _seen_later(self, load: Load) -> str:
+        """Without `sequence_by`, only the loads' dates tell which of two records is the last."""
+        marker = load.table.marker if load.table else None
+        if self.config.sequence_by or not (marker and marker.loaded_until and load.time < marker.loaded_until):
+            return "FALSE"
+        if self.config.update_captured_column_only_when_changed:  # The table does not say when a record was last seen.
+            return "TRUE"
+        return f"existing.{quote(self.config.captured_column)} > {literal(load.time)}"
 
     def summary(self, counts: Counts) -> str:
         return f"{counts.rows_inserted} new, {counts.rows_updated} changed, {counts.rows_unchanged} unchanged"

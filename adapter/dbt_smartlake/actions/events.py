@@ -12,12 +12,17 @@ from dbt_smartlake.actions.keyed import Keyed
 from dbt_smartlake.actions.repeats import KEY, in_sequence
 from dbt_smartlake.config.historize import HistorizeConfig
 from dbt_smartlake.errors import ConfigError, LoadRefused
+from dbt_smartlake.inputs.run_columns import run_columns
 from dbt_smartlake.sql import all_of, assignments, enclosed, insert_clause, quote, quote_all, select_list
+from dbt_smartlake.tables.archive import archive_name
 from dbt_smartlake.tables.event_store import DELETED, TIME, EventStore
 from dbt_smartlake.tables.marker import Marker
+from dbt_smartlake.tables.ownership import registered_location
+from dbt_smartlake.tables.table import Table, reopen
 from dbt_smartlake.tables.types import columns, comparable, ddl, find, resolve, row_of
 
 _END, _FRESH, _STEP = "_smartlake_end", "_smartlake_fresh", "_smartlake_step"
+_REMOVED = "_smartlake_removed"
 
 
 class Events:
@@ -31,6 +36,9 @@ class Events:
         # These differ from one event to the next, and are no change in themselves.
         ordering = (self._time, *self._keyed.sequence)
         self._compared = [self._data[name] for name in compared if self._data[name] not in ordering]
+        # An event is the same one whichever run brings it.
+        own = self._keyed.changing(self._data.names, run_columns(config) - {self._time.name.lower()})
+        self._own = [field for field in self._data if field.name in own or field in self._compared]
         marker = load.table.marker if load.table else None
         self._store = EventStore(
             load.lake, load.name, marker.inputs.get("events") if marker else None, self._data, load.seq
@@ -42,7 +50,10 @@ class Events:
         rows_read = self._check_times(incoming)
         events = session.freeze(self._all_events(incoming, rows_read), "events")
         self._check_conflicts(events)
-        steps = session.freeze(self._steps(self._versions(events), incoming, rows_read), "versions")
+        self._check_archived(events)
+        stored = self._keyed.among(self._stored(table), incoming, rows_read) if table else None
+        removed = stored and self._removed(events, stored)
+        steps = session.freeze(self._steps(self._versions(events, removed), stored), "versions")
         counts, fresh = self._counts(steps, events, rows_read)
         to_store = [f"SELECT * FROM {events} WHERE {_FRESH}"] * bool(fresh)
         if table and self._store.is_new:
@@ -70,11 +81,16 @@ WHEN NOT MATCHED AND new.{_STEP} = 'insert' THEN {insert_clause(values)}"""
 
     def replayed(self, state: Marker) -> str:
         """A query for the whole history, from the events that had been loaded by `state`."""
+        table = reopen(self._load.lake, self._load.name)
+        removed = self._removed(self._known_at(table.marker or state), self._stored(table))
+        return f"SELECT {select_list(self._values())} FROM ({self._versions(self._known_at(state), removed)}) new"
+
+    def _known_at(self, state: Marker) -> str:
         load = self._load
-        store = EventStore(load.lake, load.name, state.inputs["events"], self._data, load.seq)
+        store = EventStore(load.lake, load.name, state.inputs.get("events"), self._data, load.seq)
         none = f"SELECT {columns('e', T.StructType(), store.schema)} WHERE FALSE"
         events = self._all_events(f"({self._with_key(store.committed() or none)})", 0)
-        return f"SELECT {select_list(self._values())} FROM ({self._versions(f'({events})')}) new"
+        return f"(SELECT * EXCEPT ({_FRESH}), FALSE AS {_FRESH} FROM ({events}))"
 
     def _values(self) -> dict[str, str]:
         return self._keyed.values("new") | self._layout.values(f"new.{KEY}", f"new.{TIME}", f"new.{_END}")
@@ -137,7 +153,7 @@ WHEN NOT MATCHED AND new.{_STEP} = 'insert' THEN {insert_clause(values)}"""
             events += (
                 f" UNION ALL SELECT *, FALSE FROM ({self._keyed.among(self._with_key(known), incoming, rows_read)})"
             )
-        whole = self._row("e", self._data.fields)
+        whole = self._row("e", self._own)
         # Starting with the key, this window and all later ones share one shuffle.
         event = row_of([TIME, DELETED, whole])
         earlier = f"lag({event}) OVER (PARTITION BY {KEY} ORDER BY {event}, {_FRESH})"
@@ -147,14 +163,12 @@ WHEN NOT MATCHED AND new.{_STEP} = 'insert' THEN {insert_clause(values)}"""
         return f"SELECT * EXCEPT (_smartlake_repeat), {place} FROM ({marked}) e WHERE NOT _smartlake_repeat"
 
     def _check_conflicts(self, events: str) -> None:
-        shown = ", ".join(f"CAST({KEY}.f{at} AS STRING)" for at in range(len(self._keyed.key)))
         conflicts = self._session.rows(
-            f"SELECT array({shown}) AS key, {TIME} AS time FROM {events} e WHERE _smartlake_place = 1 "
+            f"SELECT {self._keyed.shown('e')} AS key, {TIME} AS time FROM {events} e WHERE _smartlake_place = 1 "
             f"GROUP BY {KEY}, {TIME} HAVING count(DISTINCT {self._state('e')}) > 1 LIMIT 1"
         )
         if conflicts:
-            pairs = zip(self._keyed.key, conflicts[0]["key"], strict=True)
-            key = ", ".join(f"{field.name}={'NULL' if value is None else value[:80]}" for field, value in pairs)
+            key = conflicts[0]["key"]
             raise LoadRefused(
                 f"There are different events for {key} at {conflicts[0]['time'].isoformat()}, in this load or in "
                 "this and an earlier one.",
@@ -162,41 +176,88 @@ WHEN NOT MATCHED AND new.{_STEP} = 'insert' THEN {insert_clause(values)}"""
                 "take its load back with `smartlake undo`, or load all events anew with `smartlake alter --recreate`.",
             )
 
-    def _versions(self, events: str) -> str:
-        # Events that tie may still differ in columns that are not compared. A fixed rule picks the same one each time.
-        pick = f"row_number() OVER (PARTITION BY {KEY}, {TIME} ORDER BY {self._row('e', self._data.fields)})"
-        ignored = f"AND NOT {DELETED}" if self._config.hard_deletes == "ignore" else ""
-        ranked = f"SELECT *, {pick} AS _smartlake_pick FROM {events} e WHERE _smartlake_place = 1"
-        in_time = f"OVER (PARTITION BY {KEY} ORDER BY {TIME})"
-        turns = (
-            f"SELECT *, NOT {self._state('e')} <=> lag({self._state('e')}) {in_time} AS _smartlake_turn "
-            f"FROM ({ranked}) e WHERE _smartlake_pick = 1 {ignored}"
+    def _check_archived(self, events: str) -> None:
+        lake, name = self._load.lake, archive_name(self._load.name)
+        rules = self._config.housekeeping
+        if not (self._load.table and rules and rules.archive and registered_location(lake, name)):
+            return
+        late = self._session.rows(
+            f"SELECT {self._keyed.shown('e')} AS key, e.{TIME} AS time FROM {events} e "
+            f"SEMI JOIN ({self._stored(reopen(lake, name))}) h "
+            f"ON e.{KEY} = h.{KEY} AND e.{TIME} >= h.{TIME} AND e.{TIME} < h.{_END} "
+            f"WHERE {_FRESH} AND _smartlake_place = 1 LIMIT 1"
         )
-        spans = f"SELECT *, lead({TIME}) {in_time} AS {_END} FROM ({turns}) e WHERE _smartlake_turn"
-        return f"SELECT {KEY}, {TIME}, {_END}, {quote_all(self._data.names)} FROM ({spans}) e WHERE NOT {DELETED}"
+        if late:
+            raise LoadRefused(
+                f"The event for {late[0]['key']} at {late[0]['time'].isoformat()} falls into a version that is "
+                f"archived in {name}.",
+                "To load it, move that version from the archive back into the table. Or filter it out in the model.",
+            )
 
-    def _steps(self, versions: str, incoming: str, rows_read: int) -> str:
-        """Each version of the touched keys, old or new, with what must happen to it."""
-        table, shape = self._load.table, self._layout.shape
-        if table is None:
-            return f"SELECT *, 'insert' AS {_STEP}, FALSE AS _smartlake_was_open FROM ({versions})"
-        stored = (
+    def _stored(self, table: Table) -> str:
+        shape = self._layout.shape
+        return (
             f"SELECT {self._keyed.key_of('h', table.schema)}, h.{quote(shape.valid_from)} AS {TIME}, "
             f"IF({shape.is_open('h')}, NULL, {shape.end('h')}) AS {_END}, {columns('h', table.schema, self._data)} "
             f"FROM {table.name.sql} h"
         )
+
+    def _removed(self, events: str, stored: str) -> str:
+        """The instants of earlier events whose version has been deleted, by housekeeping or by hand.
+
+        Every event that counts and is no delete lies within a version, unless that is gone.
+        """
+        # A window, since a join by range would pair each of a key's events with each of its versions.
+        times = (
+            f"SELECT {KEY}, {TIME}, coalesce(unix_micros({_END}), {2**63 - 1}) AS until FROM ({stored}) UNION ALL "
+            f"SELECT {KEY}, {TIME}, NULL FROM {events} e WHERE _smartlake_place = 1 AND NOT {_FRESH} AND NOT {DELETED}"
+        )
+        covered = f"max(until) OVER (PARTITION BY {KEY} ORDER BY {TIME}) > unix_micros({TIME})"
+        return (
+            f"SELECT DISTINCT {KEY}, {TIME}, TRUE AS {_REMOVED} FROM (SELECT *, {covered} AS covered FROM ({times})) t "
+            "WHERE until IS NULL AND covered IS NOT TRUE"
+        )
+
+    def _versions(self, events: str, removed: str | None) -> str:
+        """An event at a `removed` instant counts as a delete, so its version does not come back."""
+        # Events that tie may still differ in columns that are not compared. A fixed rule picks the same one each time.
+        pick = f"row_number() OVER (PARTITION BY {KEY}, {TIME} ORDER BY {self._row('e', self._own)})"
+        ignored = f"AND NOT {DELETED}" if self._config.hard_deletes == "ignore" else ""
+        ranked = f"SELECT *, {pick} AS _smartlake_pick FROM {events} e WHERE _smartlake_place = 1"
+        counting = f"SELECT * FROM ({ranked}) e WHERE _smartlake_pick = 1 {ignored}"
+        if removed:
+            counting = (
+                f"SELECT * EXCEPT ({DELETED}, {_REMOVED}), {DELETED} OR {_REMOVED} IS TRUE AS {DELETED} "
+                f"FROM ({counting}) e LEFT JOIN ({removed}) r USING ({KEY}, {TIME})"
+            )
+        in_time = f"OVER (PARTITION BY {KEY} ORDER BY {TIME})"
+        turns = (
+            f"SELECT *, NOT {self._state('e')} <=> lag({self._state('e')}) {in_time} AS _smartlake_turn "
+            f"FROM ({counting}) e"
+        )
+        spans = f"SELECT *, lead({TIME}) {in_time} AS {_END} FROM ({turns}) e WHERE _smartlake_turn"
+        data = quote_all(self._data.names)
+        return f"SELECT {KEY}, {TIME}, {_END}, {_FRESH}, {data} FROM ({spans}) e WHERE NOT {DELETED}"
+
+    def _steps(self, versions: str, stored: str | None) -> str:
+        """Each version of the touched keys, old or new, with what must happen to it."""
+        if stored is None:
+            return f"SELECT *, 'insert' AS {_STEP}, FALSE AS _smartlake_was_open FROM ({versions})"
         same = all_of(
             [
                 f"new.{_END} <=> old.{_END}",
-                f"{self._row('new', self._data.fields)} <=> {self._row('old', self._data.fields)}",
+                f"NOT new.{_FRESH} OR {self._row('new', self._data.fields)} <=> {self._row('old', self._data.fields)}",
             ]
         )
+        # Only a new event changes a stored version's values, so what was corrected or blanked by hand stays so.
+        stays = f"old.{KEY} IS NOT NULL AND NOT new.{_FRESH}"
+        data = {name: f"IF({stays}, old.{quote(name)}, new.{quote(name)})" for name in self._data.names}
         return f"""SELECT coalesce(new.{KEY}, old.{KEY}) AS {KEY}, coalesce(new.{TIME}, old.{TIME}) AS {TIME},
-  new.* EXCEPT ({KEY}, {TIME}),
+  new.{_END}, {select_list(data)},
   CASE WHEN old.{KEY} IS NULL THEN 'insert' WHEN new.{KEY} IS NULL THEN 'delete'
        WHEN {same} THEN 'keep' ELSE 'update' END AS {_STEP},
   old.{KEY} IS NOT NULL AND old.{_END} IS NULL AS _smartlake_was_open
-FROM ({versions}) new FULL JOIN ({self._keyed.among(stored, incoming, rows_read)}) old
+FROM ({versions}) new FULL JOIN ({stored}) old
 ON new.{KEY} = old.{KEY} AND new.{TIME} = old.{TIME}"""
 
     def _counts(self, steps: str, events: str, rows_read: int) -> tuple[Counts, int]:

@@ -16,7 +16,8 @@ from dbt_smartlake.config.historize import HistorizeConfig
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs import partitions as parts
-from dbt_smartlake.sql import all_of, enclosed, insert_clause, literal, quote, select_list
+from dbt_smartlake.inputs.run_columns import run_columns
+from dbt_smartlake.sql import insert_clause, literal, quote, select_list
 from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.types import resolve
@@ -30,6 +31,14 @@ class Historize(Action[HistorizeConfig]):
         super().__init__(config)
         self.layout = Layout.configured(config)
 
+    @property
+    def keeps_history(self) -> bool:
+        return True
+
+    @property
+    def latest_by(self) -> list[str]:
+        return [] if self.config.change_time else self.config.unique_key
+
     def adapt_to(self, session: Session, table: Table | None) -> None:
         self.layout = Layout.of(session, self.config, table)
 
@@ -42,6 +51,13 @@ class Historize(Action[HistorizeConfig]):
     def check_table(self, session: Session, table: Table) -> None:
         if table.action == self.name:
             return
+        config = self.config
+        if config.history_style == "dbt" and not config.change_time and "hard_deletes" not in config.model_fields_set:
+            raise LoadRefused(
+                f"{table.name} is a snapshot. By default a snapshot leaves a key open that its input lacks, and "
+                "historize closes it.",
+                "Set hard_deletes: ignore to leave such keys open, or hard_deletes: invalidate to close them.",
+            )
         key = resolve(table.schema, self.config.unique_key, "unique_key")
         faults = session.rows(f"{self.layout.shape.faults(table.name.sql, key, table.schema)} LIMIT 1")
         if faults:
@@ -82,7 +98,8 @@ class Historize(Action[HistorizeConfig]):
         if config.check_cols and config.check_cols != ["all"]:
             return resolve(schema, config.check_cols, "check_cols")
         ignored = resolve(schema, config.historize_blacklist or [], "historize_blacklist")
-        return [name for name in schema.names if name not in ignored]
+        of_the_run = run_columns(config)
+        return [name for name in schema.names if name not in ignored and name.lower() not in of_the_run]
 
     def _gone(self, load: Load) -> str | None:
         """Which open versions the load closes if it lacks their key."""
@@ -90,10 +107,6 @@ class Historize(Action[HistorizeConfig]):
             return None
         partitions = load.partitions()
         return parts.within(partitions, load.schema.final.fields, "existing") if partitions else "TRUE"
-
-    def _open_versions(self) -> str:
-        predicate = self.config.merge_predicate
-        return all_of([self.layout.shape.is_open("existing"), *([enclosed(predicate)] if predicate else [])])
 
     def _check(self, load: Load, counts: Counts) -> None:
         self.check_not_emptied(counts, "close all {} open keys")
@@ -128,8 +141,9 @@ class Historize(Action[HistorizeConfig]):
         # Packed into one struct, the comparison's columns cannot clash with those that merge_predicate names.
         source = keyed.merge_source(found, "struct(found.*) AS _row", steps)
         values = {**keyed.values("new._row"), **self.layout.values(f"new._row.{KEY}", f"new.{TIME}")}
+        is_open = self.layout.shape.is_open("existing")
         return f"""MERGE INTO {table.name.sql} existing
 USING {source}
-ON new.{STEP} = 'close' AND {keyed.merge_condition("new._row")} AND {self._open_versions()}
+ON new.{STEP} = 'close' AND {keyed.merge_condition("new._row")} AND {is_open} AND {found.within}
 WHEN MATCHED THEN UPDATE SET {quote(self.config.valid_to)} = {self.layout.shape.closing(f"new.{TIME}")}
 WHEN NOT MATCHED AND new.{STEP} = 'open' THEN {insert_clause(values)}"""

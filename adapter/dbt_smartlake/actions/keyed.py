@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pyspark.sql import types as T
@@ -43,6 +43,8 @@ class Comparison:
     rows_before: int
     #: Whether `rows_before` leaves out none of the table's current rows.
     counts_all: bool
+    #: A condition on `existing` that holds for every row which the load changes.
+    within: str = "TRUE"
 
 
 class Keyed:
@@ -52,6 +54,7 @@ class Keyed:
         self._load = load
         unstored = (field for field in storable_schema(load.schema.incoming) if not find(load.schema.final, field.name))
         self._schema = T.StructType([*load.schema.final, *unstored])
+        self._stored_schema = load.table.schema if load.table else T.StructType()
         self.key = self._fields(unique_key, "unique_key")
         self.sequence = self._fields(sequence_by, "sequence_by")
 
@@ -73,7 +76,36 @@ class Keyed:
 
         Only the table's `current` rows that meet `where` take part, and match only under `on`. Those that the model
         lacks are GONE where they meet `gone`. `count_all` is for a decision that may give IGNORED or GONE.
+        A row that fails `where` takes part too if the model has its key, which would otherwise be stored twice.
         """
+        found = self._compare(decision, current, where, on, gone, count_all)
+        while where and self.stored_key(found, f"{current} AND {enclosed(where)} IS NOT TRUE"):
+            same_key = f"moved.{KEY} = {self.key_sql('existing', self._stored_schema)}"
+            where = f"{enclosed(where)} OR EXISTS (SELECT 1 FROM ({_new_keys(found)}) moved WHERE {same_key})"
+            found = replace(self._compare(decision, current, where, on, gone, count_all), within="TRUE")
+        return found
+
+    def stored_key(self, found: Comparison, condition: str = "TRUE") -> str | None:
+        """A key, as users read it, that is NEW although one of the table's rows which meet `condition` has it."""
+        table = self._load.table
+        if table is None or not found.count[NEW]:
+            return None
+        stored = f"SELECT {self.key_of('existing', table.schema)} FROM {table.name.sql} existing WHERE {condition}"
+        both = self.among(stored, f"({_new_keys(found)})", found.count[NEW])
+        keys = self._load.session.rows(f"SELECT {self.shown('hit')} AS key FROM ({both}) hit LIMIT 1")
+        return str(keys[0]["key"]) if keys else None
+
+    def shown(self, row: str) -> str:
+        """The row's KEY as text for a message."""
+        pairs = (
+            f"{literal(field.name + '=')} || left(coalesce(CAST({row}.{KEY}.f{at} AS STRING), 'NULL'), 80)"
+            for at, field in enumerate(self.key)
+        )
+        return f"concat_ws(', ', {', '.join(pairs)})"
+
+    def _compare(
+        self, decision: str, current: str, where: str | None, on: str, gone: str | None, count_all: bool
+    ) -> Comparison:
         session, table = self._load.session, self._load.table
         taking_part = all_of([current, enclosed(where)] if where else [current])
         stored = f"FROM {table.name.sql} existing WHERE {taking_part}" if table else "FROM range(0)"
@@ -109,7 +141,7 @@ class Keyed:
         if counted:
             left_out = totals["rows_before"] - count[CHANGED] - count[GONE] - count[SAME]
             count[SAME], rows_read = count[SAME] + left_out, rows_read + left_out
-        return Comparison(view, count, rows_read, totals["rows_before"], counts_all=not where)
+        return Comparison(view, count, rows_read, totals["rows_before"], not where, enclosed(where or "TRUE"))
 
     def merge_source(self, found: Comparison, columns: str, steps: Mapping[str, Sequence[str]]) -> str:
         """A MERGE's source, named `new`: each row of the comparison once for each of the `steps` of its state.
@@ -140,6 +172,11 @@ class Keyed:
         """Each data column of the table, from a row of the comparison."""
         return {field.name: column(row, self._load.schema.final, field) for field in self._load.schema.written}
 
+    def changing(self, names: Iterable[str], of_the_run: Collection[str]) -> list[str]:
+        """Without the run's own columns, but for `sequence_by`, which must move on to keep older rows out."""
+        ordering = {field.name for field in self.sequence}
+        return [name for name in names if name.lower() not in of_the_run or name in ordering]
+
     def matches(self, existing: str, row: str) -> str:
         """A MERGE's condition: the table's row has the key of the comparison's row."""
         written = self._load.schema.written
@@ -159,6 +196,17 @@ class Keyed:
 
     def key_of(self, row: str, have: T.StructType) -> str:
         return f"{self.key_sql(row, have)} AS {KEY}"
+
+    def as_new(self) -> str:
+        """A select list that makes the model's row `new` fit for a decision."""
+        incoming = self._load.schema.incoming
+        return f"{self.key_of('new', incoming)}, {columns('new', incoming, self._schema)}"
+
+    def as_existing(self, have: T.StructType) -> str:
+        """The same for a stored row `existing`. Conditions may name its technical columns too."""
+        final = self._load.schema.final
+        wanted = T.StructType([*final, *(field for field in have if not find(final, field.name))])
+        return f"{self.key_of('existing', have)}, {columns('existing', have, wanted)}"
 
     def among(self, rows: str, keys: str, count: int) -> str:
         """Those of a query's rows whose KEY is among the `count` rows of the view `keys`."""
@@ -187,21 +235,18 @@ class Keyed:
         return f"(SELECT {select_list(values)} FROM {view})" if texts else view
 
     def _sides(self, stored: str) -> tuple[str, str]:
-        load, incoming = self._load, self._load.schema.incoming
-        have = load.table.schema if load.table else T.StructType()
-        rows = self._as_stored(load.rows)
-        new = f"SELECT {self.key_of('new', incoming)}, {columns('new', incoming, self._schema)} FROM {rows} new"
-        # Conditions may name the table's technical columns too.
-        wanted = T.StructType(
-            [*load.schema.final, *(field for field in have if not find(load.schema.final, field.name))]
-        )
-        existing = f"SELECT {self.key_of('existing', have)}, {columns('existing', have, wanted)} {stored}"
+        new = f"SELECT {self.as_new()} FROM {self._as_stored(self._load.rows)} new"
+        existing = f"SELECT {self.as_existing(self._stored_schema)} {stored}"
         return self.touched(new), self.touched(existing)
 
     def _totals(self, view: str, before: str | int) -> dict[str, int]:
         counts = ", ".join(f"count_if({STATE} = '{state}') AS {quote(state)}" for state in _STATES)
         totals = f"SELECT {counts}, count_if({COPIES} > 1) AS repeats, count_if(_smartlake_read) AS rows_read"
         return self._load.session.rows(f"SELECT *, {before} AS rows_before FROM ({totals} FROM {view})")[0]
+
+
+def _new_keys(found: Comparison) -> str:
+    return f"SELECT {KEY} FROM {found.view} WHERE {STATE} = '{NEW}'"
 
 
 def check_keys_are_unique(session: Session, table: Table, unique_key: Sequence[str]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pydantic import Field
 from pyspark.sql import types as T
@@ -12,7 +12,7 @@ from dbt_smartlake.actions.keyed import CHANGED, GONE, IGNORED, NEW, SAME, STATE
 from dbt_smartlake.actions.pairing import HASH
 from dbt_smartlake.actions.repeats import in_sequence
 from dbt_smartlake.config.base import Config, Names
-from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.errors import ConfigError, LoadRefused
 from dbt_smartlake.sql import assignments, enclosed, insert_clause, select_list
 from dbt_smartlake.sql_tokens import tokens
 from dbt_smartlake.tables.types import ddl, find, resolve
@@ -33,25 +33,31 @@ class MergeOptions(Config):
         return [name for name in ignored if name not in updated and not (stored and find(stored, name))]
 
 
-def merge_changes(load: Load, options: MergeOptions, unique_key: Sequence[str], sequence_by: Sequence[str]) -> Changes:
+def merge_changes(
+    load: Load,
+    options: MergeOptions,
+    unique_key: Sequence[str],
+    sequence_by: Sequence[str],
+    of_the_run: Collection[str],
+) -> Changes:
     keyed, schema = Keyed(load, unique_key, sequence_by), load.schema
     keys = [field.name for field in keyed.key]
     ignored = {name.lower() for name in resolve(schema.incoming, options.insert_columns_to_ignore, "")}
     if ignored & {name.lower() for name in keys}:
         raise ConfigError("insert_columns_to_ignore names a column of unique_key. Remove it there.")
-    # A column that the model no longer has keeps its values.
-    given = (
-        resolve(schema.incoming, options.update_columns, "update_columns")
-        if options.update_columns is not None
-        else schema.incoming.names
-    )
-    updated = [field.name for field in (find(schema.final, name) for name in given) if field and field.name not in keys]
+    updated = _updated(load, keyed, options)
     predicate = enclosed(options.additional_merge_predicate or "TRUE")
     # Under a change feed, a key that the source has lost is deleted.
     gone = "TRUE" if load.scope.mirrors else None
     if gone and options.additional_merge_predicate:
         raise ConfigError("change_feed picks the rows to merge itself. Remove additional_merge_predicate.")
-    found = keyed.compare(_decision(load, keyed, options, updated), on=predicate, gone=gone, count_all=True)
+    found = keyed.compare(decision(load, keyed, options, of_the_run), on=predicate, gone=gone, count_all=True)
+    if options.additional_merge_predicate and (key := keyed.stored_key(found)):
+        raise LoadRefused(
+            f"{key} is in the table, but its row fails additional_merge_predicate, so it would be inserted "
+            "a second time.",
+            "Widen the predicate. To leave such rows as they are, move it to update_condition.",
+        )
     new, changed, deleted = (found.count[state] for state in (NEW, CHANGED, GONE))
     unchanged = found.count[SAME] + found.count[IGNORED]
     counts = Counts(found.rows_read, new, changed, deleted, unchanged, new + changed, found.rows_before)
@@ -74,7 +80,22 @@ def merge_changes(load: Load, options: MergeOptions, unique_key: Sequence[str], 
     return keyed.changes(found, counts, statement if clauses else None)
 
 
-def _decision(load: Load, keyed: Keyed, options: MergeOptions, updated: Sequence[str]) -> str:
+def _updated(load: Load, keyed: Keyed, options: MergeOptions) -> list[str]:
+    """A column that the model no longer has keeps its values."""
+    schema = load.schema
+    given = (
+        resolve(schema.incoming, options.update_columns, "update_columns")
+        if options.update_columns is not None
+        else schema.incoming.names
+    )
+    return [field.name for field in (find(schema.final, name) for name in given) if field and field not in keyed.key]
+
+
+def decision(load: Load, keyed: Keyed, options: MergeOptions, of_the_run: Collection[str]) -> str:
+    """The state of the model's row `new` beside the stored row `existing`."""
+    updated = _updated(load, keyed, options)
+    # A merge that is told to update only the run's columns is there to stamp the rows that it sees.
+    compared = keyed.changing(updated, of_the_run) or (updated if options.update_columns else [])
     delete, update, insert = (
         f"{enclosed(condition or default)} IS TRUE"
         for condition, default in (
@@ -92,6 +113,6 @@ def _decision(load: Load, keyed: Keyed, options: MergeOptions, updated: Sequence
     )
     return (
         f"CASE WHEN {UNMATCHED} THEN IF({insert}, '{NEW}', '{IGNORED}') WHEN {older} THEN '{IGNORED}' "
-        f"WHEN {delete} THEN '{GONE}' WHEN {keyed.same(updated)} THEN '{SAME}' "
+        f"WHEN {delete} THEN '{GONE}' WHEN {keyed.same(compared)} THEN '{SAME}' "
         f"WHEN {update} THEN '{CHANGED}' ELSE '{IGNORED}' END"
     )

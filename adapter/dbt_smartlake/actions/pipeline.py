@@ -186,6 +186,7 @@ class _Attempt:
         plan = self._plan(rows)
         view = constrained_view(session, self._model, rows)
         load = self._load_of(view, plan, (batch and batch.time) or self._run.reference_timestamp, scope)
+        load = self._upkeep.beside_archive(load)
         changes = checked_changes(self._action, load)
         check_totals(self._action, binder, rows, changes.counts)
         return load, changes

@@ -12,7 +12,7 @@ from dbt_smartlake.actions.base import Action
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD, refuse_replacement
 from dbt_smartlake.config.model import TableConfig
-from dbt_smartlake.config.run import Run
+from dbt_smartlake.config.run import Run, how_to_confirm
 from dbt_smartlake.errors import LoadRefused, NoData
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables import ownership, properties
@@ -37,7 +37,7 @@ class Target:
     def __init__(
         self, lake: Lake, model: Model, action: Action[Any], run: Run, model_schema: Callable[[], T.StructType]
     ) -> None:
-        self._lake, self._model, self._action, self._run = lake, model, action, run
+        self._lake, self._model, self.action, self._run = lake, model, action, run
         self._config: TableConfig = action.config
         confirmed = model.name in run.confirm_repair
         self.opener = Opener(
@@ -70,11 +70,11 @@ class Target:
         return bool(self._run.rehearsal and self.existing and not self.existing.rehearsal)
 
     def plan_schema(self, incoming: T.StructType) -> SchemaPlan:
-        technical = self._action.technical_columns()
+        technical = self.action.technical_columns()
         for key, field in technical.items():
             if find(incoming, field.name):
                 raise LoadRefused(
-                    f"The model returns a column named {field.name}, which {self._action.name} adds itself.",
+                    f"The model returns a column named {field.name}, which {self.action.name} adds itself.",
                     f"Rename the model's column, or set {key} to another name.",
                 )
         table = self.continued
@@ -91,7 +91,7 @@ class Target:
         return plan
 
     def properties(self, plan: SchemaPlan) -> dict[str, str]:
-        action, config = self._action, self._config
+        action, config = self.action, self._config
         wanted = {
             properties.FORMAT: str(FORMAT),
             properties.ACTION: action.name,
@@ -131,7 +131,7 @@ class Target:
 
     def whole_schema(self, plan: SchemaPlan) -> T.StructType:
         """The table's columns while the load is written, technical ones included."""
-        return T.StructType([*plan.written, *self._action.technical_columns().values()])
+        return T.StructType([*plan.written, *self.action.technical_columns().values()])
 
     def _partition_by(self, plan: SchemaPlan) -> list[str]:
         return resolve(self.whole_schema(plan), self._config.partition_by, "partition_by")
@@ -140,9 +140,11 @@ class Target:
         """Stop at a pause, and finish a change that `smartlake alter` left to this load."""
         pending, reason = self._pending, table.properties.get(properties.PAUSED)
         if reason is not None and not (pending and pending.run_id == self._run.run_id):
+            if not self._run.rehearsal:
+                TableWriter(self._lake, table.name, table).keep_marker(table)
             raise NoData(f"paused: {reason}")
         narrowed = self._run.partition_values and not (self._config.execution_mode or self._run.rehearsal)
-        if pending and pending.recreate and narrowed and self._action.name in ("copy", "deduplicate", "historize"):
+        if pending and pending.recreate and narrowed and self.action.name in ("copy", "deduplicate", "historize"):
             raise LoadRefused(
                 f"The next load replaces all of {table.name}, and this run would read only some partitions.",
                 "Run the model once without partition_values.",
@@ -158,7 +160,7 @@ class Target:
             return True
         if not self._run.full_refresh or self._run.rehearsal:
             return False
-        if self._config.allow_full_refresh or not (table.protected or self._action.protected):
+        if self._config.allow_full_refresh or not (table.protected or self.action.protected):
             return True
         self._lake.say(
             f"{self._model.name}: --full-refresh is ignored, because this table cannot be rebuilt from its input. "
@@ -167,11 +169,18 @@ class Target:
         return False
 
     def _how_to_rebuild(self) -> str:
-        protected = self._action.protected or (self.existing and self.existing.protected)
+        protected = self.action.protected or (self.existing and self.existing.protected)
         return HOW_TO_REBUILD if protected else "To rebuild it, run with --full-refresh."
 
     def _check_continuable(self, table: Table) -> None:
-        action = self._action
+        action = self.action
+        lost = table.progress.expired and properties.OWNER in table.properties
+        if lost and getattr(self._config, "change_time", None) and self._model.name not in self._run.confirm_repair:
+            raise LoadRefused(
+                f"The log of {table.name} has expired, and no longer says which events it has loaded.",
+                "Restore a backup. To go on from its versions, without the events that made none, "
+                f"{how_to_confirm(self._model.name)}.",
+            )
         if table.protected and (table.action != action.name or not action.protected):
             raise refuse_replacement(table, f"this {action.name} model")
         for key, wanted in action.technical_columns().items():

@@ -8,6 +8,8 @@ from dataclasses import replace
 
 from pyspark.sql import types as T
 
+from dbt_smartlake.actions.archived import Archived
+from dbt_smartlake.actions.base import Load
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.target import Target
 from dbt_smartlake.config.model import TableConfig
@@ -15,6 +17,7 @@ from dbt_smartlake.config.run import Run
 from dbt_smartlake.config.upkeep import Housekeeping
 from dbt_smartlake.config.write_options import MAX_RECORDS, as_settings
 from dbt_smartlake.errors import SmartlakeError, SparkError
+from dbt_smartlake.inputs.run_columns import run_columns
 from dbt_smartlake.storage.acl import Permissions
 from dbt_smartlake.tables.archive import SUFFIX, Archive, archive_name
 from dbt_smartlake.tables.comments import comment_statements
@@ -25,6 +28,7 @@ from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.ownership import registered_location
 from dbt_smartlake.tables.side import apply_to_side_tables
 from dbt_smartlake.tables.table import Table, reopen
+from dbt_smartlake.tables.types import find
 from dbt_smartlake.tables.vacuum import check_retention, vacuum
 from dbt_smartlake.tables.writer import LostRace, TableWriter
 
@@ -34,6 +38,7 @@ class Upkeep:
         self._lake, self._model, self._config, self._run, self._target = lake, model, config, run, target
         self._housekeeping = config.housekeeping or Housekeeping()
         self._checked = self._loaded = False
+        self._archived: Table | None = None
 
     def check(self, plan: SchemaPlan) -> None:
         """Before anything is written."""
@@ -47,8 +52,21 @@ class Upkeep:
                 permissions.make_folder()
         check_housekeeping(self._lake.session, self._housekeeping, target.partition_fields(plan), wanted)
         if self._housekeeping.archive and not self._run.rehearsal:
-            self._archive(target.whole_schema(plan)).open(target.whole_schema(plan))
+            found, _ = self._archive(target.whole_schema(plan)).open(target.whole_schema(plan))
+            self._archived = found if isinstance(found, Table) else None
         self._checked = True
+
+    def beside_archive(self, load: Load) -> Load:
+        """After `check`: the load with rows that neither repeat nor lose what belongs in the archive."""
+        due = self._housekeeping.archive
+        if not due or self._run.rehearsal:
+            return load
+        partition_by = self._target.partition_fields(load.schema)
+        # Where a column such as captured_at splits the table, a row that comes again lands in a new partition.
+        if not all(find(load.schema.incoming, field.name) for field in partition_by):
+            return load
+        rows = Archived(load, self._archived, partition_by, {*run_columns(self._config), *load.scope.dating})
+        return self._target.action.beside_archive(load, rows, due)
 
     def write_settings(self) -> dict[str, str]:
         """Session settings for the load's one statement."""
@@ -74,6 +92,9 @@ class Upkeep:
             with self._step("persist_docs"):
                 self._persist_docs(writer)
             if not self._run.rehearsal:
+                if table := self._target.continued:
+                    with self._step("restating its progress"):
+                        writer.keep_marker(table)
                 with self._step("housekeeping"):
                     self._keep_house(writer)
                 if self._config.retention_hours is not None:
@@ -131,8 +152,7 @@ class Upkeep:
             must_confirm=not opener.may_take_over,
             model_schema=lambda: schema,
         )
-        replaces = getattr(self._config, "save_mode", None) == "overwrite"
-        return Archive(opener, self.write_settings(), self._permissions, replaces)
+        return Archive(opener, self.write_settings(), self._permissions)
 
     def _apply_acl(self, writer: TableWriter) -> None:
         if writer.location and (permissions := self._permissions(writer.location)):

@@ -32,17 +32,15 @@ def archive_name(table: TableName) -> TableName:
 
 
 class Archive:
-    """Each copy is a load of the archive, behind the archive's own fence."""
+    """Each copy is a load of the archive, behind the archive's own fence. It only ever adds rows."""
 
     def __init__(
         self,
         opener: Opener,
         settings: Mapping[str, str],
         permissions: Callable[[str], Permissions | None],
-        replaces: bool,
     ) -> None:
-        """With `replaces`, a partition that is archived again replaces its earlier copy, as it would in the table."""
-        self._opener, self._lake, self._replaces = opener, opener.lake, replaces
+        self._opener, self._lake = opener, opener.lake
         self._settings, self._permissions = settings, permissions
         self.name = opener.name
 
@@ -89,12 +87,9 @@ class Archive:
         else:
             writer.set_properties(self._properties(plan, is_new=False))
             writer.widen_schema(plan)
-            if self._replaces:
-                statement = f"INSERT INTO {self.name.sql} REPLACE WHERE {condition} {rows}"
-            else:
-                if since := self._unsettled_since(table, settled):
-                    rows = self._without_copied(rows, condition, since, plan.written)
-                statement = f"INSERT INTO {self.name.sql} {rows}"
+            if since := self._unsettled_since(table, settled):
+                rows = self._without_copied(rows, condition, since, plan.written)
+            statement = f"INSERT INTO {self.name.sql} {rows}"
         marker = Marker(seq=writer.progress.seq + 1, load_id=uuid.uuid4().hex)
         writer.commit(marker, statement, self._settings)
         return marker.seq

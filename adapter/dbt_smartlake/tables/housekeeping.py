@@ -63,7 +63,7 @@ class Housekeeper:
         settled = ((progress.marker and progress.marker.model_extra) or {}).get(_ARCHIVED, 0)
         opened = archive.open(table.schema)
         if read_progress(commits(self._lake, table.location)).seq != progress.seq:
-            # A later load may have archived newer rows already, which ours must not replace.
+            # A later load may have archived these rows already.
             raise LostRace("another load has committed")
         copy = archive.copy(opened, table, table.name.sql, rows, settled)
         deleted = self._delete(rows, {_ARCHIVED: copy})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -16,17 +17,24 @@ from dbt_smartlake.actions.registry import table_action
 from dbt_smartlake.actions.target import Target
 from dbt_smartlake.checks.metrics import check_metrics
 from dbt_smartlake.config.run import Run
-from dbt_smartlake.errors import LoadRefused
+from dbt_smartlake.errors import LoadRefused, SmartlakeError
 from dbt_smartlake.inputs.batch import Effect, Scope
 from dbt_smartlake.inputs.transformers import transform
 from dbt_smartlake.tables.commits import commits
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import Marker
+from dbt_smartlake.tables.writer import TableWriter
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _KEEP_THE_ROWS = ("OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "CHANGE COLUMN", "REORG")
+#: The load id of a main table that was only made to hold a fence.
+_NO_LOAD = "none"
+
+
+class Overtaken(SmartlakeError):
+    """Another run has loaded the output since it was opened."""
 
 
 class Output:
@@ -46,9 +54,52 @@ class Output:
     def continued(self) -> bool:
         return self._target.continued is not None
 
-    def look_for_unfinished(self, prefix: str) -> None:
-        once = self.marker.once if self.continued and self.marker else None
-        self._unfinished = once if once and once.startswith(prefix) else None
+    @property
+    def seq(self) -> int:
+        return self._target.existing.progress.seq if self._target.existing else 0
+
+    @property
+    def load_id(self) -> str:
+        """Empty before the first load."""
+        return self.marker.load_id if self.marker and self.marker.load_id != _NO_LOAD else ""
+
+    def is_ahead_of(self, main: Output) -> bool:
+        return self._built_on == main.load_id
+
+    def is_behind(self, main: Output) -> bool:
+        """Whether it was left out of the main output's last load."""
+        own, last = self.marker, main.marker
+        if not self.continued:
+            return True
+        if own is None or last is None or self.is_ahead_of(main) or own.run_id == last.run_id:
+            return False
+        # Only loads say what they built on. Repairs, truncates and seals do not.
+        if any(each.repair or not (each.fingerprint and each.counts) for each in (own, last)):
+            return False
+        # A history commits nothing for a load that changes no row at a time which it has reached.
+        reached = own.loaded_until and last.reference_timestamp and own.loaded_until >= last.reference_timestamp
+        if reached and self.model.action == "historize":
+            return False
+        return self._built_on != last.previous if last.previous else own.previous is not None
+
+    def move_fence(self) -> int:
+        """Have every load fail that has opened the table by now. Gives the table's new seq."""
+        lake, name, table = self._lake, self.model.relation, self._target.existing
+        writer = TableWriter(lake, name, table)
+        if table:
+            marker = table.progress.restated().model_copy(update={"seq": self.seq + 1})
+            statement = writer.marker_only(table.schema.names[0])
+        else:  # A first load is fenced by its CREATE alone. The next one replaces this placeholder.
+            place = {key: self.model.config[key] for key in ("location", "connection") if key in self.model.config}
+            target = Output(lake, replace(self.model, action="copy", config=place), self._run)._target
+            marker = Marker(seq=1, load_id=_NO_LOAD, run_id=self._run.run_id, rehearsal=True)
+            plan = target.plan_schema(T.StructType().add("placeholder", T.IntegerType()))
+            statement = target.create_statement("SELECT 0 AS placeholder WHERE FALSE", plan)
+        writer.commit(marker, statement, {})
+        return marker.seq
+
+    def look_for_unfinished(self, main: Output) -> None:
+        self._unfinished = self.marker.once if self.continued and self.marker and self.is_ahead_of(main) else None
 
     def earlier(self) -> DataFrame | None:
         """The rows as the last run that finished left them."""
@@ -63,19 +114,21 @@ class Output:
     def has(self, once: str) -> bool:
         return self._unfinished == once
 
-    def take_back_unfinished(self) -> None:
+    def take_back_unfinished(self, check_fence: Callable[[], None]) -> None:
         """Its input comes again, within a batch that has changed since. That must not count twice."""
         if not self._unfinished or not (self._was_read or self._action.effect is Effect.APPENDS):
             return
         name, version = self.model.relation, self._version_before(refuse_foreign=True)
+        seq = self.seq
         self._lake.say(f"{name}: replacing the load of a run that did not finish.")
         if version is None:
             self.model = replace(self.model, config={**self.model.config, "allow_full_refresh": True})
             self._run = self._run.model_copy(update={"full_refresh": True})
             self._action = table_action(self.model.action, self.model.config)
         else:
+            check_fence()  # Delta takes no transaction id for a RESTORE.
             self._lake.session.sql(f"RESTORE TABLE {name.sql} TO VERSION AS OF {version}")
-        self._target = self._open()
+        self._target = self._open_again(seq)
 
     def check(self, rows: DataFrame, scope: Scope, *, with_changes: bool) -> None:
         """Refuse now what its load would refuse, while no other output has committed."""
@@ -87,15 +140,31 @@ class Output:
         constraints = contract.constraints if contract else {}
         if with_changes and (action.merges or config.metrics_fail_condition or scope.partitions or constraints):
             view = constrained_view(session, self.model, rows)
-            seq = self._target.existing.progress.seq + 1 if self._target.existing else 1
-            load = Load(self._lake, self.model.relation, seq, table, view, plan, self._run.reference_timestamp, scope)
+            time = self._run.reference_timestamp
+            load = Load(self._lake, self.model.relation, self.seq + 1, table, view, plan, time, scope)
             changes = action.changes(load)
             if not self._run.rehearsal:
                 metrics = metrics_before_commit(changes.counts)
                 check_metrics(session, self.model.name, config.metrics_fail_condition, metrics)
 
     def load(self, rows: DataFrame, scope: Scope, once: str) -> Outcome:
-        return load_table(self._lake, self.model, self._run, lambda _: rows, once=once, scope=scope)
+        def produce(_: object) -> DataFrame:
+            # The pipeline has opened the table by now, so its fence holds from the state that is seen here.
+            self._open_again(self.seq)
+            return rows
+
+        return load_table(self._lake, self.model, self._run, produce, once=once, scope=scope)
+
+    @property
+    def _built_on(self) -> str | None:
+        """The main output's load that its own last one followed."""
+        return self.marker.once.partition(":")[0] if self.marker and self.marker.once else None
+
+    def _open_again(self, seq: int) -> Target:
+        target = self._open()
+        if (target.existing.progress.seq if target.existing else 0) != seq:
+            raise Overtaken(f"Another run has loaded {self.model.relation} meanwhile.")
+        return target
 
     def _open(self) -> Target:
         return Target(self._lake, self.model, self._action, self._run, T.StructType)

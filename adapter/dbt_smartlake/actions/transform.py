@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.outcome import Outcome
-from dbt_smartlake.actions.output import Output
+from dbt_smartlake.actions.output import Output, Overtaken
 from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.actions.registry import table_action
+from dbt_smartlake.actions.transform_fence import ModelFence
 from dbt_smartlake.config.base import parse
 from dbt_smartlake.config.model import ActionConfig
 from dbt_smartlake.config.outputs import OutputsConfig, output_table
@@ -30,7 +31,7 @@ from dbt_smartlake.tables.attempt import OK
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import MAX_PARTITIONS
 from dbt_smartlake.tables.table import reopen
-from dbt_smartlake.tables.writer import TableWriter
+from dbt_smartlake.tables.writer import LostRace, TableWriter
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -60,8 +61,7 @@ class _Transform:
         self._main = self._config.main
         self._models = {name: self._output_model(name) for name in self._config.outputs}
         self._run = run.model_copy(update={"full_refresh": run.full_refresh and self._may_rebuild()})
-        #: The run of the next batch. Only the first one rebuilds.
-        self._next_run = self._run
+        self._fence = ModelFence(lake, self._models[self._main], self._run)
         self._builds_on: str | None = None
         self._outcomes: dict[str, Outcome] = {}
 
@@ -69,7 +69,7 @@ class _Transform:
         relation, session = self._model.relation, self._lake.session
         is_view = {entry.name.lower(): entry.is_view for entry in catalog.entries(session, relation.schema)}
         self._check_main_is_the_same(is_view)
-        outcome = load_table(self._lake, self._models[self._main], self._run, self._load_batch)
+        outcome = load_table(self._fence.lake, self._models[self._main], self._run, self._load_batch)
         if outcome.code != OK:
             return outcome
         self._seal()
@@ -129,20 +129,29 @@ class _Transform:
 
     def _load_batch(self, binder: Binder) -> DataFrame:
         """Run the model and load every other output. Gives the main output's rows."""
+        try:
+            return self._load_others(binder)
+        except Overtaken as error:
+            raise LostRace(str(error)) from None
+
+    def _load_others(self, binder: Binder) -> DataFrame:
         outputs, scope = self._open_outputs(), binder.scope
         main = outputs[self._main]
         self._check_not_loaded(main, binder)
-        builds_on = main.marker.load_id if main.marker else ""
+        builds_on = main.load_id
         others = {name: output for name, output in outputs.items() if output is not main}
-        for output in others.values():
-            output.look_for_unfinished(f"{builds_on}:")
+        self._fence.enter(main, list(others.values()))
+        for name, output in others.items():
+            output.look_for_unfinished(main)
+            with _about(name):
+                self._check_has_earlier_input(output, main)
         rows = self._frozen_rows(binder, outputs)
         batch = (self._model.inputs and not self._next_run.full_refresh and binder.batch_id) or uuid.uuid4().hex
         once = f"{builds_on}:{batch}"
         pending = [name for name, output in others.items() if not output.has(once)]
         for position, name in enumerate([*pending, self._main] if pending else []):
             with _about(name):
-                outputs[name].take_back_unfinished()
+                outputs[name].take_back_unfinished(self._fence.check)
                 # The first to load has nothing committed before it.
                 outputs[name].check(rows[name], scope, with_changes=position > 0)
         for position, name in enumerate(pending):
@@ -151,18 +160,30 @@ class _Transform:
         self._builds_on = builds_on
         return rows[self._main]
 
+    @property
+    def _next_run(self) -> Run:
+        """The run of the next batch. Only the first one rebuilds."""
+        later = {"full_refresh": False, "confirm_repair": []}
+        return self._run.model_copy(update=later) if self._fence.has_committed else self._run
+
     def _open_outputs(self) -> dict[str, Output]:
-        if self._builds_on is not None and self._main_has_committed():
-            self._next_run = self._run.model_copy(update={"full_refresh": False, "confirm_repair": []})
         outputs = {}
         for name, model in self._models.items():
             with _about(name):
                 outputs[name] = Output(self._lake, model, self._next_run)
         return outputs
 
-    def _main_has_committed(self) -> bool:
-        marker = Output(self._lake, self._models[self._main], self._next_run).marker
-        return marker is not None and marker.load_id != self._builds_on
+    def _check_has_earlier_input(self, output: Output, main: Output) -> None:
+        """The progress is the main output's, so what another has missed never comes again."""
+        name, config = self._model.name, self._model.config
+        narrows = config.get("execution_mode") or config.get("delete_data_after_read")
+        has_read = main.continued and main.marker and "main" in main.marker.inputs
+        if narrows and has_read and name not in self._run.confirm_repair and output.is_behind(main):
+            raise LoadRefused(
+                f"{output.model.relation} lacks input that the model has read already, and does not read again.",
+                "To load the whole input into every output, set allow_full_refresh: true and run with --full-refresh. "
+                f"To give it only the input from here on, load once with --vars '{{confirm_repair: {name}}}'.",
+            )
 
     def _check_not_loaded(self, main: Output, binder: Binder) -> None:
         """`dbt retry` runs a model again whose post-hook failed, and no execution mode may be there to notice."""
@@ -208,6 +229,7 @@ class _Transform:
         lake, relation = self._lake, self._model.relation
         table = reopen(lake, relation)
         if len(self._models) > 1 and table.marker and table.marker.load_id == self._builds_on:
+            self._fence.check()
             writer = TableWriter(lake, relation, table)
             fresh = {"seq": table.progress.seq + 1, "load_id": uuid.uuid4().hex, "restated": False, "counts": {}}
             writer.commit(table.marker.model_copy(update=fresh), writer.marker_only(table.schema.names[0]), {})

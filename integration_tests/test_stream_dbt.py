@@ -191,3 +191,18 @@ def test_each_row_arrives_once_through_kills_of_dbt_the_runner_and_the_engine(ow
     logged = "select sum(n) from (select distinct load_id, metrics.rows_inserted as n from {schema}__smartlake.loads)"
     assert project.rows(logged) == project.rows("select count(*) from {schema}.orders")
     lake.close()
+
+
+@slow
+def test_a_started_stream_upserts_a_file_that_has_changed(project):
+    project.write("landing/a.csv", "id,v\n1,a\n")
+    table = "{name: orders, external: {location: landing, file_format: csv}}"
+    project.write("models/sources.yml", f"sources: [{{name: shop, tables: [{table}]}}]")
+    project.model("live", f"{{{{ config(materialized='stream', unique_key='id') }}}} select * from {ORDERS}")
+    options = ProjectOptions(project.root, project.root)
+    with stopped_afterwards(options):
+        streams.start(options, "live", print)
+        eventually(lambda: streams.find(options, "live", print).rows == 1)
+        project.write("landing/a.csv", "id,v\n1,corrected\n")
+        eventually(lambda: streams.find(options, "live", print).rows == 2, 90)
+    assert project.rows("select * from {schema}.live") == [("1", "corrected")]

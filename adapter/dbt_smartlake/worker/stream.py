@@ -10,6 +10,7 @@ import random
 import re
 import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
@@ -25,12 +26,18 @@ QUESTION, ANSWER, ARRIVED = "smartlake.stream.question", "smartlake.stream.answe
 AGAIN, NEW_CHECKPOINT, REFUSED, FAILED = "again", "new checkpoint", "refused", "failed"
 #: Views of a batch: the source's rows, and what they do to the sink.
 BATCH, CHANGES = "smartlake_stream_batch", "smartlake_stream_changes"
+#: For a batch that deletes, a view of the whole source as the batch leaves it.
+WHOLE = "smartlake_stream_whole"
 #: ORDER is STEP times the row's source version or its file's time, plus the kind of the change.
-ORDER, FILE = "_smartlake_order", "_smartlake_file"
-DELETED, BEFORE, PUT, STEP = 0, 1, 2, 4
+ORDER, FILE, GONE = "_smartlake_order", "_smartlake_file", "_smartlake_gone"
+#: A REREAD row was loaded before. It only comes to outrank an older row of its key.
+DELETED, BEFORE, PUT, REREAD, STEP = 0, 1, 2, 3, 4
+#: Followed by a stream's name: the sink's property that is its bookmark.
+BOOKMARK = "smartlake.stream."
 
 _FENCE = ("commitInfo.userMetadata", "write.txnAppId", "write.txnVersion")
 _CONFLICT = re.compile(r"\[DELTA_(CONCURRENT_|METADATA_CHANGED|PROTOCOL_CHANGED|SCHEMA_CHANGE_SINCE_ANALYSIS)")
+_LOG_ACTIONS = "add STRUCT<path: STRING>, remove STRUCT<path: STRING>, commitInfo STRUCT<operation: STRING>"
 _ATTEMPTS, _BROADCAST_ROWS = 50, 50_000
 _SECONDS_WITHOUT_CLIENT, _SECONDS_FOR_AN_ANSWER = 30, 900
 
@@ -47,6 +54,12 @@ def note_in(user_metadata: str | None, stream: str) -> dict[str, Any] | None:
         return None
 
 
+def row_keepers(properties: Mapping[str, str], besides: str) -> list[str]:
+    """The sink's other streams whose rows must stay for as long as their sources have them."""
+    marks = {key.removeprefix(BOOKMARK): value for key, value in properties.items() if key.startswith(BOOKMARK)}
+    return sorted(stream for stream, mark in marks.items() if stream != besides and json.loads(mark).get("keeps_rows"))
+
+
 class _Ended(Exception):
     """Its arguments are how the query ends, and what the client needs to explain that."""
 
@@ -59,8 +72,9 @@ class Source:
     table: str | None = None
     #: For a change feed: the select list over its rows, which ends with ORDER.
     feed: list[str] = field(default_factory=list)
-    #: Whether rows take their order from the time of their file.
-    by_file_time: bool = False
+    #: Without one: whether rows take their order from their file's commit, or for files from its time.
+    ordered: bool = False
+    location: str = ""
 
     def read(self, rows: Any, batch: int, checkpoint: str, last: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """The frozen rows that the sink lacks, and how they move its position."""
@@ -69,7 +83,7 @@ class Source:
             if batch == last["batch"]:
                 return rows, {}
             moved = _ask(spark, [batch, rows.count()])
-            return self._in_order(spark.table(ARRIVED).localCheckpoint()), moved
+            return self._by_file_time(spark.table(ARRIVED).localCheckpoint()), moved
         offsets = spark.read.text(f"{checkpoint}/offsets/{batch}", wholetext=True).collect()[0][0]
         offset = json.loads(offsets.splitlines()[-1])
         if _detail(spark, self.table)["id"] != last["source"]:
@@ -80,7 +94,12 @@ class Source:
             rows = self._whole_commits(rows, version, split, snapshot, last["version"])
             return rows.localCheckpoint(), {"offset": offset, "version": version - (not split)}
         moved = {"offset": offset, "version": None if snapshot else version - 1, "split": split}
-        return self._in_order(rows.localCheckpoint()), moved
+        return self._by_commit(rows.localCheckpoint(), last["version"], version - (not split)), moved
+
+    def whole(self, spark: Any, version: int) -> Any:
+        """The table's rows at that version, with the columns that it has now."""
+        then = spark.read.options(versionAsOf=version).table(self.table)
+        return spark.table(self.table).limit(0).unionByName(then, allowMissingColumns=True)
 
     def _whole_commits(self, rows: Any, version: int, split: bool, snapshot: bool, done: int | None) -> Any:
         """Spark may end a batch between the new rows of an overwrite and its deletes, which would then take them."""
@@ -95,19 +114,53 @@ class Source:
         whole = reader.options(readChangeFeed=True, startingVersion=version, endingVersion=version).table(self.table)
         return rows.union(whole.selectExpr(*self.feed))
 
-    def _in_order(self, rows: Any) -> Any:
-        """Without a change feed, only the time of its file tells a later row from an earlier."""
-        uris = [row[0] for row in rows.select(FILE).distinct().collect()] if self.by_file_time else []
+    def _by_commit(self, rows: Any, done: int | None, version: int) -> Any:
+        """Without a change feed, only the commit that added its file tells a later row from an earlier."""
+        if not self.ordered or version <= (0 if done is None else done + 1):
+            return rows
+        log = _no_glob(f"{self.location}/_delta_log")
+        names = ["[0-9]" * 20] if done is None else [f"{each:020}" for each in range(done + 1, version + 1)]
+        reader = rows.sparkSession.read.schema(_LOG_ACTIONS)
+        actions = reader.json([f"{log}/{name}.json" for name in names]).selectExpr(
+            "*",
+            "CAST(left(_metadata.file_name, 20) AS LONG) AS version",
+            "regexp_replace(_metadata.file_path, '_delta_log/[^/]*$', '') AS root",
+        )
+        actions = actions.where(f"version <= {version}")
+        if done is None:
+            # The first batch reads the files that are there. Those of a rewrite hold rows of any age before it.
+            moved = "remove IS NOT NULL OR commitInfo.operation = 'RESTORE'"
+            rewritten = actions.where(moved).selectExpr("coalesce(max(version), -1)").collect()[0][0]
+            actions = actions.where(f"version > {rewritten}")
+        file = _decoded("IF(add.path RLIKE '^([^:/]+:)?/', add.path, concat(root, add.path))")
+        added = actions.where("add IS NOT NULL").selectExpr(f"{file} AS {FILE}", "version")
+        return _placed(rows, added.groupBy(FILE).agg({"version": "min"}).toDF(FILE, "_smartlake_place"))
+
+    def _by_file_time(self, rows: Any) -> Any:
+        uris = [row[0] for row in rows.select(FILE).distinct().collect()] if self.ordered else []
         if len(uris) < 2:
             return rows
-        paths = [re.sub(r"([\\*?\[\]{}])", r"\\\1", unquote(uri)) for uri in uris]
-        files = rows.sparkSession.read.format("binaryFile").option("recursiveFileLookup", True).load(paths)
-        bare = f"regexp_replace({{}}, '^[^:/]+:(//[^/]*)?', '') AS {FILE}"
-        place = f"{STEP}L * row_number() OVER (ORDER BY modificationTime, path) + {PUT} AS {ORDER}"
-        places = files.selectExpr(bare.format("_metadata.file_path"), place)
-        # A file that has gone meanwhile must not take its rows with it.
-        ordered = rows.selectExpr(f"* EXCEPT ({ORDER}, {FILE})", bare.format(FILE))
-        return ordered.join(places.hint("broadcast"), FILE, "left").fillna({ORDER: PUT})
+        reader = rows.sparkSession.read.format("binaryFile").option("recursiveFileLookup", True)
+        files = reader.load([_no_glob(unquote(uri)) for uri in uris])
+        place = "dense_rank() OVER (ORDER BY modificationTime) AS _smartlake_place"
+        return _placed(rows, files.selectExpr(f"{_decoded('_metadata.file_path')} AS {FILE}", place))
+
+
+def _placed(rows: Any, places: Any) -> Any:
+    """The rows in the order of their files. Those whose file has no place come first, and tie."""
+    rows = rows.selectExpr(f"* EXCEPT ({FILE})", f"{_decoded(FILE)} AS {FILE}")
+    order = f"{STEP}L * coalesce(_smartlake_place, 0) + {ORDER} AS {ORDER}"
+    placed = rows.join(places.hint("broadcast"), FILE, "left")
+    return placed.selectExpr(f"* EXCEPT ({ORDER}, _smartlake_place)", order).localCheckpoint()
+
+
+def _decoded(uri: str) -> str:
+    """SQL for a URI's path. Writers differ in what they escape."""
+    return f"url_decode(replace(regexp_replace({uri}, '^[^:/]+:(//[^/]*)?', ''), '+', '%2B'))"
+
+
+def _no_glob(path: str) -> str:
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", path)
 
 
 def _ask(spark: Any, question: list[int]) -> dict[str, Any]:
@@ -119,6 +172,16 @@ def _ask(spark: Any, question: list[int]) -> dict[str, Any]:
             return dict(answer)
         time.sleep(0.05)
     raise _Ended(AGAIN, "its client did not answer")
+
+
+@dataclass
+class Deletes:
+    """What a batch that deletes a key goes through first."""
+
+    #: The changes again, with the rows that the source still has in place of their keys' deletes.
+    revised: str
+    #: Like `Writer.checks`, by the stream that must not lose a row. Every such stream of the sink is here.
+    checks: dict[str, str]
 
 
 @dataclass
@@ -136,6 +199,7 @@ class Writer:
     changes: str
     #: Queries that refuse the batch if they give a row, by name.
     checks: dict[str, str]
+    deletes: Deletes | None
     write: str
     #: Commits without writing a row.
     no_write: str
@@ -168,16 +232,27 @@ class Writer:
         if batch != last["batch"] + 1:
             raise _Ended(NEW_CHECKPOINT, "its checkpoint does not match the sink")
         self._spread(rows).createOrReplaceTempView(BATCH)
-        changes = spark.sql(self.changes).localCheckpoint()
-        changes.createOrReplaceTempView(CHANGES)
-        read, changed = spark.sql(f"SELECT (SELECT count(*) FROM {BATCH}), count(*) FROM {CHANGES}").collect()[0]
-        if changed <= _BROADCAST_ROWS:  # Spark knows no size of frozen rows, and would shuffle the whole sink.
-            changes.hint("broadcast").createOrReplaceTempView(CHANGES)
-        for name, query in self.checks.items() if read else ():
+        read, changed, gone = self._work_out(spark, self.changes)
+        checks = self.checks
+        if gone and self.deletes:
+            self.source.whole(spark, position["version"]).createOrReplaceTempView(WHOLE)
+            self._work_out(spark, self.deletes.revised)
+            checks = {**checks, **self.deletes.checks}
+        for name, query in checks.items() if read else ():
             if found := spark.sql(query).collect():
                 raise _Ended(REFUSED, name, [row.asDict(recursive=True) for row in found])
         note = {**self.note, "load_id": uuid.uuid4().hex, "started": started, "rows_read": read, "position": position}
         self._commit(spark, self.write if changed else self.no_write, {**note, "seq": self.note["seq"] + 1})
+
+    def _work_out(self, spark: Any, query: str) -> tuple[int, int, int]:
+        """Freeze the changes. Counts the rows read, the changes, and the deletes among them."""
+        changes = spark.sql(query).localCheckpoint()
+        changes.createOrReplaceTempView(CHANGES)
+        counts = f"(SELECT count(*) FROM {BATCH}), count(*), count_if({GONE if self.deletes else 'FALSE'})"
+        read, changed, gone = spark.sql(f"SELECT {counts} FROM {CHANGES}").collect()[0]
+        if changed <= _BROADCAST_ROWS:  # Spark knows no size of frozen rows, and would shuffle the whole sink.
+            changes.hint("broadcast").createOrReplaceTempView(CHANGES)
+        return read, changed, gone
 
     def _spread(self, rows: Any) -> Any:
         return rows.coalesce(1) if self.parallelism == 1 else rows.repartition(self.parallelism)
@@ -189,6 +264,8 @@ class Writer:
             found = {**detail["properties"], "": detail["id"]}
             if any(found.get(key) != value for key, value in self.expected.items()):
                 raise _Ended(AGAIN, "its sink has changed")
+            if self.deletes and row_keepers(found, note["stream"]) != sorted(self.deletes.checks):
+                raise _Ended(AGAIN, "the other streams of its sink have changed")
             conflict = self._try(spark, statement, {**note, "after": self.seen})
             if self._look(spark, note):
                 self.note = note

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from dbt_smartlake.actions.stream.position import Position
 from dbt_smartlake.actions.stream.sources import Again, Broken, Source
 from dbt_smartlake.config.stream import StreamConfig
-from dbt_smartlake.errors import NoData
+from dbt_smartlake.errors import LoadRefused, NoData
 from dbt_smartlake.inputs.files import FileInput, no_files, pattern_of
 from dbt_smartlake.inputs.identity import identity, is_same
 from dbt_smartlake.inputs.opened import File, digest
@@ -20,7 +20,7 @@ from dbt_smartlake.sql import TableName, select_list
 from dbt_smartlake.tables.ledger import Ledger
 from dbt_smartlake.tables.types import column, find
 from dbt_smartlake.worker import stream as worker
-from dbt_smartlake.worker.stream import ARRIVED, FILE, ORDER, PUT
+from dbt_smartlake.worker.stream import ARRIVED, FILE, ORDER, PUT, REREAD
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -41,6 +41,8 @@ class FileSource(Source):
         self.name, self.schema, self.reading = files.source.name, files.schema(), digest(self._pattern)
         #: The ledger as it was stored, and its entries.
         self._known: tuple[dict[str, Any], dict[str, Any]] = ({}, {})
+        #: The loaded files that had changed at the last look, and not yet when the query began.
+        self._rewritten: set[tuple[str, int, int]] = set()
 
     def beginning(self) -> Position:
         return Position(source=self.name)
@@ -49,7 +51,14 @@ class FileSource(Source):
         return Position(source=self.name, files=self._with({}, self._files.files()))
 
     def waiting_since(self, position: Position) -> float | None:
-        return min((file.modified / 1000 for file in self._unread(self._files.list_again(), position)), default=None)
+        unread = self._unread(self._files.list_again(), position)
+        before, self._rewritten = self._rewritten, _states(self._loaded_before(unread)) - _states(self._files.files())
+        if before & self._rewritten:  # Spark looks at each name once. The second look says that the writing is over.
+            raise Again("a file has changed")
+        return min((file.modified / 1000 for file in unread), default=None)
+
+    def was_rewritten(self, position: Position) -> bool:
+        return bool(self._loaded_before(self._unread(self._files.files(), position)))
 
     def has_reached(self, position: Position) -> bool:
         there = {file.name for file in self._files.files()}
@@ -59,25 +68,47 @@ class FileSource(Source):
         # By default, Spark passes over a file that is a week older than the newest.
         options = {"maxfileage": "36500d", **self._config.reader_options, "recursivefilelookup": "true"}
         reader = self._lake.session.spark.readStream.format("binaryFile").schema(_LISTING).options(**options)
-        return reader.load(self._pattern).select("path"), worker.Source(by_file_time=bool(self._config.unique_key))
+        return reader.load(self._pattern).select("path"), worker.Source(ordered=bool(self._config.unique_key))
 
     def answer(self, count: int, position: Position) -> dict[str, Any]:
-        session, source = self._lake.session, self._files.source
-        now = FileInput(self._lake, source, self._files.external)
+        now, keyed = FileInput(self._lake, self._files.source, self._files.external), self._config.unique_key
         new = sorted(self._unread(now.files(), position), key=lambda file: (file.modified, file.name))
         if self._config.reader_options.keys() & {"maxfilespertrigger", "maxbytespertrigger"}:
-            new = new[:count]
+            # Files of one time stay together, or the later batch would win their ties.
+            times = {file.modified for file in new[:count]} if keyed else set()
+            new = [file for at, file in enumerate(new) if at < count or file.modified in times]
+        newer = self._newer_than(new[0], now.files(), position) if new and keyed else []
         files = self._with(position.files, new)
-        rows = now.only(new).frame() if new else self._files.frame().limit(0)
+        rows = self._typed(now, new, PUT)
+        (rows.union(self._typed(now, newer, REREAD)) if newer else rows).createOrReplaceTempView(ARRIVED)
+        return {"files": files}
+
+    def _newer_than(self, late: File, there: list[File], position: Position) -> list[File]:
+        """The loaded files whose rows outrank those of one that has come after them."""
+        newer = {name for name, (_, modified, *_) in self._known[1].items() if modified > late.modified}
+        gone = newer - {file.name for file in there}
+        if gone and not self._config.sequence_by:
+            raise LoadRefused(
+                f"{late.name} of {self.name} is older than {min(gone)}, which was loaded and is no longer there, so "
+                "it is not known which of its rows are out of date.",
+                f"Set sequence_by, or put {min(gone)} back. If {late.name} is the latest, give it a new time.",
+            )
+        newer -= {file.name for file in self._unread(there, position)}
+        return [file for file in there if file.name in newer]
+
+    def _typed(self, now: FileInput, files: list[File], kind: int) -> DataFrame:
+        rows = now.only(files).frame() if files else self._files.frame().limit(0)
         have = rows.schema
         unknown = any(not (old := find(self.schema, each.name)) or old.dataType != each.dataType for each in have)
         if unknown and now.schema() != self.schema:
             raise Again("the columns of its files have changed")
         values = select_list({field.name: column("file", have, field) for field in self.schema})
-        rows.alias("file").selectExpr("*", f"input_file_name() AS {FILE}").createOrReplaceTempView(f"{ARRIVED}_raw")
-        typed = session.sql(f"SELECT {values}, {PUT}L AS {ORDER}, {FILE} FROM {ARRIVED}_raw file")
-        typed.createOrReplaceTempView(ARRIVED)
-        return {"files": files}
+        view = f"{ARRIVED}_{kind}"
+        rows.alias("file").selectExpr("*", f"input_file_name() AS {FILE}").createOrReplaceTempView(view)
+        return self._lake.session.sql(f"SELECT {values}, {kind}L AS {ORDER}, {FILE} FROM {view} file")
+
+    def _loaded_before(self, unread: list[File]) -> list[File]:
+        return [file for file in unread if file.name in self._known[1]]
 
     def _unread(self, files: list[File], position: Position) -> list[File]:
         if position.source != self.name:
@@ -98,3 +129,7 @@ class FileSource(Source):
         ledger = Ledger(self._lake, self._owner, stored)
         ledger.add({file.name: identity(self._lake, file, by_content=True) for file in files})
         return ledger.save()
+
+
+def _states(files: list[File]) -> set[tuple[str, int, int]]:
+    return {(file.name, file.size, file.modified) for file in files}

@@ -7,8 +7,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.stream.file_source import FileSource
 from dbt_smartlake.actions.stream.sink import Sink
-from dbt_smartlake.actions.stream.sources import DeltaSource, Source
-from dbt_smartlake.actions.stream.statements import model_over
+from dbt_smartlake.actions.stream.sources import DeltaSource, Source, model_over
 from dbt_smartlake.actions.stream.udfs import register_udfs
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.config.stream import StreamConfig

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from dbt_smartlake.sql import TableName
 from dbt_smartlake.tables.commits import Commit
 from dbt_smartlake.tables.marker import FORMAT, check_format, undone
-from dbt_smartlake.worker.stream import note_in, rewrites_history
+from dbt_smartlake.worker.stream import BOOKMARK, note_in, rewrites_history
 
 
 class _Stored(BaseModel):
@@ -72,10 +72,14 @@ class Bookmark(_Stored):
     time: float
     seq: int
     position: Position | None
+    #: Whether a row stays for as long as the stream's source has its key, whatever other streams delete.
+    keeps_rows: bool = False
+    #: Of the model's code and config. It outlasts a change of name.
+    fingerprint: str = ""
 
     @staticmethod
     def key(stream: TableName) -> str:
-        return f"smartlake.stream.{stream.key}"
+        return f"{BOOKMARK}{stream.key}"
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,8 @@ class Standing:
     lost: str | None = None
     #: Whether the sink was replaced since the stream last wrote it.
     replaced: bool = False
+    #: Of the model that wrote the newest batch since the bookmark.
+    fingerprint: str = ""
 
 
 def read_standing(history: Iterator[Commit], properties: Mapping[str, str], stream: TableName) -> Standing:
@@ -113,7 +119,7 @@ def read_standing(history: Iterator[Commit], properties: Mapping[str, str], stre
             return Standing(newest, seq, None, replaced=True)
         if note:
             crossed = _crossed(commit, note, history)
-            return Standing(newest, seq, bookmark, None if crossed else note.position, crossed)
+            return Standing(newest, seq, bookmark, None if crossed else note.position, crossed, False, note.fingerprint)
         if commit.operation == "RESTORE":
             restore = commit
         elif rewrites_history(commit.operation):

@@ -17,6 +17,7 @@ from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.stream.file_source import FileSource
 from dbt_smartlake.actions.stream.opening import check_changes, model_schema, open_source
 from dbt_smartlake.actions.stream.position import Bookmark, Note
+from dbt_smartlake.actions.stream.sharing import OtherStreams
 from dbt_smartlake.actions.stream.sink import Sink
 from dbt_smartlake.actions.stream.sources import Again, Broken
 from dbt_smartlake.actions.stream.statements import Renderer
@@ -67,9 +68,11 @@ class Query:
             raise NoData(f"read_only_sources spares {self.sink.name}, which is outside this target's schemas")
         self.table = self.sink.open()
         self._renderer = Renderer(model, config, self.source, self.schema, self.table)
-        self._statements = self._renderer.render()
+        self._others = OtherStreams(self.lake, model, config, self.table)
+        self._statements = self._renderer.render(self._others)
         check_changes(session, self._statements.changes)
-        self.standing = self.sink.standing(self.table, self.source)
+        self.standing = self.sink.standing(self.table, self.source, self._others)
+        self._others.show_keys(self.source, self.schema)
         self.position = self.standing.position or self.source.beginning()
         #: Whether it goes on from an earlier query's checkpoint.
         self.resumed = False
@@ -150,7 +153,7 @@ class Query:
         with spark_errors():
             how, text, *rows = json.loads(self.lake.session.spark.conf.get(worker.ENDED, None) or '["", ""]')
         if how == worker.REFUSED:
-            raise self._renderer.refusal(text, rows[0]) from None
+            raise self._renderer.refusal(text, rows[0], self._others) from None
         if how in (worker.AGAIN, worker.NEW_CHECKPOINT):
             raise Again(text, how == worker.NEW_CHECKPOINT) from None
         if "another query with same id is already active" in str(error):
@@ -166,6 +169,7 @@ class Query:
         self.resumed = (
             last.reading == self.source.reading
             and (not new or last.split)
+            and not self.source.was_rewritten(last)
             and exists(lake.session, f"{old}/offsets/{last.batch}")
             # It is ahead where the sink was restored.
             and not exists(lake.session, f"{old}/commits/{last.batch + 1}")
@@ -202,6 +206,7 @@ class Query:
             config.parallelism,
             self._statements.changes,
             self._statements.checks,
+            self._statements.deletes,
             self._statements.write,
             TableWriter(self.lake, table.name, table).marker_only(table.schema.names[0]),
             as_settings(config.write_options),

@@ -10,6 +10,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.actions.stream.position import Bookmark, Position, Standing, read_standing
+from dbt_smartlake.actions.stream.sharing import OtherStreams, keeps_rows
 from dbt_smartlake.actions.stream.sources import Source
 from dbt_smartlake.actions.stream.table import RENEWAL
 from dbt_smartlake.checks.contract import check_contract
@@ -54,7 +55,7 @@ class Sink:
     @property
     def spared(self) -> bool:
         schemas = {self._model.relation.schema.lower(), *self._run.own_schemas}
-        return self._lake.profile.read_only_sources and self.name.schema.lower() not in schemas
+        return self.name.schema.lower() not in schemas and self._lake.profile.spares(f"writes to {self.name}")
 
     def shape(self, schema: T.StructType) -> None:
         """Make the model's relation, and have the sink fit rows of `schema`."""
@@ -77,7 +78,7 @@ class Sink:
     def open(self) -> Table:
         return read_table(self._lake, self.name, describe_intact(self._lake, self.name))
 
-    def standing(self, table: Table, source: Source) -> Standing:
+    def standing(self, table: Table, source: Source, others: OtherStreams) -> Standing:
         """With a bookmark."""
         model, run = self._model, self._run
         found = read_standing(commits(self._lake, table.location), table.properties, model.relation)
@@ -94,10 +95,14 @@ class Sink:
         if again or not (found.bookmark or found.position):
             if not self._config.unique_key and (again or self.own or found.replaced) and not self._is_empty():
                 raise self.broken(f"{self.name} has rows, which appending the whole source could double.")
-            return self._marked(table, found, source.present() if source.begins_now else None)
+            start = source.present() if source.begins_now else None
+            if not (again or found.replaced) and others.present and not self._is_empty():
+                start = others.position_before_renaming(source, run.confirm_repair) or start
+            return self._marked(table, found, start)
         if found.lost:
             raise self.broken(f"It is not known what the stream has written: {found.lost}.")
-        if found.bookmark is None or time.time() - found.bookmark.time > RENEWAL.total_seconds():
+        mark, keeps = found.bookmark, keeps_rows(self._config)
+        if mark is None or time.time() - mark.time > RENEWAL.total_seconds() or mark.keeps_rows != keeps:
             return self._marked(table, found, found.position)
         return found
 
@@ -119,7 +124,14 @@ class Sink:
         return not self._lake.session.rows(f"SELECT 1 FROM {self.name.sql} LIMIT 1")
 
     def _marked(self, table: Table, found: Standing, position: Position | None) -> Standing:
-        bookmark = Bookmark(version=found.version, time=time.time(), seq=found.seq, position=position)
+        bookmark = Bookmark(
+            version=found.version,
+            time=time.time(),
+            seq=found.seq,
+            position=position,
+            keeps_rows=keeps_rows(self._config),
+            fingerprint=self._model.fingerprint(self._config, self._lake.profile),
+        )
         # This also restates the marker of the action that loads the sink.
         wanted = {Bookmark.key(self._model.relation): bookmark.model_dump_json()}
         TableWriter(self._lake, self.name, table).set_properties(wanted)

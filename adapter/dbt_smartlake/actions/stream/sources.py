@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 from pyspark.sql import types as T
 
+from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.stream.position import Position
 from dbt_smartlake.config.stream import StreamConfig
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.inputs.opened import digest
+from dbt_smartlake.inputs.rewriting import replace_relations, without_terminator
 from dbt_smartlake.inputs.tables import DeltaInput
 from dbt_smartlake.sql import quote
 from dbt_smartlake.tables.commits import Commit, commits
@@ -24,9 +26,16 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _ENABLED = "delta.enableChangeDataFeed"
+_ALL_FILES = str(2**31 - 1)
 _STARTS = ("startingversion", "startingtimestamp")
 _KIND = f"CASE _change_type WHEN 'delete' THEN {DELETED} WHEN 'update_preimage' THEN {BEFORE} ELSE {PUT} END"
 _GONE = ("FILE_NOT_EXIST", "FileNotFoundException", "DELTA_MISSING_", "DELTA_UNSUPPORTED_TIME_TRAVEL", "TRUNCATED")
+
+
+def model_over(model: Model, rows: str) -> str:
+    """The model's query, with `rows` in place of its source."""
+    source = model.inputs[0].relation.key
+    return replace_relations(without_terminator(model.code), lambda name: rows if name.key == source else None)
 
 
 class Again(Exception):
@@ -69,6 +78,14 @@ class Source(abc.ABC):
     def restart(self, position: Position) -> Position:
         """The same position, for a query without a checkpoint."""
         return position
+
+    def was_rewritten(self, position: Position) -> bool:
+        """Whether it has a change that a query from the old checkpoint would not notice."""
+        return False
+
+    def as_relation(self) -> str | None:
+        """How a stored view can read it, if one can."""
+        return None
 
     @abc.abstractmethod
     def has_reached(self, position: Position) -> bool:
@@ -125,7 +142,11 @@ class DeltaSource(Source):
             columns.append(f"_commit_version * {STEP} + {_KIND} AS {ORDER}")
             return rows.selectExpr(*columns), worker.Source(self._table.table, feed=columns)
         rows = rows.selectExpr(*columns, f"{PUT}L AS {ORDER}", f"input_file_name() AS {FILE}")
-        return rows, worker.Source(self._table.table, by_file_time=bool(self._config.unique_key))
+        ordered = bool(self._config.unique_key)
+        return rows, worker.Source(self._table.table, ordered=ordered, location=self._table.location)
+
+    def as_relation(self) -> str | None:
+        return self._table.table
 
     def check_identity(self) -> None:
         if spark_detail(self._table.lake, self._table.table)["id"] != self._table.id:
@@ -146,12 +167,16 @@ class DeltaSource(Source):
     def _options(self, position: Position) -> Mapping[str, str]:
         external, given = self._table.source.external, self._config.reader_options
         options = {
-            "maxfilespertrigger": str(2**31 - 1),
+            "maxfilespertrigger": _ALL_FILES,
             "ignoredeletes": str(self._config.ignore_delete and not self.has_feed).lower(),
             **{key.lower(): value for key, value in (external.options if external else {}).items()},
             **given,
             "readchangefeed": str(self.has_feed).lower(),
         }
+        if self._config.unique_key and not self.has_feed:
+            # Spark would split a commit, or the first read, by file, and a later batch always wins.
+            options["maxfilespertrigger"] = _ALL_FILES
+            options.pop("maxbytespertrigger", None)
         if position.start is None:
             return options
         return {**{key: options[key] for key in options if key not in _STARTS}, "startingversion": str(position.start)}

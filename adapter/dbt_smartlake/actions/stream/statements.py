@@ -10,31 +10,27 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.repeats import KEY, in_sequence
-from dbt_smartlake.actions.stream.sources import Source
+from dbt_smartlake.actions.stream.casts import changed_values
+from dbt_smartlake.actions.stream.sharing import OtherStreams
+from dbt_smartlake.actions.stream.sources import Source, model_over
 from dbt_smartlake.checks.metrics import BEFORE_THE_WRITE, MetricCheckFailed, check_names
 from dbt_smartlake.config.stream import StreamConfig
 from dbt_smartlake.errors import LoadRefused
-from dbt_smartlake.inputs.rewriting import replace_relations, without_terminator
 from dbt_smartlake.sql import all_of, assignments, enclosed, insert_clause, literal, quote, quote_all, select_list
 from dbt_smartlake.tables.plain import constrained
 from dbt_smartlake.tables.table import Table
-from dbt_smartlake.tables.types import columns, comparable, find, resolve, row_of, storable_schema
-from dbt_smartlake.worker.stream import BATCH, BEFORE, CHANGES, DELETED, ORDER, PUT, STEP
+from dbt_smartlake.tables.types import columns, comparable, ddl, find, resolve, row_of, storable_schema
+from dbt_smartlake.worker.stream import BATCH, BEFORE, CHANGES, DELETED, GONE, ORDER, PUT, REREAD, STEP, WHOLE, Deletes
 
-_GONE, _RESET, _REPEATS = "_smartlake_gone", "_smartlake_reset", "_smartlake_repeats"
+_RESET, _REPEATS = "_smartlake_reset", "_smartlake_repeats"
 _VERSION, _KIND = f"{ORDER} DIV {STEP}", f"{ORDER} % {STEP}"
-
-
-def model_over(model: Model, rows: str) -> str:
-    """The model's query, with `rows` in place of its source."""
-    source = model.inputs[0].relation.key
-    return replace_relations(without_terminator(model.code), lambda name: rows if name.key == source else None)
 
 
 @dataclass(frozen=True)
 class Statements:
     changes: str
     checks: dict[str, str]
+    deletes: Deletes | None
     write: str
 
 
@@ -49,32 +45,48 @@ class Renderer:
         ignored = [DELETED] * config.ignore_delete + [BEFORE] * config.ignore_update_before
         self._heeded = all_of(f"{_KIND} != {kind}" for kind in ignored)
 
-    def render(self) -> Statements:
+    def render(self, others: OtherStreams) -> Statements:
         changes, checks, counts, write = self._upsert() if self._key else self._append()
-        if self._model.contract:
-            rules = self._model.contract.constraints
-            gone = _GONE if self._key else "FALSE"
-            changes = constrained(changes, {name: f"{gone} OR {enclosed(rule)}" for name, rule in rules.items()})
+        if changed := changed_values("new", self._given, self._named):
+            rows = self._model_rows(f"{BATCH} WHERE {_KIND} = {PUT}")
+            checks["cast"] = f"SELECT shown FROM (SELECT {changed} AS shown FROM {rows} new) WHERE shown != '' LIMIT 1"
         if self._config.metrics_fail_condition:
             checks["metrics"] = self._metrics_check(self._config.metrics_fail_condition, counts)
-        return Statements(changes, checks, write)
+        deletes = None
+        if self._key and self._source.has_feed:
+            keepers = others.keys([field.name for field in self._key])
+            checked = {stream: self._deletes_among(keys) for stream, keys in keepers.items()}
+            deletes = Deletes(self._constrained(self._revised()), checked)
+        return Statements(self._constrained(changes), checks, deletes, write)
 
-    def refusal(self, check: str, rows: list[Mapping[str, Any]]) -> LoadRefused:
+    def refusal(self, check: str, rows: list[Mapping[str, Any]], others: OtherStreams) -> LoadRefused:
         """What it means that a check gave these rows."""
         if check == "metrics":
             hits = {row["key"]: row["value"] for row in rows}
             return MetricCheckFailed(self._config.metrics_fail_condition or "", hits, rows[0]["metrics"])
         if check == "repeats":
             return LoadRefused(
-                f"unique_key ({', '.join(field.name for field in self._key)}) repeats with different values in one "
-                f"commit or file of {self._source.name}, such as {rows[0]['shown'][:200]}.",
+                f"unique_key ({', '.join(field.name for field in self._key)}) repeats with different values in rows "
+                f"of {self._source.name} of which none is known to be the latest, such as {rows[0]['shown'][:200]}.",
                 "Set sequence_by to say which row is the latest, or correct unique_key.",
             )
+        if check == "cast":
+            return LoadRefused(
+                f"The types of {self._sink.name} would change a value: {rows[0]['shown'][:400]}.",
+                "Round or cast it in the model, or widen the sink's column.",
+            )
+        if check != "retracted":
+            return others.refusal(check, rows[0]["shown"][:200])
         return LoadRefused(
             f"Rows of {self._source.name} were updated or deleted, and without a unique_key they cannot be found in "
             "the sink.",
             "Set unique_key. To append each new image and keep the old, set ignore_delete and ignore_update_before.",
         )
+
+    def _constrained(self, changes: str) -> str:
+        rules = self._model.contract.constraints if self._model.contract else {}
+        gone = GONE if self._key else "FALSE"
+        return constrained(changes, {name: f"{gone} OR {enclosed(rule)}" for name, rule in rules.items()})
 
     def _model_rows(self, rows: str) -> str:
         return enclosed(model_over(self._model, f"(SELECT {quote_all(self._source.schema.names)} FROM {rows})"))
@@ -109,28 +121,58 @@ class Renderer:
         updates = f"NOT {same}"
         if self._sequence and not self._source.has_feed:
             updates += f" AND {in_sequence('new', self._sequence)} >= {in_sequence('existing', self._sequence)}"
-        on = all_of(f"{_of('existing', field)} <=> new.{KEY}.f{at}" for at, field in enumerate(self._key))
-        sink = self._sink.name.sql
+        on, sink = self._has_key("existing"), self._sink.name.sql
         inserted = {name: f"new.{quote(name)}" for name in self._named.names}
         merge = [
             f"MERGE INTO {sink} existing USING {CHANGES} new ON {on}",
-            *[f"WHEN MATCHED AND new.{_GONE} THEN DELETE"] * self._source.has_feed,
+            *[f"WHEN MATCHED AND new.{GONE} THEN DELETE"] * self._source.has_feed,
             *[f"WHEN MATCHED AND {updates} THEN UPDATE SET {assignments(values)}"] * bool(values),
-            f"WHEN NOT MATCHED AND NOT new.{_GONE} THEN {insert_clause(inserted)}",
+            f"WHEN NOT MATCHED AND NOT new.{GONE} THEN {insert_clause(inserted)}",
         ]
-        found, kept = "_smartlake_found IS NOT NULL", f"NOT new.{_GONE}"
+        found, kept = "_smartlake_found IS NOT NULL", f"NOT new.{GONE}"
         counts = (
-            f"SELECT count_if(NOT {found} AND {kept}) AS inserted, count_if({found} AND new.{_GONE}) AS deleted, "
+            f"SELECT count_if(NOT {found} AND {kept}) AS inserted, count_if({found} AND new.{GONE}) AS deleted, "
             f"count_if({found} AND {kept} AND {updates}) AS updated, "
             f"count_if({found} AND {kept} AND NOT ({updates})) AS unchanged "
             f"FROM {CHANGES} new LEFT JOIN (SELECT *, 1 AS _smartlake_found FROM {sink}) existing ON {on}"
         )
-        shown = ", ".join(
+        repeats = f"SELECT {self._shown()} FROM {CHANGES} WHERE {_REPEATS} LIMIT 1"
+        return self._last_states(self._changed_rows()), {"repeats": repeats}, counts, "\n".join(merge)
+
+    def _has_key(self, row: str) -> str:
+        """Whether `row` has the key of the change `new`."""
+        return all_of(f"{_of(row, field)} <=> new.{KEY}.f{at}" for at, field in enumerate(self._key))
+
+    def _shown(self) -> str:
+        parts = (
             f"concat({literal(field.name + '=')}, coalesce(CAST({KEY}.f{at} AS STRING), 'NULL'))"
             for at, field in enumerate(self._key)
         )
-        repeats = f"SELECT concat_ws(', ', {shown}) AS shown FROM {CHANGES} WHERE {_REPEATS} LIMIT 1"
-        return self._last_states(), {"repeats": repeats}, counts, "\n".join(merge)
+        return f"concat_ws(', ', {', '.join(parts)}) AS shown"
+
+    def _revised(self) -> str:
+        """A delete only says that one row has left the source. The key goes with the last row that has it."""
+        typed = columns("new", self._given, self._named)
+        remaining = (
+            f"SELECT * FROM (SELECT {PUT}L AS {ORDER}, {typed} FROM {self._model_rows(WHOLE)} new) kept "
+            f"LEFT SEMI JOIN (SELECT * FROM {CHANGES} WHERE {GONE}) new ON {self._has_key('kept')}"
+        )
+        names = f"{_REPEATS}, {quote_all(self._named.names)}"
+        both = (
+            f"SELECT {KEY}, {GONE}, {_RESET}, {names} FROM {CHANGES} UNION ALL "
+            f"SELECT {KEY}, {GONE}, TRUE, {names} FROM ({self._last_states(remaining)})"
+        )
+        judged = f"SELECT *, min({GONE}) OVER (PARTITION BY {KEY}) AS _smartlake_last FROM ({both})"
+        return f"SELECT * EXCEPT (_smartlake_last) FROM ({judged}) WHERE {GONE} = _smartlake_last"
+
+    def _deletes_among(self, keys: str | None) -> str:
+        """A query for a row that the batch deletes from the sink, and that has one of `keys`. None stands for any."""
+        tables = [self._sink.name.sql]
+        if keys is not None:
+            typed = {field.name: f"try_cast({quote(field.name)} AS {ddl(field.dataType)})" for field in self._key}
+            tables.append(f"(SELECT {select_list(typed)} FROM ({keys}))")
+        joins = " ".join(f"JOIN {table} t{at} ON {self._has_key(f't{at}')}" for at, table in enumerate(tables))
+        return f"SELECT {self._shown()} FROM {CHANGES} new {joins} WHERE new.{GONE} LIMIT 1"
 
     def _new_value(self, name: str) -> str:
         new = f"new.{quote(name)}"
@@ -138,30 +180,32 @@ class Renderer:
             return new
         return f"IF(new.{_RESET}, {new}, coalesce({new}, existing.{quote(name)}))"
 
-    def _events(self) -> str:
+    def _changed_rows(self) -> str:
         """The model's rows, each with the ORDER of the change that it came from.
 
         The model does not select that column. But Spark runs this lateral join as one pass that carries it along.
         """
         rows = self._model_rows(f"{BATCH} WHERE {ORDER} = _smartlake_at")
-        typed = (
+        return (
             f"SELECT _smartlake_at AS {ORDER}, {columns('new', self._given, self._named)} "
             f"FROM (SELECT DISTINCT {ORDER} AS _smartlake_at FROM {BATCH} WHERE {self._heeded}), LATERAL {rows} new"
         )
+
+    def _events(self, rows: str) -> str:
         sequence = [in_sequence("new", self._sequence)] if self._sequence else []
-        rank = row_of([ORDER, *sequence] if self._source.has_feed else [*sequence, ORDER])
+        rank = row_of([ORDER, *sequence] if self._source.has_feed else [*sequence, _VERSION])
         return (
             f"SELECT *, {_compared('new', self._key)} AS {KEY}, {rank} AS _smartlake_rank, "
-            f"{_KIND} = {PUT} AS _smartlake_put FROM ({typed}) new"
+            f"{_KIND} >= {PUT} AS _smartlake_put FROM ({rows}) new"
         )
 
-    def _last_states(self) -> str:
+    def _last_states(self, rows: str) -> str:
         """One row per key: what is left of it after all of its changes, in their order."""
         row, tied = _compared("", self._values), f"OVER (PARTITION BY {KEY}, _smartlake_rank)"
         # A key that is retracted and put in one commit was updated. Only one that is not put again has left.
         judged = (
             f"SELECT *, max(_smartlake_put) OVER (PARTITION BY {KEY}, {_VERSION}) AS _smartlake_stays, "
-            f"_smartlake_put AND min({row}) {tied} != max({row}) {tied} AS {_REPEATS} FROM ({self._events()})"
+            f"_smartlake_put AND min({row}) {tied} != max({row}) {tied} AS _smartlake_tie FROM ({self._events(rows)})"
         )
         left = f"max(IF(_smartlake_stays, NULL, {ORDER})) OVER (PARTITION BY {KEY})"
         marked = (
@@ -174,9 +218,12 @@ class Renderer:
             + (f" AND {quote(name)} IS NOT NULL)" if skips else ")")
             for name in self._named.names
         }
+        # A tie that a later row has overtaken decides nothing, unless that row's NULLs let its values through.
+        tie = "max(_smartlake_tie)" if skips else "max_by(_smartlake_tie, _smartlake_rank)"
         return (
-            f"SELECT {KEY}, NOT max(_smartlake_live) AS {_GONE}, max({_RESET}) AS {_RESET}, "
-            f"max({_REPEATS}) AS {_REPEATS}, {select_list(latest)} FROM ({marked}) GROUP BY {KEY}"
+            f"SELECT {KEY}, NOT max(_smartlake_live) AS {GONE}, max({_RESET}) AS {_RESET}, "
+            f"{tie} AS {_REPEATS}, {select_list(latest)} FROM ({marked}) GROUP BY {KEY} "
+            f"HAVING min({_KIND}) < {REREAD}"
         )
 
     def _metrics_check(self, condition: str, counts: str) -> str:

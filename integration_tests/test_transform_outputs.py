@@ -22,7 +22,8 @@ pytestmark = pytest.mark.slow
 CODE = """
 def model(dbt, session):
     orders = dbt.ref("orders")
-    return {{name: orders for name in {outputs}}}
+    made = {{"count": orders.groupBy().count().selectExpr("1 as id", "count as n"), "ones": orders.where("id = 1")}}
+    return {{name: made.get(name, orders) for name in {outputs}}}
 
 # This part is user provided model code
 class dbtObj:
@@ -31,6 +32,7 @@ class dbtObj:
     def __init__(self, load):
         self.this, self.ref = self, lambda name: "{source}"
 """
+OWN_KEYS = {"count": {"save_mode": "merge", "unique_key": "id"}, "ones": {"save_mode": "overwrite"}}
 
 
 class Split(Loads):
@@ -41,12 +43,12 @@ class Split(Loads):
         super().__init__(lake, "transform", save_mode="append", execution_mode=mode, allow_full_refresh=True)
         self.source = table_source(lake, "(id int)")
 
-    def deliver(self, number):
-        self.sql(f"insert into {self.source.relation.sql} values ({number})")
+    def deliver(self, *ids):
+        self.sql(f"insert into {self.source.relation.sql} values {', '.join(f'({each})' for each in ids)}")
 
     def run(self, *others, lake=None, **run):
-        outputs = ["main", *others]
-        code, config = CODE.format(outputs=outputs, source=self.source.relation.sql), {"outputs": outputs}
+        outputs = {name: OWN_KEYS.get(name, {}) for name in ["main", *others]}
+        code, config = CODE.format(outputs=list(outputs), source=self.source.relation.sql), {"outputs": outputs}
         model = Model(self.name.name, self.name, "transform", code, self.config | config, (self.source,), "python")
         now = datetime.now(timezone.utc)
         return run_transform(lake or self.lake, model, Run(run_id=uuid.uuid4().hex, reference_timestamp=now, **run))
@@ -75,6 +77,27 @@ def test_an_output_that_lacks_earlier_input_is_refused_until_it_is_confirmed_or_
     split.deliver(5)
     split.run("late")
     assert split.ids() == split.ids("late") == [1, 2, 3, 4, 5]
+
+
+def test_an_empty_overwrite_is_refused_before_any_output_commits(lake):
+    split = Split(lake)
+    del split.config["execution_mode"]
+    split.deliver(1)
+    split.run("other", "ones")
+    split.sql(f"update {split.source.relation.sql} set id = 2")
+    with split.refused("output ones: The input is empty"):
+        split.run("other", "ones")
+    assert split.ids("other") == split.ids("ones") == [1]
+
+
+def test_a_total_of_the_new_rows_does_not_replace_the_earlier_one(lake):
+    split = Split(lake)
+    split.deliver(1)
+    split.run("count")
+    split.deliver(2, 3)
+    with split.refused("output count: .*partial"):
+        split.run("count")
+    assert split.sql(f"select n from {split.name}__count") == [(1,)]
 
 
 @pytest.mark.parametrize("earlier", [[], [0]])

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pyspark.sql import types as T
 
-from dbt_smartlake.actions.admission import check_scope, checked_plan, constrained_view
+from dbt_smartlake.actions.admission import check_scope, checked_changes, checked_plan, constrained_view
 from dbt_smartlake.actions.base import Load
 from dbt_smartlake.actions.model import Model
 from dbt_smartlake.actions.outcome import Outcome, metrics_before_commit
 from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.actions.registry import table_action
+from dbt_smartlake.actions.repeated_runs import has_loaded
 from dbt_smartlake.actions.target import Target
+from dbt_smartlake.actions.totals import check_totals
 from dbt_smartlake.checks.metrics import check_metrics
-from dbt_smartlake.config.run import Run
+from dbt_smartlake.config.partitions import Partition
+from dbt_smartlake.config.run import Run, how_to_confirm
 from dbt_smartlake.errors import LoadRefused, SmartlakeError
 from dbt_smartlake.inputs.batch import Effect, Scope
+from dbt_smartlake.inputs.binder import Binder
+from dbt_smartlake.inputs.row_wise import total_across
 from dbt_smartlake.inputs.transformers import transform
 from dbt_smartlake.tables.commits import commits
 from dbt_smartlake.tables.lake import Lake
@@ -62,6 +67,11 @@ class Output:
     def load_id(self) -> str:
         """Empty before the first load."""
         return self.marker.load_id if self.marker and self.marker.load_id != _NO_LOAD else ""
+
+    def has_loaded(self, partitions: Sequence[Partition]) -> bool:
+        """Whether this run has, in an earlier attempt."""
+        table = self._target.continued
+        return table is not None and has_loaded(self._lake, table, self._run, partitions)
 
     def is_ahead_of(self, main: Output) -> bool:
         return self._built_on == main.load_id
@@ -132,20 +142,21 @@ class Output:
 
     def check(self, rows: DataFrame, scope: Scope, *, with_changes: bool) -> None:
         """Refuse now what its load would refuse, while no other output has committed."""
-        session, action, config, contract = self._lake.session, self._action, self._action.config, self.model.contract
-        table = self._target.continued
+        action, condition, contract = self._action, self._action.config.metrics_fail_condition, self.model.contract
         check_scope(action, scope)
-        rows = transform(self._lake, rows, config, self._run, config.feed)
-        plan = checked_plan(session, self.model, action, self._target, rows)
-        constraints = contract.constraints if contract else {}
-        if with_changes and (action.merges or config.metrics_fail_condition or scope.partitions or constraints):
-            view = constrained_view(session, self.model, rows)
-            time = self._run.reference_timestamp
-            load = Load(self._lake, self.model.relation, self.seq + 1, table, view, plan, time, scope)
-            changes = action.changes(load)
+        load = self._load_of(rows, scope)
+        only_appends = action.effect is Effect.APPENDS and not (scope.partitions or scope.reread)
+        if with_changes and (not only_appends or condition or (contract and contract.constraints)):
+            changes = checked_changes(action, load)
             if not self._run.rehearsal:
-                metrics = metrics_before_commit(changes.counts)
-                check_metrics(session, self.model.name, config.metrics_fail_condition, metrics)
+                check_metrics(self._lake.session, self.model.name, condition, metrics_before_commit(changes.counts))
+
+    def check_totals(self, returned: DataFrame, rows: DataFrame, binder: Binder, mode: object) -> None:
+        """Its load only sees the frozen `rows`, and not how the model made them of a part of the input."""
+        if any(total_across(returned, view, []) for _, view in binder.narrowed_views()):
+            counts = checked_changes(self._action, self._load_of(rows, binder.scope)).counts
+            under_mode = table_action(self.model.action, {**self.model.config, "execution_mode": mode})
+            check_totals(under_mode, binder, returned, counts)
 
     def load(self, rows: DataFrame, scope: Scope, once: str) -> Outcome:
         def produce(_: object) -> DataFrame:
@@ -159,6 +170,16 @@ class Output:
     def _built_on(self) -> str | None:
         """The main output's load that its own last one followed."""
         return self.marker.once.partition(":")[0] if self.marker and self.marker.once else None
+
+    def _load_of(self, rows: DataFrame, scope: Scope) -> Load:
+        lake, model, run, config = self._lake, self.model, self._run, self._action.config
+        rows = transform(lake, rows, config, run, config.feed)
+        plan = checked_plan(lake.session, model, self._action, self._target, rows)
+        view, table = constrained_view(lake.session, model, rows), self._target.continued
+        confirmation = (model.name in run.confirm_repair, how_to_confirm(model.name))
+        return Load(
+            lake, model.relation, self.seq + 1, table, view, plan, run.reference_timestamp, scope, *confirmation
+        )
 
     def _open_again(self, seq: int) -> Target:
         target = self._open()

@@ -20,16 +20,16 @@ from dbt_smartlake.actions.pipeline import load_table
 from dbt_smartlake.actions.registry import table_action
 from dbt_smartlake.actions.transform_fence import ModelFence
 from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.inheritance import joined
 from dbt_smartlake.config.model import ActionConfig
 from dbt_smartlake.config.outputs import OutputsConfig, output_table
-from dbt_smartlake.config.run import Run
+from dbt_smartlake.config.run import Run, how_to_confirm
 from dbt_smartlake.errors import ConfigError, LoadRefused, NoData, SmartlakeError
 from dbt_smartlake.inputs.binder import Binder
 from dbt_smartlake.inputs.python_model import PythonModel
 from dbt_smartlake.tables import catalog
 from dbt_smartlake.tables.attempt import OK
 from dbt_smartlake.tables.lake import Lake
-from dbt_smartlake.tables.marker import MAX_PARTITIONS
 from dbt_smartlake.tables.table import reopen
 from dbt_smartlake.tables.writer import LostRace, TableWriter
 
@@ -60,7 +60,9 @@ class _Transform:
         self._config = OutputsConfig.of(model.config)
         self._main = self._config.main
         self._models = {name: self._output_model(name) for name in self._config.outputs}
-        self._run = run.model_copy(update={"full_refresh": run.full_refresh and self._may_rebuild()})
+        outputs = [each.name for each in self._models.values()] if model.name in run.confirm_repair else []
+        rebuilds = run.full_refresh and self._may_rebuild()
+        self._run = run.model_copy(update={"full_refresh": rebuilds, "confirm_repair": [*run.confirm_repair, *outputs]})
         self._fence = ModelFence(lake, self._models[self._main], self._run)
         self._builds_on: str | None = None
         self._outcomes: dict[str, Outcome] = {}
@@ -82,6 +84,7 @@ class _Transform:
     def _output_model(self, name: str) -> Model:
         model, own = self._model, dict(self._config.outputs[name])
         action, is_main = own.pop("action", "copy"), name == self._main
+        own |= joined(model.config, own)
         left_out = {*OutputsConfig.model_fields, *(() if is_main else (*_INPUT_KEYS, "location"))}
         config = {**{key: value for key, value in model.config.items() if key not in left_out}, **own}
         with _about(name):
@@ -145,15 +148,17 @@ class _Transform:
             output.look_for_unfinished(main)
             with _about(name):
                 self._check_has_earlier_input(output, main)
-        rows = self._frozen_rows(binder, outputs)
+        session, returned = self._lake.session, self._returned(binder, outputs)
+        rows = {name: session.sql(f"SELECT * FROM {session.freeze(frame, name)}") for name, frame in returned.items()}
         batch = (self._model.inputs and not self._next_run.full_refresh and binder.batch_id) or uuid.uuid4().hex
         once = f"{builds_on}:{batch}"
         pending = [name for name, output in others.items() if not output.has(once)]
-        for position, name in enumerate([*pending, self._main] if pending else []):
+        for position, name in enumerate([*pending, self._main]):
             with _about(name):
                 outputs[name].take_back_unfinished(self._fence.check)
-                # The first to load has nothing committed before it.
-                outputs[name].check(rows[name], scope, with_changes=position > 0)
+                if pending:  # The first to load has nothing committed before it.
+                    outputs[name].check(rows[name], scope, with_changes=position > 0)
+                outputs[name].check_totals(returned[name], rows[name], binder, self._model.config.get("execution_mode"))
         for position, name in enumerate(pending):
             with _about(name), self._after(pending[:position]):
                 self._outcomes[name] = outputs[name].load(rows[name], scope, once)
@@ -182,23 +187,17 @@ class _Transform:
             raise LoadRefused(
                 f"{output.model.relation} lacks input that the model has read already, and does not read again.",
                 "To load the whole input into every output, set allow_full_refresh: true and run with --full-refresh. "
-                f"To give it only the input from here on, load once with --vars '{{confirm_repair: {name}}}'.",
+                f"To give it only the input from here on, {how_to_confirm(name)}.",
             )
 
     def _check_not_loaded(self, main: Output, binder: Binder) -> None:
         """`dbt retry` runs a model again whose post-hook failed, and no execution mode may be there to notice."""
-        marker, run, partitions = main.marker, self._run, binder.scope.partitions or []
-        if (
-            marker
-            and main.continued
-            and (marker.run_id, marker.partitions) == (run.run_id, partitions[:MAX_PARTITIONS])
-            and (marker.attempt < run.attempt or marker.reference_timestamp == run.reference_timestamp)
-            and (partitions or "main" not in marker.inputs)
-        ):
-            raise NoData(f"run {run.run_id} has loaded already")
+        marker, partitions = main.marker, binder.scope.partitions or []
+        if marker and (partitions or "main" not in marker.inputs) and main.has_loaded(partitions):
+            raise NoData(f"run {self._run.run_id} has loaded already")
 
-    def _frozen_rows(self, binder: Binder, outputs: Mapping[str, Output]) -> dict[str, DataFrame]:
-        model, session = self._model, self._lake.session
+    def _returned(self, binder: Binder, outputs: Mapping[str, Output]) -> dict[str, DataFrame]:
+        model = self._model
 
         def earlier(name: str) -> DataFrame | None:
             self._config.table(model.relation, name)
@@ -212,8 +211,7 @@ class _Transform:
                 f"The model returned {found or 'nothing'}.",
                 f"Return a dict with a frame for each of its outputs: {', '.join(outputs)}.",
             )
-        frames = {name: python.frame(returned[name], f"The output {name}") for name in outputs}
-        return {name: session.sql(f"SELECT * FROM {session.freeze(frame, name)}") for name, frame in frames.items()}
+        return {name: python.frame(returned[name], f"The output {name}") for name in outputs}
 
     @contextmanager
     def _after(self, loaded: list[str]) -> Iterator[None]:

@@ -45,12 +45,14 @@ def start(options: ProjectOptions, model: str, say: Say) -> StreamStatus:
     """Returns once its query runs, or has to wait. Starting a stream that is running does nothing."""
     from dbt_smartlake.actions.stream.action import stream_config
     from dbt_smartlake.jobs.stream_runner import Job
+    from dbt_smartlake.project.own_keys import check_node_keys
     from dbt_smartlake.project.workspace import Workspace
 
     project = Workspace(options, say)
     profile, node = project.profile, project.model(model)
     if node.config.materialized != STREAM:
         raise ConfigError(f"{node.name} is a {node.config.materialized} model. Only a stream can be started.")
+    check_node_keys(node, project.nodes.manifest)
     files = StreamFiles(profile, relation_of(node).key)
     if (found := files.read()) and found.alive:
         say(f"{node.name} is running already. To apply a change of the model, stop it first.")

@@ -97,4 +97,4 @@ def _relation(stream: str) -> TableName:
 
 
 def _keys_view(stream: TableName) -> TableName:
-    return TableName(f"{stream.schema}__smartlake", f"{stream.name}__keys")
+    return TableName(stream.schema + catalog.SIDE_SUFFIX, f"{stream.name}__keys")

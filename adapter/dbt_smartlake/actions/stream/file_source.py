@@ -97,7 +97,10 @@ class FileSource(Source):
         return [file for file in there if file.name in newer]
 
     def _typed(self, now: FileInput, files: list[File], kind: int) -> DataFrame:
-        rows = now.only(files).frame() if files else self._files.frame().limit(0)
+        part = (now if files else self._files).only(files).as_additions()
+        if any(not find(part.schema(), each.name) for each in self.schema):
+            part = part.with_all_columns()  # Reading a column that these files have lost is then refused.
+        rows = part.frame()
         have = rows.schema
         unknown = any(not (old := find(self.schema, each.name)) or old.dataType != each.dataType for each in have)
         if unknown and now.schema() != self.schema:

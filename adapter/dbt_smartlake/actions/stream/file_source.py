@@ -98,7 +98,7 @@ class FileSource(Source):
 
     def _typed(self, now: FileInput, files: list[File], kind: int) -> DataFrame:
         part = (now if files else self._files).only(files).as_additions()
-        if any(not find(part.schema(), each.name) for each in self.schema):
+        if kind == PUT and any(not find(part.schema(), each.name) for each in self.schema):
             part = part.with_all_columns()  # Reading a column that these files have lost is then refused.
         rows = part.frame()
         have = rows.schema

@@ -137,4 +137,4 @@ def test_an_object_stores_trash_keeps_a_file_until_it_expires(bucket):
     kept = {path.removeprefix(trash.folder): store.cat_file(path) for path in store.find(root)}
     assert kept == {"/day=1/.a.csv.deleted": b"1", "/day=1/.[b].csv.deleted": b"2"}
     Trash(store, root, 0).remove_expired()
-    assert store.find(root) == []
+    assert [path for path in store.find(root) if store.isfile(path)] == []

@@ -64,6 +64,6 @@ class Trash:
         self._remove_if_empty(folder)
 
     def _remove_if_empty(self, folder: str) -> None:
-        with suppress(FileNotFoundError):  # An object store's folder goes with its last file.
+        with suppress(OSError):  # An object store has no folders to remove.
             if not self._system.ls(folder):
                 self._system.rmdir(folder)

@@ -17,13 +17,12 @@ from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.inputs.frames import analyze, to_spark
 from dbt_smartlake.inputs.python_paths import import_function
 from dbt_smartlake.inputs.rewriting import without_terminator
-from dbt_smartlake.inputs.run_values import run_struct
+from dbt_smartlake.inputs.run_values import RUN_FIELDS, run_struct
 from dbt_smartlake.sql import enclosed, literal, quote
 from dbt_smartlake.sql_tokens import tokens
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.types import find, resolve
 
-_RUN_FIELDS = {"feed", "id", "attempt", "reference_timestamp", "partition_values"}
 #: The most digits that each type holds whatever they are.
 _WHOLE_TYPES = ((2, "tinyint"), (4, "smallint"), (9, "int"), (18, "bigint"))
 _DIGITS_IN_DOUBLE = 15
@@ -97,7 +96,7 @@ class _Step:
         found = list(tokens(sql))
         words = [token[0].lower() for token in found] + ["", ""]
         for at in reversed(range(len(found))):
-            if words[at : at + 2] == ["run", "."] and words[at + 2] in _RUN_FIELDS and words[at - 1] != ".":
+            if words[at : at + 2] == ["run", "."] and words[at + 2] in RUN_FIELDS and words[at - 1] != ".":
                 sql = sql[: found[at].start()] + self._run + sql[found[at].end() :]
         return sql
 

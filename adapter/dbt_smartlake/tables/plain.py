@@ -33,7 +33,7 @@ def table_statement(
     # Late, because `dbt parse` loads this module and must not pay for pyspark.
     from pyspark.sql.types import StructType
 
-    from dbt_smartlake.tables import properties
+    from dbt_smartlake.tables import ownership, properties
 
     if config.file_format.lower() not in _FORMATS:
         raise ConfigError(
@@ -56,6 +56,7 @@ def table_statement(
     if folder := location(name, config, profile):
         lines.append(f"LOCATION {literal(folder)}")
         wanted[properties.OWNER] = name.key
+        wanted[properties.TARGET] = ownership.target_of(profile, folder)
     if comment:
         lines.append(f"COMMENT {literal(comment)}")
     if wanted:

@@ -38,8 +38,8 @@ def properties_at(lake: Lake, table: Table, version: int) -> dict[str, str]:
         if standing.lost:
             raise _unknown(table, stream)
         if then and not standing.replaced:
-            bookmark = Bookmark(version=version, time=time.time(), seq=standing.seq, position=standing.position)
-            found[key] = bookmark.model_dump_json()
+            moved = {"version": version, "time": time.time(), "seq": standing.seq, "position": standing.position}
+            found[key] = Bookmark.model_validate_json(then).model_copy(update=moved).model_dump_json()
     return found
 
 

@@ -185,3 +185,11 @@ def test_collecting_a_closed_session_never_waits_for_the_calls_of_others(lake):
         collector.start()
         collector.join(20)
         assert not collector.is_alive()
+
+
+@pytest.mark.slow
+def test_a_model_cannot_send_files_to_the_sessions_of_others(project):
+    path = project.write("private.txt", "secret")
+    returning(project, "sends", f"session.addArtifacts({str(path)!r}, file=True)", "return session.range(1)")
+
+    assert "addArtifacts cannot be used" in project.dbt("run", ok=False).results["sends"].message

@@ -21,6 +21,8 @@ def user_code(lake: Lake, label: str, sources: Mapping[str, str] | None = None) 
     """`sources` holds the text of code that was compiled from no file, by the name it was given."""
     lake.session.altered = True
     lake.session.activate()
+    if not lake.profile.remote:
+        lake.session.spark.client.add_artifacts = _refuse_artifacts  # type: ignore[method-assign]
     # Without it, pyspark.sql.functions and Window look for a JVM in this process.
     os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
     try:
@@ -36,6 +38,13 @@ def user_code(lake: Lake, label: str, sources: Mapping[str, str] | None = None) 
         if isinstance(cause, SparkError):
             raise SparkError(heading + str(cause), cause.condition, cause.detail) from None
         raise SmartlakeError(heading + "".join(traceback.format_exception_only(error)).rstrip()) from None
+
+
+def _refuse_artifacts(*paths: str, **kinds: bool) -> None:
+    raise SmartlakeError(
+        "addArtifacts cannot be used on the lake's own engine, where its files would reach every other session.\n"
+        "Put modules and their data in python_paths, and jars in the profile's jars."
+    )
 
 
 def _translated(error: BaseException) -> BaseException:

@@ -51,6 +51,17 @@ def test_joined_exports_may_end_their_lines_in_different_ways(lake, tmp_path):
     assert landing.rows() == sorted(rows * 2)
 
 
+@pytest.mark.slow
+def test_sparks_own_reader_keeps_no_cr_of_a_line_end(lake, tmp_path):
+    landing = Landing(lake, tmp_path, options={"inferSchema": True}).put({"a.csv": "id,v\r\n1,a\r\n"})
+    assert landing.rows() == [(1, "a")]
+    view = landing.view()
+    landing.put({"a.csv": "id,v\n1,a\n2,b\r\n"})
+    for read in (landing.rows, lambda: lake.rows(f"select * from {view}")):
+        with pytest.raises(SmartlakeError, match=r"a\.csv: the lines end partly in LF and partly in CRLF"):
+            read()
+
+
 def test_columns_are_those_of_the_files_that_are_read(lake, tmp_path):
     landing = Landing(lake, tmp_path, types={"n": "int"}, options={"mergeSchema": True})
     landing.put({"a.csv": "id,v\n1,a\n", "b.csv": "N;ID\n5;2\n"})

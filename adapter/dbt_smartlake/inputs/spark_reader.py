@@ -15,7 +15,7 @@ from dbt_smartlake.inputs.omissions import allows_lost_columns, lost_columns, ol
 from dbt_smartlake.inputs.opened import File
 from dbt_smartlake.inputs.text.notation import notation_of
 from dbt_smartlake.inputs.text.place import FILE_URI, partition_values
-from dbt_smartlake.inputs.text.reader import URI
+from dbt_smartlake.inputs.text.reader import URI, path_of, refusal
 from dbt_smartlake.inputs.text.source import TextFiles
 from dbt_smartlake.inputs.text.typed import Cell, Typing
 from dbt_smartlake.inputs.text.validation import stored_validation
@@ -53,12 +53,14 @@ class SparkReader:
         types = declared | {cell.name: T.StringType() for cell in cells}
         data = [T.StructField(field.name, types[field.name]) if field.name in types else field for field in found]
         frame = self._load(files, T.StructType([*data, *self.partitions]))
-        values = {} if is_text else self._without_lost_columns(columns_of, found)
+        values = self._without_stray_cr(data, URI) if is_text else self._without_lost_columns(columns_of, found)
         if not (cells or values):
             return frame
         notation = notation_of((), (), self.options.get("sep", ","), self.given.options)
         steps, typed = Typing(notation, self.given.options).steps(cells)
-        values |= {cell.name: value for cell, value in zip(cells, typed, strict=True)}
+        for cell, value in zip(cells, typed, strict=True):
+            if not isinstance(cell.kind, T.StringType):
+                values[cell.name] = value
         for step in (["*", f"{FILE_URI} AS {URI}"], *steps):
             frame = frame.selectExpr(*step)
         names = (field.name for field in (*data, *self.partitions))
@@ -79,6 +81,7 @@ class SparkReader:
             values |= self._without_lost_columns(files, found, FILE_URI)
             check = f"SELECT 1 {place.stored_scan('binaryFile', self.given.options, 'length < 0')}"
         else:
+            values |= self._without_stray_cr(found, FILE_URI)
             check = stored_validation(place, self.given.validated(files), self.given.options)
         table = f"{self.given.file_format}.{quote(place.pattern)} WITH ({key_values(self.options)})"
         values |= partition_values(self.partitions, FILE_URI)
@@ -92,6 +95,18 @@ class SparkReader:
 
     def _data_columns(self, files: Sequence[File]) -> list[T.StructField]:
         return [field for field in self._load(files).schema if not find(T.StructType([*self.partitions]), field.name)]
+
+    def _without_stray_cr(self, columns: Sequence[T.StructField], uri: str) -> dict[str, str]:
+        """Spark holds a CSV to its first line's end, and leaves the CR of a later CRLF in the row's last cell."""
+        if self.given.file_format != "csv" or not columns or columns[-1].dataType != T.StringType():
+            return {}
+        last = quote(columns[-1].name)
+        mixed = refusal(
+            "the lines end partly in LF and partly in CRLF, which Spark's own reader cannot take",
+            "Save it with one kind, or remove inferSchema and lineSep from the source's options",
+            file=path_of(uri),
+        )
+        return {columns[-1].name: f"IF(endswith({last}, '\\r'), {mixed}, {last})"}
 
     def _without_lost_columns(
         self, files: Sequence[File], found: Sequence[T.StructField], uri: str = URI

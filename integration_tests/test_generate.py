@@ -135,6 +135,7 @@ def test_a_table_does_not_take_in_the_subfolder_that_is_another_table(tmp_path):
     assert [each.external["location"] for each in found.values()] == ["in/orders/*.csv", "in/orders/lines"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", [[".crm_people.sql.part"], [".crm_people.sql.part", "crm_people.yml"]])
 def test_a_run_that_was_killed_is_finished_by_the_next(project, left):
     project.write("crm/people.csv", "id,v\n1,a\n")

@@ -65,7 +65,7 @@ def test_an_append_without_the_partition_column_takes_added_files_and_refuses_co
 def test_a_delta_partition_is_judged_by_its_rows(lake):
     source = table_source(lake, "partitioned by (day) as select * from values (1, 1), (2, 2) t(id, day)")
     sql = lambda statement: lake.rows(statement.format(source.relation.sql))
-    copy = Loads(lake, "copy", save_mode="append", execution_mode="partition_diff")
+    copy = Loads(lake, "copy", save_mode="append", execution_mode="partition_diff", additional_columns={"by": "run.id"})
     load = lambda: copy.load(JAN, ALL, inputs=[source])
     sql("insert into {} values (3, 1)")
     load()
@@ -74,7 +74,7 @@ def test_a_delta_partition_is_judged_by_its_rows(lake):
     sql("delete from {} where id = 1")
     sql("update {} set id = 20 where id = 2")
     load()
-    assert copy.rows() == [(1, 1), (3, 1), (20, 2)]
+    assert copy.rows("id, day") == [(1, 1), (3, 1), (20, 2)]
 
 
 @pytest.mark.slow

@@ -142,7 +142,7 @@ def test_new_files_are_archived_without_overwriting(lake, tmp_path):
     history = Loads(lake, "historize", unique_key="id", execution_mode=mode)
     for time, key in ((JAN, 1), (JAN.replace(day=2), 2)):
         write(folder / "export.csv", f"id\n{key}\n")
-        history.load(time, ALL, inputs=[file_source(folder)])
+        history.load(time, ALL, inputs=[replace(file_source(folder), archives=(mode["archive"],))])
     assert history.rows("id, valid_to") == [("1", None), ("2", None)]
     assert sorted(path.read_text() for path in folder.glob("done/export*.csv")) == ["id\n1\n", "id\n2\n"]
     assert os.listdir(folder) == ["done"]

@@ -17,6 +17,7 @@ def test_an_append_takes_tied_and_late_rows_once(lake, tmp_path):
     write(folder / "a.csv", "n,v\n5,a\n9,b\n")
     load()
     write(folder / "b.csv", "n,v\n9,b\n9,tied\n1,late\n10,new\n,none\n")
+    write(folder / "still to come.csv", "")
     assert load().metrics["rows_inserted"] == 5
     assert load().code == "NO_DATA"
     assert copy.rows("v") == [(v,) for v in ("a", "b", "b", "late", "new", "none", "tied")]

@@ -120,7 +120,7 @@ class Copy(Action[CopyConfig]):
     def _append(self, load: Load, rows: str) -> Changes:
         named = load.partitions() if self._is_confined(load) else None
         read = written = _count(load, rows, named)["n"]
-        new, replaced = appended_again(load, rows)
+        new, replaced = appended_again(load, rows, run_columns(self.config))
         deleted = before = 0
         if new != rows:
             inside = parts.within(replaced, load.schema.written.fields)

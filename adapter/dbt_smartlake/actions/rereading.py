@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dbt_smartlake.actions.base import Load
 from dbt_smartlake.config.partitions import Partition, shown
@@ -14,11 +14,11 @@ from dbt_smartlake.tables.history import HistoryShape
 from dbt_smartlake.tables.types import column, columns, comparable, find, ordered, resolve, row_of
 
 
-def appended_again(load: Load, rows: str) -> tuple[str, list[Partition]]:
+def appended_again(load: Load, rows: str, of_the_run: Collection[str]) -> tuple[str, list[Partition]]:
     """A view of the `rows` that an append still has to write, and the partitions that they replace.
 
     A partition that has only gained rows gets those. One that has only lost some, as an input does that is cleaned
-    up, stays as it is. Any other is replaced.
+    up, stays as it is. Any other is replaced. Columns `of_the_run` are not compared.
     """
     reread, table, schema, session = load.scope.reread, load.table, load.schema.written, load.session
     if reread is None or table is None:
@@ -35,10 +35,11 @@ def appended_again(load: Load, rows: str) -> tuple[str, list[Partition]]:
     both = (
         f"SELECT *, 1 AS _smartlake_sign FROM {rows} WHERE {inside} UNION ALL SELECT *, -1 FROM {stored} WHERE {inside}"
     )
-    same = row_of([comparable(quote(field.name), field.dataType) for field in schema])
+    compared = [field for field in schema if field.name.lower() not in of_the_run]
+    same = row_of([comparable(quote(field.name), field.dataType) for field in compared])
     which = " ".join(f"WHEN {parts.within([each], schema.fields)} THEN {at}" for at, each in enumerate(again))
     differences = session.freeze(
-        f"SELECT first(struct({quote_all(schema.names)})) AS kept, first(CASE {which} END) AS at, "
+        f"SELECT max_by(struct({quote_all(schema.names)}), _smartlake_sign) AS kept, first(CASE {which} END) AS at, "
         f"sum(_smartlake_sign) AS copies FROM ({both}) GROUP BY {same} HAVING sum(_smartlake_sign) != 0",
         "differences",
     )

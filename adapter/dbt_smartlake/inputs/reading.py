@@ -220,6 +220,9 @@ class Reading:
         position = self._stored.get("position") if same and self._stored.get("mode") == self._kind else None
         if position is None and not (same and self._consuming and "consumed" in self._stored):
             self._check_fresh_start()
+        collects = self._consuming and self._reader.effect is not Effect.OVERWRITES
+        if isinstance(main, FileInput) and (collects or self._kind in _ONLY_ADDITIONS):
+            main = main.as_additions()
         if self._consumption:
             main = self._consumption.unread(main, self._confirmed, self._how_to_confirm)
         if self._kind not in _MODES:

@@ -210,8 +210,10 @@ class _Watermark:
 
     def _on_change(self) -> tuple[str, str]:
         """Whether changed rows are loaded, and whether they are refused. `grown` says that new ones are among them."""
-        # With other columns every row has another hash.
-        choice = "ignore" if self._reshaped else self._mode.changed_rows or ("fail" if self._appends else "load")
+        choice = self._mode.changed_rows or ("fail" if self._appends else "load")
+        # With other columns every row has another hash. Loading them all again needs a way to tell a key's latest.
+        if self._reshaped and (choice == "fail" or self._appends or (self._now.latest_by and not self._key)):
+            choice = "ignore"
         if choice == "load":
             return "TRUE", "FALSE"
         if choice == "fail" and not self._now.confirmed:

@@ -9,6 +9,7 @@ from dbt_smartlake.actions.registry import table_action
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.operations.rewind import plan_rewind
 from loading import FEB, JAN, MAR, Loads, counts
+from truncating import Truncations
 
 TYPED = "id int, v string, at timestamp, gone boolean"
 
@@ -92,6 +93,14 @@ def test_versions_that_were_deleted_stay_deleted(history):
         Run(run_id="back", reference_timestamp=MAR)
     )
     assert history.rows("v") == [("b",), ("c",), ("d",), ("x",)]
+
+
+@pytest.mark.slow
+def test_a_history_that_was_truncated_takes_the_same_events_again(history, lake):
+    history.load(JAN, events((1, "a", 1)), TYPED)
+    Truncations(lake, history.name, force=True).run()
+    history.load(FEB, events((1, "a", 1)), TYPED)
+    assert history.versions(1) == spans(("a", 1, None))
 
 
 @pytest.mark.slow

@@ -170,6 +170,8 @@ def test_an_archived_partition_that_is_read_again_adds_only_its_late_rows(log, l
     log.sql(f"insert into {source.relation.sql} (id, day) values (3, 1), (4, 2)")
     log.load(FEB, "select * from {0}", inputs=[source])
     assert (log.rows("id"), archived(log, "id")) == ([(2,)], [(1,), (3,), (4,)])
+    log.load(MAR, "select * from {0}", inputs=[source], allow_full_refresh=True, run={"full_refresh": True})
+    assert (log.rows("id"), archived(log, "id")) == ([(2,)], [(1,), (3,), (4,)])
 
 
 @pytest.mark.slow

@@ -152,9 +152,9 @@ class Archived:
             f"HAVING bool_or(NOT archived) AND bool_or({_ROW} IS NULL) LIMIT 1"
         )
         if differing:
-            values = zip(self._partition_by, differing[0]["part"], strict=True)
+            named = zip(self._partition_by, differing[0]["part"], strict=True)
             raise LoadRefused(
-                f"The partition {'/'.join(f'{field.name}={value}' for field, value in values)} is archived in "
+                f"The partition {'/'.join(f'{field.name}={value}' for field, value in named)} is archived in "
                 f"{archive.name}. The model returns other rows for it and lacks some of those, so it is not known "
                 "whether they are late rows or corrections.",
                 "If they replace it, delete that partition from the archive. If they are late, have the model return "

@@ -93,7 +93,10 @@ class Copy(Action[CopyConfig]):
         if self.merges:
             return rows.for_merging(config.unique_key, config.sequence_by, config.save_mode_options or MergeOptions())
         if self.effect is Effect.APPENDS:
-            return rows.for_replacing(load.as_stored(reread.partitions)) if reread and reread.partitions else load
+            if reread and reread.partitions:
+                return rows.for_replacing(load.as_stored(reread.partitions))
+            # A rebuild reads its input from the start, and the archive stays.
+            return load if load.table else rows.for_replacing(None)
         named = self._named(load)
         if named or self.keeps_other_partitions(load):
             return rows.for_replacing(named)

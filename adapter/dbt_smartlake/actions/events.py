@@ -179,7 +179,7 @@ WHEN NOT MATCHED AND new.{_STEP} = 'insert' THEN {insert_clause(values)}"""
     def _check_archived(self, events: str) -> None:
         lake, name = self._load.lake, archive_name(self._load.name)
         rules = self._config.housekeeping
-        if not (self._load.table and rules and rules.archive and registered_location(lake, name)):
+        if not (rules and rules.archive and registered_location(lake, name)):
             return
         late = self._session.rows(
             f"SELECT {self._keyed.shown('e')} AS key, e.{TIME} AS time FROM {events} e "

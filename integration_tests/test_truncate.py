@@ -221,3 +221,12 @@ def test_a_folders_files_can_be_taken_from_its_trash_for_a_week(lake, tmp_path):
     assert contents(tmp_path) == before
     clearing.run(retention_hours=0)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.slow
+def test_a_history_of_events_that_is_truncated_whole_loads_the_same_events_again(lake):
+    history, typed = Loads(lake, "historize", unique_key="id", change_time="at"), "id int, v string, at timestamp"
+    history.load(FEB, [(1, "a", JAN)], typed)
+    Truncations(lake, history.name).run(force=True)
+    history.load(FEB, [(1, "a", JAN)], typed)
+    assert history.versions(1) == [("a", JAN, None)]

@@ -53,6 +53,9 @@ class DeltaTable(Subject):
         statement = f"DELETE FROM {table.name.sql} WHERE {condition}"
         if properties.OWNER in table.properties:
             marker = self._marker(doomed, record)
+            if condition == "TRUE":  # Or a history would take its stored events for those of deleted versions.
+                inputs = {key: value for key, value in marker.inputs.items() if key != "events"}
+                marker = marker.model_copy(update={"inputs": inputs})
             record.version = TableWriter(self._lake, table.name, table).commit(marker, statement, {}).version
             # No `record.location`: the log would take the table's loads for this model's.
             if marker.load_id:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pyspark.sql.connect.session import SparkSession
 
 _ROWS_LOST = "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND"
+_REDACTION = "spark.sql.redaction.string.regex"
 _FULL = (
     "Free some space where the table lies, and in Spark's temporary folder (TMPDIR, or spark.local.dir). "
     "No load is ever half written, so then run the command again."
@@ -35,6 +36,8 @@ _REMEDIES = {
     "Permission denied": _READ_ONLY,
     "Mkdirs failed to create": _READ_ONLY,
     "DELTA_CANNOT_CREATE_LOG_PATH": f"{_READ_ONLY} If it is, its disk may be full.",
+    "out of bounds for length 16000000": "A cell of that file passes the limit of 16,000,000 characters, or a quote is "
+    "left open. Correct it, or set maxCharsPerColumn in the source's options.",
     "Cannot run program": "If that is Python, set spark.pyspark.python in spark_conf to one that every worker has.",
 }
 
@@ -60,6 +63,12 @@ def _translated(error: Any) -> SmartlakeError:
             "If it fails again, read `smartlake engine logs`, or check the server that `remote` names."
         )
     return error_from_text(detail, error.getCondition())
+
+
+def _went_unanswered(error: BaseException) -> bool:
+    """Spark's own errors end a statement. One with a bare gRPC status may be a proxy's."""
+    text = error.detail if isinstance(error, SparkError) else str(error)
+    return isinstance(error, EngineError) or not isinstance(error, Exception) or "status = StatusCode." in text
 
 
 def error_from_text(detail: str, condition: str | None = None) -> SparkError:
@@ -99,9 +108,6 @@ class Session:
 
     def __init__(self, url: str, settings: Mapping[str, str]) -> None:
         import_client()
-        from pyspark.sql.connect.client.retries import DefaultPolicy
-        from pyspark.sql.connect.session import SparkSession
-
         for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             logging.getLogger(name).disabled = True
         #: Whether it may hold state that `reset` knows nothing of, as it does after user code.
@@ -110,12 +116,17 @@ class Session:
         self._frozen: list[DataFrame] = []
         self._cancelled = False
         self._listeners: list[Callable[[str], None]] = []
-        with spark_errors():
-            self.spark: SparkSession = SparkSession.builder.remote(url).create()
-            self.spark.__class__ = _without_finalizer()
-            # pyspark's own policy waits ten minutes for a server that is gone.
-            self.spark.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=3000)])
-            self._set(settings)
+        self._url, self._settings = url, settings
+        self._redacted: set[str] = set()
+        self._open_blocks, self._in_doubt = 0, False
+        self._spark: SparkSession | None = self._connect()
+
+    @property
+    def spark(self) -> SparkSession:
+        """A new one after `settings` had to give the last one up."""
+        if self._spark is None:
+            self._spark = self._connect()
+        return self._spark
 
     def sql(self, statement: str) -> DataFrame:
         """Run a command now, or plan a query."""
@@ -162,7 +173,11 @@ class Session:
 
     @contextmanager
     def settings(self, values: Mapping[str, str]) -> Iterator[None]:
-        """Session settings that last for one block. Afterwards they are as before."""
+        """Session settings that last for one block. Afterwards they are as before.
+
+        A statement outlives an outage or a Ctrl-C, and Delta reads its marker and fence only as it commits. So they
+        are never taken off a statement that may still run: the server's session is given up with them.
+        """
         if not values:
             yield
             return
@@ -170,12 +185,28 @@ class Session:
             # Unset, they would have Spark's own defaults and not the server's.
             found = self.spark.client.get_config_with_defaults(*((key, None) for key in values))
             before = dict(zip(values, found, strict=True))
-            self._set(values)
-        try:
-            yield
-        finally:
+        with self._given_up_if_in_doubt():
+            try:
+                with spark_errors():
+                    self._set(values)
+                yield
+            except BaseException as error:
+                self._in_doubt |= _went_unanswered(error)
+                raise
+            finally:
+                if not self._in_doubt:
+                    self._in_doubt = True  # Left on, a fence would make Delta skip the session's next write.
+                    with spark_errors():
+                        self._restore(before)
+                    self._in_doubt = False
+
+    def redact(self, pattern: str) -> None:
+        """Keep what matches out of the requests that the server's UI and event log show, besides what it hides."""
+        if pattern not in self._redacted:
             with spark_errors():
-                self._restore(before)
+                own = self.spark.conf.get(_REDACTION, None)
+                self._set({_REDACTION: f"(?:{pattern})|{own}" if own else pattern})
+            self._redacted.add(pattern)
 
     @contextmanager
     def recording(self, log: Callable[[str], None]) -> Iterator[list[str]]:
@@ -190,8 +221,9 @@ class Session:
     def cancel(self) -> None:
         """Stop the running statement, and refuse new ones."""
         self._cancelled = True
-        with suppress(SmartlakeError), spark_errors():
-            self.spark.interruptAll()
+        if spark := self._spark:
+            with suppress(SmartlakeError), spark_errors():
+                spark.interruptAll()
 
     def reset(self) -> None:
         """Drop the views and frozen rows of the node that has finished."""
@@ -202,12 +234,42 @@ class Session:
         self._frozen.clear()
 
     def close(self) -> None:
-        self.spark.stop()
+        if self._spark:
+            self._spark.stop()
         self._frozen.clear()
 
     def check_not_cancelled(self) -> None:
         if self._cancelled:
             raise SparkError("The run was cancelled.", "OPERATION_CANCELED")
+
+    def _connect(self) -> SparkSession:
+        from pyspark.sql.connect.client.retries import DefaultPolicy
+        from pyspark.sql.connect.session import SparkSession
+
+        with spark_errors():
+            spark = SparkSession.builder.remote(self._url).create()
+            spark.__class__ = _without_finalizer()
+            # pyspark's own policy waits ten minutes for a server that is gone.
+            spark.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=3000)])
+            if self._settings:
+                spark.conf._set_all(dict(self._settings), silent=False)
+        return spark
+
+    @contextmanager
+    def _given_up_if_in_doubt(self) -> Iterator[None]:
+        """By the outermost block, so that nothing within it can run without its settings."""
+        self._open_blocks += 1
+        try:
+            yield
+        finally:
+            self._open_blocks -= 1
+            if self._in_doubt and not self._open_blocks:
+                spark, self._spark, self._in_doubt = self.spark, None, False
+                self._views, self._redacted = [], set()
+                # If the server hears of this, it cancels the statement.
+                with suppress(SmartlakeError), spark_errors():
+                    spark.stop()
+                self._frozen.clear()
 
     def _announce(self, statement: str) -> None:
         self.check_not_cancelled()

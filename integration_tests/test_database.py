@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import subprocess
-from datetime import date, datetime, timezone
+import uuid
+from contextlib import closing
+from datetime import date
 from decimal import Decimal
-from pathlib import Path
 from urllib.parse import quote_plus
 
 import pytest
 import yaml
 
-from dbt_smartlake.config.connection import Connection
-from dbt_smartlake.config.database import Database
+from databases import lake_with_drivers, read, source, utc
 from dbt_smartlake.engine import control
-from dbt_smartlake.engine.client import Client
 from dbt_smartlake.errors import SmartlakeError
-from dbt_smartlake.inputs.binder import Binder
 from dbt_smartlake.inputs.database.server import Server
 from dbt_smartlake.inputs.database.tables import STANDARD, tables_by_schema
-from dbt_smartlake.inputs.input import Input
-from dbt_smartlake.sql import TableName
 from harness import BIN, Lake, Project
-from loading import FEB, JAN, MAR, Loads, counts
-from postgres import DRIVER, PASSWORD, Postgres, free_port
+from loading import APR, FEB, JAN, MAR, MAY, Loads, counts
+from postgres import PASSWORD, Postgres, free_port
+from streaming import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -43,8 +39,6 @@ def pg():
 
 @pytest.fixture(scope="module")
 def lake(pg, tmp_path_factory):
-    kept = os.environ.get("SMARTLAKE_TEST_DATABASE_LAKE")
-    lake = Lake(Path(kept) if kept else tmp_path_factory.mktemp("lake"))
     connections = {
         "erp": pg.connection,
         "in_url": {"jdbc_url": f"{pg.url}?user=reader&password={quote_plus(PASSWORD)}"},
@@ -55,14 +49,8 @@ def lake(pg, tmp_path_factory):
         "elsewhere": {**pg.connection, "jdbc_url": f"{pg.url}2"},
         "folder": {"path_prefix": "landing"},
     }
-    lake.keys = {"maven_packages": [DRIVER], "memory": "2g", "connections": connections}
-    parsed = {name: Connection(**keys) for name, keys in connections.items()}
-    lake.profile = lake.profile.model_copy(update={**lake.keys, "connections": parsed})
-    lake._client = Client(lake.profile, print)
-    yield lake
-    lake.close()
-    if not kept:
-        control.stop(lake.profile)
+    with lake_with_drivers(tmp_path_factory, connections) as lake:
+        yield lake
 
 
 @pytest.fixture
@@ -72,22 +60,9 @@ def project(tmp_path, lake):
     return project
 
 
-def source(connection="erp", types=None, **keys):
-    database = Database(connection=connection, **keys)
-    return Input("erp.t", TableName("erp", "t"), column_types=types or {}, database=database)
-
-
-def read(lake, source, query="select * from {}"):
-    return lake.rows(Binder(lake.session, lake.profile, lambda name: source).bind(query.format(source.relation.sql)))
-
-
 def reads_of(table, log):
     """The statements that fetched rows of the table."""
     return [line for line in log if f'"{table}"' in line and "execute" in line and "1=0" not in line]
-
-
-def utc(*parts):
-    return datetime(*parts, tzinfo=timezone.utc)
 
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
@@ -136,8 +111,8 @@ def test_every_type_reaches_the_lake_unchanged(pg, lake):
     copy.load(JAN, "select * from {0}", inputs=[types])
     assert copy.rows() == [(1, *(held for _, _, held in VALUES)), (2, *[None] * len(VALUES))]
 
-    uuid, json, mood = (f"c{[kind for kind, _, _ in VALUES].index(name)}" for name in ("uuid", "json", "mood"))
-    as_text = f"{uuid} like 'a0ee%' and {json} <> '' and {mood} <> 'no such mood'"
+    key, json, mood = (f"c{[kind for kind, _, _ in VALUES].index(name)}" for name in ("uuid", "json", "mood"))
+    as_text = f"{key} like 'a0ee%' and {json} <> '' and {mood} <> 'no such mood'"
     assert read(lake, types, f"select id from {{}} where {as_text}") == [(1,)]
 
 
@@ -164,9 +139,15 @@ def test_the_watermark_and_the_models_filter_reach_the_database(pg, lake):
     with pg.statements() as log:
         copy.load(FEB, "select id from {0}", inputs=[events])
     assert copy.rows() == [(0,), (1,), (2,), (3,)]
-    (statement,) = reads_of("events", log)
-    assert re.search(r"WHERE.*\"at\" > '2024-01-01 10:00:00.000001'.*\"id\" > 1", statement)
+    narrow, whole = reads_of("events", log)
+    assert '"region"' not in narrow.partition(" FROM ")[0]
+    assert re.search(r"WHERE.*\"at\" >= '2024-01-01 10:00:00.000001'", whole)
     assert copy.load(MAR, "select id from {0}", inputs=[events]).code == "NO_DATA"
+    pg.sql("insert into events values (4, 'DE', 1, '2023-06-01'), (5, 'DE', 1, 'infinity')")
+    copy.load(APR, "select id from {0}", inputs=[events])
+    pg.sql("insert into events values (6, 'DE', 1, '2024-01-03')")
+    copy.load(MAY, "select id from {0}", inputs=[events])
+    assert copy.rows() == [(key,) for key in range(7)]
 
     history = Loads(lake, "historize", unique_key="id")
     for time, expected in ((JAN, (2, 0, 0)), (FEB, (0, 1, 0))):
@@ -187,11 +168,67 @@ def test_a_split_column_reads_each_row_once_in_parallel(pg, lake, column):
         "timestamptz '2024-01-01' + id * interval '1 minute' as at "
         "from (select generate_series(-49, 50) union all select null) ids (id)"
     )
-    many = source(table="many", split_column=column, splits=3)
+    many = source(table="many", split_column=column, splits=3, split_column_never_changes=True)
     with pg.statements() as log:
         found = read(lake, many, "select count(*), count(distinct id) from {} where id is null or id <> 7")
     assert found == [(100, 99)]
     assert len([line for line in reads_of("many", log) if "MIN(" not in line]) == 3
+
+
+def test_a_row_whose_split_column_changes_during_the_read_is_read_once(pg, lake):
+    pg.sql(
+        "create table moving (id int primary key, rank int); insert into moving values (1, 0), (2, 100), (3, 100);"
+        "grant update on moving to reader"
+    )
+    # Before each split is read, another transaction moves a row out of its range.
+    move = {"sessionInitStatement": "update moving set rank = 100 - rank where id = 3; commit"}
+    in_turn = "select /*+ coalesce(1) */ id from {}"
+    found = read(lake, source(table="moving", split_column="rank", splits=2, options=move), in_turn)
+    assert sorted(found) == [(1,), (2,), (3,)]
+
+    with pg.statements() as log:
+        assert sorted(read(lake, source(table="moving", split_column="id", splits=2), in_turn)) == sorted(found)
+    assert len([line for line in reads_of("moving", log) if 'SELECT "id" FROM' in line]) == 2
+
+
+def test_a_filter_on_text_means_what_it_means_in_spark(pg, lake):
+    pg.sql(
+        "create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);"
+        "create table words (word text collate blind); insert into words values ('a'), ('A'), ('B')"
+    )
+    for condition, words in {"word <> 'a'": "AB", "word < 'a'": "AB", "word like 'a%'": "a"}.items():
+        found = read(lake, source(table="words"), f"select word from {{}} where {condition} order by word")
+        assert "".join(row[0] for row in found) == words, condition
+
+
+def test_timestamps_are_not_read_through_a_jvm_in_another_zone(pg, lake, tmp_path):
+    pg.sql("create table noons as select 1 as id, timestamp '2024-01-01 12:00' as at")
+    keys = {**lake.keys, "spark_conf": {"spark.driver.extraJavaOptions": "-Duser.timezone=Europe/Zurich"}}
+    with closing(Lake(tmp_path, keep_warm=0, **keys)) as zurich:
+        zurich.rows("select 1")
+        with closing(Lake(tmp_path, remote=control.status(zurich.profile).url, **lake.keys)) as remote:
+            for each in (remote, zurich):
+                with pytest.raises(SmartlakeError, match=r"(?s)Europe/Zurich.*-Duser.timezone=UTC"):
+                    print(read(each, source(table="noons")))
+            assert read(remote, source(query="select id from noons")) == [(1,)]
+    lake.rows("select 1")
+    with closing(Lake(tmp_path, remote=control.status(lake.profile).url, **lake.keys)) as remote:
+        assert read(remote, source(table="noons")) == [(1, utc(2024, 1, 1, 12))]
+
+
+def test_the_servers_event_log_shows_no_password_and_keeps_its_own_secrets(pg, lake):
+    def events():
+        return b"".join(path.read_bytes() for path in (lake.path / "events").rglob("events_*")).decode()
+
+    first, last, before = uuid.uuid4().hex, uuid.uuid4().hex, len(events())
+    with closing(Lake(lake.path, **lake.keys)) as own:
+        own.session.spark.conf.set("spark.sql.redaction.string.regex", "pin-[0-9]+")
+        assert read(own, source(query=f"select 1 as id, '{first}' as v"), "select /* pin-4711 */ id from {}")
+        own.rows(f"select '{last}' from range(1)")
+    eventually(lambda: last in events())
+    logged = events()[before:]
+    assert first in logged
+    assert [secret for secret in (PASSWORD[:9], "pin-4711") if secret in logged] == []
 
 
 def test_a_query_is_the_databases_own_sql(pg, lake):
@@ -234,7 +271,8 @@ def test_sources_work_all_over_dbt_and_leave_no_password_behind(pg, project, lak
     project.write("models/sources.yml", yaml.safe_dump({"sources": [{"name": "erp", "tables": tables}]}))
     kinds = {"history": "historize", "plain": "table", "more": "incremental", "staged": "ephemeral", "seen": "view"}
     for name, kind in kinds.items():
-        config = f"{{{{ config(materialized='{kind}', unique_key='id', incremental_strategy='merge') }}}}"
+        strategy = ", incremental_strategy='merge'" * (kind == "incremental")
+        config = f"{{{{ config(materialized='{kind}', unique_key='id'{strategy}) }}}}"
         project.model(name, config + " select in_url.id, name from {{ source('erp', 'in_url') }}")
     project.model("onward", "{{ config(materialized='copy') }} select * from {{ ref('staged') }}")
     project.write("models/py.py", "def model(dbt, spark):\n    return dbt.source('erp', 'erp').drop('at')\n")

@@ -8,8 +8,9 @@ import pytest
 from dbt_smartlake.config.base import parse
 from dbt_smartlake.config.connection import Connection
 from dbt_smartlake.config.database import Database, is_database, name_parts, table_name
+from dbt_smartlake.config.login import login_of
 from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.inputs.database.login import login_of
+from dbt_smartlake.inputs.database.mysql import exact_reading
 from dbt_smartlake.inputs.database.splits import conditions
 
 
@@ -25,6 +26,14 @@ from dbt_smartlake.inputs.database.splits import conditions
         ("mysql://u:p@ss@h:3306/d", "mysql://h:3306/d", {"user": "u", "password": "p@ss"}),
         ("sqlserver://h:1;password={a;}}b};user=u@h", "sqlserver://h:1;user=u@h", {"password": "a;}b"}),
         ("db2://h:1/d:user=u;password=p@ss;", "db2://h:1/d:user=u;", {"password": "p@ss"}),
+        ("mysql://(host=h,password=pw,port=1)/d", "mysql://(host=h,port=1)/d", {"password": "pw"}),
+        ("mysql://address=(host=h)(password=pw)/d", "mysql://address=(host=h)/d", {"password": "pw"}),
+        ("teradata://h/USER=u,PASSWORD=pw,TMODE=ANSI", "teradata://h/USER=u,TMODE=ANSI", {"password": "pw"}),
+        (
+            "snowflake://h/?private_key_base64=k&password=pw",
+            "snowflake://h/",
+            {"private_key_base64": "k", "password": "pw"},
+        ),
         ("oracle:thin:u/pw@//h:1521/d", "oracle:thin:@//h:1521/d", {"user": "u", "password": "pw"}),
     ],
 )
@@ -58,6 +67,8 @@ def test_a_bad_connection_is_refused_without_its_password(keys, message):
         ({"table": "a..b"}, "must be a name"),
         ({"table": "t", "splits": 2}, "needs a split_column"),
         ({"table": "t", "options": {"Password": "x"}}, "belongs to the connection"),
+        ({"table": "t", "options": {"accessToken": "x"}}, "belongs to the connection"),
+        ({"table": "t", "split_column_never_changes": True}, "needs a split_column"),
         ({"table": "t", "options": {"partitionColumn": "id"}}, "Use split_column"),
     ],
 )
@@ -86,3 +97,18 @@ def test_any_table_can_be_named(parts):
 )
 def test_any_bounds_can_be_split(lowest, highest, reads):
     assert len(conditions("c", lowest, highest, 4)) == reads
+
+
+@pytest.mark.parametrize(
+    ("parameters", "options"),
+    [("?serverTimezone=Europe/Zurich", {}), ("?a=b&tinyInt1isBit=true", {}), ("", {"connectiontimezone": "LOCAL"})],
+)
+def test_a_mysql_setting_that_would_change_values_is_refused(parameters, options):
+    with pytest.raises(ConfigError, match=r"Remove \w+=.* from the jdbc_url of connection erp"):
+        exact_reading("erp", f"jdbc:mysql://h/d{parameters}", options)
+
+
+def test_mysql_settings_that_change_no_value_are_kept():
+    url, _ = exact_reading("erp", "jdbc:mysql://h/d?serverTimezone=UTC&useCursorFetch=false", {})
+    assert url.startswith("jdbc:mysql://h/d?serverTimezone=UTC&useCursorFetch=false&")
+    assert url.count("useCursorFetch") == 1

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 from pydantic import Field, field_validator, model_validator
 
 from dbt_smartlake.config.base import Config, Settings
+from dbt_smartlake.config.login import SECRET_KEY
 
 _PART = r'"(?:[^"]|"")+"|[^."]+'
-_FROM_THE_CONNECTION = ("url", "user", "password")
+_FROM_THE_CONNECTION = re.compile(f"url|user|{SECRET_KEY}", re.IGNORECASE)
 _FROM_OUR_KEYS = {
     "dbtable": "table",
     "query": "query",
@@ -28,6 +29,7 @@ class Database(Config):
     query: str | None = Field(default=None, min_length=1)
     split_column: str | None = Field(default=None, min_length=1)
     splits: int = Field(default=4, ge=1, le=1000)
+    split_column_never_changes: bool = False
     options: Settings = {}
 
     @field_validator("table")
@@ -41,7 +43,7 @@ class Database(Config):
     @classmethod
     def _are_not_set_elsewhere(cls, options: dict[str, str]) -> dict[str, str]:
         for key in options:
-            if key.lower() in _FROM_THE_CONNECTION:
+            if _FROM_THE_CONNECTION.fullmatch(key):
                 raise ValueError(f"{key} belongs to the connection in profiles.yml. dbt copies sources into target/.")
             if key.lower() in _FROM_OUR_KEYS:
                 raise ValueError(f"{key} cannot be set here. Use {_FROM_OUR_KEYS[key.lower()]}.")
@@ -51,8 +53,9 @@ class Database(Config):
     def _reads_one_thing(self) -> Database:
         if (self.table is None) == (self.query is None):
             raise ValueError("a database source needs either table or query. Files need location and file_format.")
-        if "splits" in self.model_fields_set and not self.split_column:
-            raise ValueError("splits needs a split_column.")
+        for key in ("splits", "split_column_never_changes"):
+            if key in self.model_fields_set and not self.split_column:
+                raise ValueError(f"{key} needs a split_column.")
         return self
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from dbt_smartlake.config.login import SECRET_KEY, login_of
 from dbt_smartlake.engine.session import spark_errors
 from dbt_smartlake.errors import ConfigError, SparkError
-from dbt_smartlake.inputs.database.login import login_of
+from dbt_smartlake.inputs.database import mysql
 from dbt_smartlake.sql import enclosed, quote
 from dbt_smartlake.tables.lake import Lake
 
@@ -23,7 +24,9 @@ _DRIVERS = {
     "sqlserver": "com.microsoft.sqlserver:mssql-jdbc:12.8.1.jre11",
     "oracle": "com.oracle.database.jdbc:ojdbc11:23.6.0.24.10",
 }
-_BACK_QUOTING = ("mysql", "mariadb", "databricks")
+_BACK_QUOTING = (*mysql.PRODUCTS, "databricks")
+#: An option with a secret, as the server prints a request.
+_SECRET_OPTION = rf'(?i:key: "{SECRET_KEY}"\s+value: .*)'
 _REFUSED = re.compile(r"authentication|access denied for user|login failed|logon denied|pg_hba", re.IGNORECASE)
 _UNREACHABLE = re.compile(r"java\.net\.\w+Exception|connection attempt|link failure|TCP/IP connection", re.IGNORECASE)
 _WRAPPING = re.compile(r"\([\w.]+(Exception|Error)\) |\[[A-Z_.]+\] |\s+Position: \d+.*", re.DOTALL)
@@ -38,17 +41,26 @@ class Server:
         self.product = self._login.product
         # Without a fetch size, PostgreSQL's driver holds a whole result in memory.
         defaults = {} if "fetchsize" in map(str.lower, options or ()) else {"fetchsize": "10000"}
-        self._options = {**defaults, **(options or {}), **self._login.properties}
+        self._url, self._options = self._login.url, {**defaults, **(options or {})}
+        if self.product in mysql.PRODUCTS:
+            self._url, self._options = mysql.exact_reading(connection, self._url, self._options)
+        self._options |= self._login.properties
 
     def quote(self, name: str) -> str:
         return quote(name) if self.product in _BACK_QUOTING else '"' + name.replace('"', '""') + '"'
 
+    def text(self, value: str) -> str:
+        """As a literal."""
+        escaped = value.replace("\\", "\\\\") if self.product in _BACK_QUOTING else value
+        return "'" + escaped.replace("'", "''") + "'"
+
     def frame(self, relation: str, splits: Sequence[str] = (), **options: str) -> DataFrame:
         """`relation` is what may follow FROM. Each of the conditions in `splits` is read by a task of its own."""
+        self._lake.session.redact(_SECRET_OPTION)
         reader, properties = self._lake.session.spark.read, {**self._options, **options}
         if splits:
-            return reader.jdbc(self._login.url, relation, predicates=list(splits), properties=properties)
-        return reader.jdbc(self._login.url, relation, properties=properties)
+            return reader.jdbc(self._url, relation, predicates=list(splits), properties=properties)
+        return reader.jdbc(self._url, relation, properties=properties)
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
         with self.explained():
@@ -71,7 +83,7 @@ class Server:
         causes = re.findall(r"^Caused by: [\w.$]*SQL\w*: (.+)", error.detail, re.MULTILINE)
         said = self._login.scrubbed(_WRAPPING.sub("", causes[-1] if causes else str(error)).strip())
         first = said.partition("\n")[0]
-        if "No suitable driver" in said:
+        if "No suitable driver" in said or f"ClassNotFoundException) {mysql.MARIADB_DRIVER}" in str(error):
             driver = _DRIVERS.get(self.product, "group:artifact:version")
             add = f"Add it to the target in profiles.yml, as in maven_packages: [{driver}]."
             add = f"Start the server with --packages {driver}." if self._lake.profile.remote else add

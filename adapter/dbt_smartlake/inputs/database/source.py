@@ -9,9 +9,11 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.config.database import Database, name_parts
 from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.inputs.database import splits
-from dbt_smartlake.inputs.database.columns import Column, plain_column, postgres_column
+from dbt_smartlake.inputs.database import mysql, splits
+from dbt_smartlake.inputs.database.columns import Column, mysql_column, plain_column, postgres_column
 from dbt_smartlake.inputs.database.server import Server, subquery
+from dbt_smartlake.inputs.database.tables import primary_key
+from dbt_smartlake.inputs.database.time_zone import require_utc
 from dbt_smartlake.inputs.input import Input
 from dbt_smartlake.inputs.opened import Opened
 from dbt_smartlake.sql import literal, quote
@@ -22,6 +24,7 @@ from dbt_smartlake.tables.types import ddl, find, resolve
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+_READERS = {"postgresql": postgres_column, **dict.fromkeys(mysql.PRODUCTS, mysql_column)}
 _SPLITTABLE = (T.IntegralType, T.DecimalType, T.DateType, T.TimestampType, T.TimestampNTZType)
 
 
@@ -46,22 +49,24 @@ class DatabaseInput(Opened):
         with server.explained(self._remedy):
             schema = server.frame(self._relation).schema
         columns = self._columns(schema)
+        if any("timestamp" in ddl(each.fetched).lower() for each in columns):
+            require_utc(self.lake, self.source.name)
         checked = {f"smartlake_misfit_{at}": each for at, each in enumerate(columns) if each.misfit}
         values = [f"{each.value} AS {server.quote(each.name)}" for each in columns]
         values += [f"{each.misfit} AS {server.quote(name)}" for name, each in checked.items()]
+        types = [f"{quote(each.name)} {ddl(each.fetched)}" for each in columns]
         frame = server.frame(
             subquery(f"SELECT {', '.join(values)} FROM {self._relation}"),
             self._splits(columns),
-            customSchema=", ".join(f"{quote(each.name)} {ddl(each.fetched)}" for each in columns),
+            customSchema=", ".join([*types, *(f"{name} STRING" for name in checked)]),
         )
         for name, column in checked.items():
             frame = frame.where(f"IF({name} IS NULL, TRUE, {self._refusal(column, name)})")
-        # Also where the types agree: a cast sheds the driver's notes on a column, which a table would keep.
-        return frame.selectExpr(*(f"CAST({quote(c.name)} AS {ddl(c.kind)}) AS {quote(c.name)}" for c in columns))
+        return frame.selectExpr(*map(_as_models_see_it, columns))
 
     def _columns(self, schema: T.StructType) -> list[Column]:
         declared = declared_schema(self.lake.session, self.source.column_types, f"Source {self.source.name}")
-        read = postgres_column if self._server.product == "postgresql" else plain_column
+        read = _READERS.get(self._server.product, plain_column)
         wishes = ((field, find(declared, field.name)) for field in schema)
         return [read(field, self._server.quote(field.name), wish.dataType if wish else None) for field, wish in wishes]
 
@@ -73,15 +78,29 @@ class DatabaseInput(Opened):
         field = schema[resolve(schema, [self._database.split_column], key)[0]]
         if not isinstance(field.dataType, _SPLITTABLE):
             raise ConfigError(f"{key} is {ddl(field.dataType)}. Pick an integer, a decimal, a date or a timestamp.")
+        # Each split is a transaction of its own, so a row that moves between them is missed or read twice.
+        if not (self._database.split_column_never_changes or field.name in self._key()):
+            return []
         column = self._server.quote(field.name)
         bounds = f"SELECT MIN({column}) AS lowest, MAX({column}) AS highest FROM {self._relation}"
         lowest, highest = self._server.rows(bounds)[0]
         return splits.conditions(column, lowest, highest, self._database.splits)
 
+    def _key(self) -> set[str]:
+        return primary_key(self._server, name_parts(self._database.table)) if self._database.table else set()
+
     def _refusal(self, column: Column, value: str) -> str:
         before = f"Column {column.name} of source {self.source.name} holds "
+        narrow = column.kind if isinstance(column.kind, T.IntegralType | T.BooleanType) else column.fetched
         after = (
-            f", which {ddl(column.fetched)} would round. In the source's columns, give it the data_type string or a "
-            "decimal that fits. Or round it in an external.query."
+            f", which {ddl(narrow)} would round. In the source's columns, give it the data_type string or a "
+            "number type that fits. Or round it in an external.query."
         )
         return f"CAST(raise_error(concat({literal(before)}, left({value}, 100), {literal(after)})) AS BOOLEAN)"
+
+
+def _as_models_see_it(column: Column) -> str:
+    # Spark sends the database no filter on the result of a function.
+    value = quote(column.name) if column.filterable else f"concat({quote(column.name)}, '')"
+    # Also where the types agree: a cast sheds the driver's notes on a column, which a table would keep.
+    return f"CAST({value} AS {ddl(column.kind)}) AS {quote(column.name)}"

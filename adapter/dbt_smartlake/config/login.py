@@ -8,9 +8,13 @@ from urllib.parse import unquote, unquote_plus
 
 from dbt_smartlake.config.connection import Connection
 
-_KEY = r"[\w.]*(?:password|pwd|secret|token|accesskey|apikey)"
-_IN_QUERY = re.compile(rf"(?<=[?&])({_KEY})=([^&]*)&?", re.IGNORECASE)
-_IN_LIST = re.compile(rf"(?<=[;:])\s*({_KEY})=(?:\{{((?:[^}}]|\}}\}})*)\}}|([^;]*));?", re.IGNORECASE)
+#: The names under which drivers take a secret, in any letter case.
+SECRET_KEY = r"[\w.]*(?:password|pwd|secret|token|accesskey|apikey|private_key_base64)"
+_IN_QUERY = re.compile(rf"(?<=[?&])({SECRET_KEY})=([^&]*)&?", re.IGNORECASE)
+_IN_LIST = re.compile(rf"(?<=[;:])\s*({SECRET_KEY})=(?:\{{((?:[^}}]|\}}\}})*)\}}|([^;]*));?", re.IGNORECASE)
+_IN_PARENTHESES = re.compile(rf"\(({SECRET_KEY})=([^,)]*)\)", re.IGNORECASE)
+_AFTER_COMMA = re.compile(rf",\s*({SECRET_KEY})=([^,)]*)", re.IGNORECASE)
+_BEFORE_COMMA = re.compile(rf"(?<=[(/])({SECRET_KEY})=([^,)]*),?", re.IGNORECASE)
 _BEFORE_HOST = re.compile(r"^(jdbc:[\w:-]+//)([^:/?;@]+):([^?;]*)@")
 _ORACLE = re.compile(r'^(jdbc:oracle:\w+:)([^/@]+)/(".*"|[^@]*)(?=@)')
 
@@ -24,9 +28,12 @@ class Login:
     def product(self) -> str:
         return self.url.split(":")[1].lower()
 
+    @property
+    def secrets(self) -> list[str]:
+        return [value for key, value in self.properties.items() if value and key != "user"]
+
     def scrubbed(self, text: str) -> str:
-        secrets = [value for key, value in self.properties.items() if value and key != "user"]
-        for secret in sorted(secrets, key=len, reverse=True):
+        for secret in sorted(self.secrets, key=len, reverse=True):
             text = text.replace(secret, "*****")
         return text
 
@@ -43,5 +50,7 @@ def login_of(connection: Connection) -> Login:
         url = found[1] + url[found.end() :]
     url = _IN_QUERY.sub(lambda each: lift(each[1], unquote_plus(each[2])), url).rstrip("?&")
     url = _IN_LIST.sub(lambda each: lift(each[1], each[2].replace("}}", "}") if each[2] else each[3] or ""), url)
+    for pattern in (_IN_PARENTHESES, _AFTER_COMMA, _BEFORE_COMMA):
+        url = pattern.sub(lambda each: lift(each[1], each[2]), url)
     own = {"user": connection.user, "password": connection.password}
     return Login(url, properties | {key: value for key, value in own.items() if value is not None})

@@ -13,7 +13,7 @@ import yaml
 
 from cluster import SMALL, Cluster
 from dbt_smartlake.actions.historize import Historize
-from dbt_smartlake.engine import control, jars
+from dbt_smartlake.engine import control, jars, log_store
 from dbt_smartlake.engine.java import find_java
 from dbt_smartlake.errors import SmartlakeError
 from harness import Lake, Project
@@ -174,9 +174,10 @@ class TestRemote(Stories):
         cluster.fill_up()
         path = tmp_path_factory.mktemp("unused") / "lake"
         needed = jars.class_path(Lake(path, maven_packages=[HADOOP_AWS]).profile, find_java(), print)
-        delta = [jar for jar in needed if jar.name.startswith("io.")]
+        delta = [jar for jar in needed if jar.name.startswith(("io.", "smartlake"))]
         settings = {
             **store.spark_conf,
+            **log_store.SETTINGS,
             "spark.hadoop.fs.s3a.access.key": KEY,
             "spark.hadoop.fs.s3a.secret.key": SECRET,
             "spark.sql.warehouse.dir": f"s3a://{BUCKET}/warehouse",
@@ -209,7 +210,7 @@ class TestRemote(Stories):
         tables = [{"name": "sales", "external": external}]
         shop.write("models/s3/sources.yml", yaml.safe_dump({"sources": [{"name": "s3", "tables": tables}]}))
         upload = "materialized='file_transfer', from_path='out', to_connection='bucket', to_path='sales'"
-        cut = "materialized='truncate', truncate_partitions={'day': ['mon']}"
+        cut = "materialized='truncate', truncate_partitions={'day': ['mon']}, retention_hours=0"
         shop.model("s3/upload", f"{{{{ config({upload}) }}}}")
         shop.model("s3/cut", f"{{{{ config({cut}) }}}} select * from {{{{ source('s3', 'sales') }}}}")
         for day in ("mon", "tue"):

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import pytest
+
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.settings import SESSION_DEFAULTS, engine_settings, session_settings
+from dbt_smartlake.errors import ConfigError
 
 LOGIN = {"key": "k", "secret": "hush"}
 
@@ -41,3 +44,15 @@ def test_a_buckets_own_setting_wins():
 
 def test_of_two_logins_for_one_bucket_neither_is_picked():
     assert derived(profile(("s3a://a/raw", LOGIN), ("s3a://a/clean", {"key": "other", "secret": "s"}))) == {}
+
+
+def test_two_logins_for_one_bucket_still_say_where_it_is():
+    here = {"endpoint_url": "http://127.0.0.1:9"}
+    both = profile(("s3a://a/raw", {**LOGIN, **here}), ("s3a://a/clean", {**LOGIN, "secret": "other", **here}))
+    assert derived(both) == {"a.endpoint": "http://127.0.0.1:9", "a.path.style.access": "true"}
+
+
+def test_one_name_for_buckets_on_two_servers_is_refused():
+    both = profile(("s3a://a/raw", LOGIN), ("s3a://a/clean", {**LOGIN, "endpoint_url": "http://127.0.0.1:9"}))
+    with pytest.raises(ConfigError, match=r"c0 and c1 .* bucket a .* different servers"):
+        session_settings(both)

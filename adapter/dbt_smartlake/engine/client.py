@@ -7,8 +7,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dbt_smartlake.config.profile import Profile
+from dbt_smartlake.engine.buckets import OWN_CLIENTS, login_mark
+from dbt_smartlake.engine.encryption import check_logins_travel_safely
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.engine.settings import is_static, session_settings
+from dbt_smartlake.engine.state import S3_LOGIN
 from dbt_smartlake.errors import EngineError
 
 if TYPE_CHECKING:
@@ -35,13 +38,17 @@ class Client:
 
     def session(self) -> Session:
         """A new session with the default settings and the profile's. The caller closes it."""
+        check_logins_travel_safely(self.profile)
+        settings = session_settings(self.profile)
         earlier_failure = self._failure
         with self._lock:
             # Threads that queued behind a failed start share its error, and do not each try again.
             if self._failure and self._failure is not earlier_failure:
                 raise self._failure
             url = self._remote_url(self.profile.remote) if self.profile.remote else self._local_url()
-        return Session(url, session_settings(self.profile))
+        # The shared clients are for a server's own login, or for the one that the engine was started with.
+        shared = lease.engine.fingerprint.get(S3_LOGIN, "") if (lease := self._lease) else ""
+        return Session(url, settings if login_mark(settings) == shared else {**OWN_CLIENTS, **settings})
 
     def close(self) -> None:
         """Let go of the engine, whose idle time starts now. A later `session()` attaches again."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine import locks
+from dbt_smartlake.engine import locks, log_store
 from dbt_smartlake.engine.cache import cache_folder, digest
 from dbt_smartlake.engine.installation import spark_jars, spark_version
 from dbt_smartlake.errors import ConfigError
@@ -57,6 +57,8 @@ def class_path(profile: Profile, java: Path, say: Callable[[str], None]) -> list
         # These go before Spark's jars, so a dependency must not replace the version that Spark was built with.
         shadowing = spark_jars().keys() - asked_for
         jars += [jar for jar in _cached(others, PART_OF_SPARK, profile, java, say) if _name(jar) not in shadowing]
+    if any("hadoop-aws" in jar.name for jar in jars):
+        jars.append(log_store.jar(java, jars))
     return jars
 
 

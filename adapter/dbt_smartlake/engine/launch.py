@@ -11,12 +11,12 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine import class_archive, jars, locks, settings
+from dbt_smartlake.engine import buckets, class_archive, jars, locks, log_store, settings
 from dbt_smartlake.engine.cache import digest, stamp
 from dbt_smartlake.engine.installation import spark_home, spark_version
 from dbt_smartlake.engine.java import checked_version, find_java
 from dbt_smartlake.engine.server import Plan
-from dbt_smartlake.engine.state import EngineFiles
+from dbt_smartlake.engine.state import S3_LOGIN, EngineFiles
 
 # An engine outlives its first client and serves others, so it must not keep that client's credentials.
 _INHERITED = (
@@ -59,9 +59,9 @@ def launch(profile: Profile, files: EngineFiles, say: Callable[[str], None]) -> 
         java=str(java),
         jars=[str(jar) for jar in class_path],
         archive=str(archive) if archive else None,
-        settings=settings.engine_settings(profile),
+        settings={**log_store.settings(profile, class_path), **settings.engine_settings(profile)},
         single_machine=settings.is_single_machine(profile),
-        fingerprint=fingerprint(profile),
+        fingerprint={**fingerprint(profile), S3_LOGIN: buckets.login_mark(settings.session_settings(profile))},
     )
     # The locks are taken here and handed down, so there is no moment at which a starting engine looks dead.
     held = [locks.acquire(files.supervisor), locks.acquire(files.jvm)]

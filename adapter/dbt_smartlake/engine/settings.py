@@ -19,6 +19,7 @@ SESSION_DEFAULTS = {
     "spark.sql.pyspark.jvmStacktrace.enabled": "true",
 }
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+LOG_STORES = "spark.delta.logStore."
 
 _SESSION_PREFIXES = ("spark.sql.", "spark.databricks.", "spark.delta.", "spark.hadoop.fs.")
 _STATIC_SQL = re.compile(
@@ -29,11 +30,13 @@ _STATIC_SQL = re.compile(
     r"|streaming\.(streamingQueryListeners|ui\..*)|.*\.maxThreadThreshold|event\.truncate\.length"
     r"|legacy\.sessionInitWithConfigDefaults|defaultUrlStreamHandlerFactory\.enabled|artifact\..*)"
 )
-_SECRET = re.compile(r"secret|password|token|credential(?!s\.provider)|\.key\b|keyfile|\.sas\.", re.IGNORECASE)
+SECRET = re.compile(r"secret|password|token|credential(?!s\.provider)|\.key\b|keyfile|\.sas\.", re.IGNORECASE)
 
 
 def is_static(key: str) -> bool:
     """Whether Spark reads it only as it starts."""
+    if key.startswith(LOG_STORES):
+        return True
     return key.startswith("spark.") and (not key.startswith(_SESSION_PREFIXES) or bool(_STATIC_SQL.fullmatch(key)))
 
 
@@ -48,7 +51,7 @@ def static_settings(profile: Profile) -> dict[str, str]:
     return {
         key: value
         for key, value in profile.spark_conf.items()
-        if is_static(key) or (key.startswith("spark.hadoop.") and not _SECRET.search(key))
+        if is_static(key) or (key.startswith("spark.hadoop.") and not SECRET.search(key))
     }
 
 

@@ -11,6 +11,8 @@ from dbt_smartlake.engine import locks
 from dbt_smartlake.errors import EngineError
 
 FORMAT = 1
+#: The part of a fingerprint whose change needs no restart.
+S3_LOGIN = "S3 login"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import click
 
 from dbt_smartlake.cli.options import project_options
 from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine import control
+from dbt_smartlake.engine import control, jars, log_store
+from dbt_smartlake.engine.java import find_java
 from dbt_smartlake.engine.state import EngineFiles
 from dbt_smartlake.errors import EngineError
 from dbt_smartlake.project.profiles import ProjectOptions, load_profile
@@ -77,6 +78,14 @@ def logs(options: ProjectOptions, lines: int | None, follow: bool) -> None:
             follow = files.any_process_lives()
             click.echo(log.read(), nl=False)
             time.sleep(0.2)
+
+
+@engine.command("s3-jar")
+@project_options
+def s3_jar(options: ProjectOptions) -> None:
+    """Print the path of the jar with which a `remote` server commits safely to S3."""
+    java, profile = find_java(), load_profile(options).model_copy(update={"maven_packages": [], "jars": []})
+    click.echo(log_store.jar(java, jars.class_path(profile, java, lambda line: click.echo(line, err=True))))
 
 
 def _local_profile(options: ProjectOptions) -> Profile:

@@ -166,6 +166,9 @@ def test_each_file_is_read_once_and_as_it_was_saved(lake, tmp_path):
     upserts.run()
     assert upserts.rows("id, w") == [("1", None), ("2", None), ("3", "new")]
     write(folder / "day=2" / "a.csv", "id,v\n1,a3\n")
+    with upserts.refused("a.csv: the file lacks the column w"):
+        upserts.run()
+    write(folder / "day=2" / "a.csv", "id,v,w\n1,a3,\n")
     assert counts(upserts.run()) == (0, 1, 0)
     with appends.refused("day=2/a.csv of .* has changed since it was loaded"):
         appends.run()

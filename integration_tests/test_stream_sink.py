@@ -45,7 +45,7 @@ def test_a_renamed_stream_does_not_append_its_source_again(project):
     ids = lambda: [row[0] for row in project.rows("select id from {schema}.dst order by 1")]
     project.model("odd", stream % ("", 1))
     project.model("even", stream % ("", 2))
-    project.dbt("run")
+    project.dbt("run", "--threads", "1")  # The second finds the first one's rows.
     assert ids() == [1, 2]
 
     project.rows("insert into {schema}.src values (1)")

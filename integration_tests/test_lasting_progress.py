@@ -11,7 +11,6 @@ from deltalake import DeltaTable
 from dbt_smartlake.actions.journal import Journal
 from dbt_smartlake.operations import pausing
 from dbt_smartlake.operations.repair import new_run
-from dbt_smartlake.sql import literal
 from loading import FEB, JAN, MAR, Loads, file_source, table_source, write
 from test_events import TYPED, events, spans
 from test_going_back import undo
@@ -121,7 +120,7 @@ def test_a_restore_to_a_time_is_followed_from_another_zone_and_in_a_copy(lake, t
     copy.deliver(1, logged=False)
     between = datetime.now(timezone.utc)
     copy.deliver(2, logged=False)
-    copy.sql(f"restore table {{this}} to timestamp as of {literal(between)}")
+    copy.sql(f"restore table {{this}} to timestamp as of '{between:%F %T.%f}'")
     log = copy.folder / "_delta_log"
     # Delta writes the time without its zone, and this is how a JVM in India spells it.
     commit, here, there = log / f"{2:020}.json", between, between + timedelta(hours=5.5)

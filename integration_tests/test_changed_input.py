@@ -87,6 +87,7 @@ def test_an_old_partition_that_is_read_again_does_not_undo_a_later_one(lake, tmp
     write(folder / "day=2" / "a.csv", "id,v\n1,new\n")
     load(FEB)
     write(folder / "day=1" / "b.csv", "id,v\n3,late\n")
+    write(folder / "day=0" / "a.csv", "id,v\n1,older\n")
     write(folder / "day=3" / "a.csv", "id,v\n2,new\n")
     assert counts(load(MAR)) == (1, 1, 0)
     current = "where valid_to is null" * (action == "historize")
@@ -146,3 +147,74 @@ def test_a_corrected_extract_replaces_what_an_overwrite_made_of_it(lake, tmp_pat
     write(folder / "day=2024-01-01" / "a.csv", "id\n3\n")
     load()
     assert copy.rows() == [("2", "2024-02-01"), ("3", "2024-01-01")]
+
+
+@pytest.mark.slow
+def test_partitions_that_stay_from_before_input_was_deleted_are_not_loaded_again(lake, tmp_path):
+    copy, folder = Loads(lake, "copy", save_mode="append", execution_mode="partition_diff"), tmp_path / "in"
+    load = lambda **config: copy.load(JAN, ALL, inputs=[file_source(folder)], **config)
+    write(folder / "day=1" / "a.csv", "id\n1\n")
+    load()
+    write(folder / "day=2" / "a.csv", "id\n2\n")
+    load(delete_data_after_read=True)
+    assert copy.rows("id") == [("1",), ("2",)]
+    write(folder / "day=1" / "b.csv", "id\n3\n")
+    with copy.refused("not known which of the rows that are there today came later"):
+        load(delete_data_after_read=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "config", [{"action": "historize", "unique_key": "id"}, {"action": "copy", "save_mode": "append"}]
+)
+def test_a_new_partition_does_not_make_up_for_one_that_is_cut(lake, tmp_path, config):
+    table, folder = Loads(lake, execution_mode="partition_diff", **config), tmp_path / "in"
+    deliver = lambda day, ids: write(folder / f"day={day}" / "a.csv", "\n".join(["id", *map(str, ids)]))
+    deliver(1, range(300))
+    table.load(JAN, ALL, inputs=[file_source(folder)])
+    deliver(1, range(150))
+    deliver(2, range(300, 600))
+    with table.refused("would leave 150 of 300 current rows"):
+        table.load(FEB, ALL, inputs=[file_source(folder)])
+
+
+@pytest.mark.slow
+def test_a_key_moves_between_partitions_that_have_no_order(lake, tmp_path):
+    history, folder = Loads(lake, "historize", unique_key="id", execution_mode="partition_diff"), tmp_path / "in"
+    load = lambda time: history.load(time, ALL, inputs=[file_source(folder)])
+    write(folder / "country=AT" / "a.csv", "id\n1\n")
+    write(folder / "country=CH" / "a.csv", "id\n2\n3\n")
+    load(JAN)
+    write(folder / "country=AT" / "a.csv", "id\n1\n2\n")
+    with history.refused(r"its key \{2\} is in another partition too"):
+        load(FEB)
+    write(folder / "country=CH" / "a.csv", "id\n3\n")
+    load(FEB)
+    assert history.versions(2, "country") == [("CH", JAN, FEB), ("AT", FEB, None)]
+
+
+@pytest.mark.slow
+def test_a_keyed_table_without_the_partition_column_takes_a_change_of_the_newest_alone(lake, tmp_path):
+    latest, folder = Loads(lake, "deduplicate", unique_key="id", execution_mode="partition_diff"), tmp_path / "in"
+    load = lambda time: latest.load(time, "select id, v from {0}", inputs=[file_source(folder)])
+    write(folder / "day=1" / "a.csv", "id,v\n1,old\n")
+    load(JAN)
+    write(folder / "day=1" / "b.csv", "id,v\n2,late\n")
+    write(folder / "day=2" / "a.csv", "id,v\n1,new\n")
+    load(FEB)
+    assert latest.rows("id, v") == [("1", "new"), ("2", "late")]
+    write(folder / "day=1" / "c.csv", "id,v\n3,later\n")
+    with latest.refused("day=1 comes out of order"):
+        load(MAR)
+
+
+@pytest.mark.slow
+def test_a_changed_partition_does_not_bring_a_deleted_key_back(lake, tmp_path):
+    config = {"save_mode": "merge", "unique_key": "id", "save_mode_options": {"delete_condition": "new.op = 'D'"}}
+    copy, folder = Loads(lake, "copy", execution_mode="partition_diff", **config), tmp_path / "in"
+    for day, op in enumerate("ID"):
+        write(folder / f"day={day}" / "a.csv", f"id,op\n1,{op}\n")
+        copy.load(JAN, ALL, inputs=[file_source(folder)])
+    write(folder / "day=0" / "b.csv", "id,op\n2,I\n")
+    with copy.refused("would bring back the keys"):
+        copy.load(JAN, ALL, inputs=[file_source(folder)])

@@ -81,3 +81,28 @@ def test_dates_that_do_not_sort_as_text(lake, tmp_path):
     latest = Loads(lake, "deduplicate", unique_key="id", execution_mode=by("day"))
     with latest.refused("31.01.2024.* does not sort as text"):
         latest.load(JAN, ALL, inputs=[file_source(folder)])
+
+
+@pytest.mark.slow
+def test_a_key_that_the_model_names_and_a_change_of_save_mode(lake, tmp_path):
+    copy, folder = Loads(lake, "copy", save_mode="merge", execution_mode=by("n")), tmp_path / "in"
+    load = lambda **config: copy.load(JAN, "select id as key, id, n from {0}", inputs=[file_source(folder)], **config)
+    write(folder / "a.csv", "id,n\n1,10\n")
+    load(unique_key="key")
+    write(folder / "b.csv", "id,n\n1,9\n2,9\n")
+    load(unique_key="key")
+    assert copy.rows("id, n") == [("1", "10"), ("2", "9")]
+    write(folder / "c.csv", "id,n\n1,11\n")
+    load(save_mode="append")
+    assert copy.rows("id, n") == [("1", "10"), ("1", "11"), ("2", "9")]
+
+
+@pytest.mark.slow
+def test_a_compare_column_of_another_type_appends_nothing_again(lake):
+    source = table_source(lake, "as select 1 id, date'2024-01-01' at")
+    copy = Loads(lake, "copy", save_mode="append", execution_mode=by("at"))
+    copy.load(JAN, "select id from {0}", inputs=[source])
+    rows = "values (1, timestamp'2024-01-01'), (2, timestamp'2024-01-02') t(id, at)"
+    lake.rows(f"create or replace table {source.relation.sql} as select * from {rows}")
+    copy.load(FEB, "select id from {0}", inputs=[source])
+    assert copy.rows() == [(1,), (2,)]

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
+from dbt_smartlake.actions.late_rows import without_superseded
 from dbt_smartlake.actions.model import Model
-from dbt_smartlake.actions.rereading import without_superseded
+from dbt_smartlake.actions.rereading import most_shrunk
 from dbt_smartlake.actions.target import Target
 from dbt_smartlake.checks.contract import check_contract
 from dbt_smartlake.engine.session import Session, spark_errors
@@ -67,18 +68,23 @@ def checked_changes(action: Action[Any], load: Load) -> Changes:
 
 def _check_not_cut(action: Action[Any], load: Load, counts: Counts) -> None:
     """A file that was cut between two rows looks whole. Keys may come and go freely, as long as their number holds."""
-    limit, shrinkage = action.max_shrink_pct(load.scope), counts.rows_deleted - counts.rows_inserted
-    if limit is None or shrinkage < _MIN_SHRINKAGE or load.confirmed:
+    limit, scope, appends = action.max_shrink_pct(load.scope), load.scope, action.effect is Effect.APPENDS
+    if limit is None or counts.rows_deleted < _MIN_SHRINKAGE or load.confirmed:
         return
     if action.config.allow_empty_input and not counts.rows_read:
         return
-    within = counts.rows_deleted + counts.rows_updated + counts.rows_unchanged
-    in_part = bool(load.scope.partitions or load.scope.reread)
-    before = within if in_part else counts.rows_before
-    if 100 * shrinkage > limit * before:
-        where = " in its partitions" * in_part
+    before = counts.rows_deleted + counts.rows_updated + counts.rows_unchanged
+    before = before if scope.partitions else counts.rows_before
+    sizes = [] if appends else [(before, before - counts.rows_deleted + counts.rows_inserted)]
+    # New partitions in the same load must not make up for one that is cut.
+    if partition := most_shrunk(load, keeps_shrunk=appends, at_least=_MIN_SHRINKAGE):
+        sizes.append(partition)
+    for had, has in sizes:
+        if had - has < _MIN_SHRINKAGE or 100 * (had - has) <= limit * had:
+            continue
+        where = " in the partitions that it reads" * bool(scope.partitions or scope.reread)
         raise LoadRefused(
-            f"This load would leave {before - shrinkage} of {before} current rows{where}, which is more than "
+            f"This load would leave {has} of {had} current rows{where}, which is more than "
             f"{limit:g}% fewer. Its input may have been cut short.",
             f"Check the input. If it is whole, {load.how_to_confirm}. If that is usual here, raise max_shrink_pct.",
         )

@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.actions.archived import Archived
 from dbt_smartlake.actions.base import Action, Changes, Counts, Load
 from dbt_smartlake.actions.keyed import check_keys_are_unique
+from dbt_smartlake.actions.late_rows import check_deletes_hold
 from dbt_smartlake.actions.merging import MergeOptions, merge_changes
 from dbt_smartlake.actions.rereading import appended_again
 from dbt_smartlake.checks.protection import refuse_replacement
@@ -106,6 +107,8 @@ class Copy(Action[CopyConfig]):
         config, session = self.config, load.session
         if self.effect is Effect.MERGES:
             options = config.save_mode_options or MergeOptions()
+            if options.delete_condition:
+                check_deletes_hold(load)
             changes = merge_changes(load, options, config.unique_key, config.sequence_by, run_columns(config))
             self.check_not_emptied(changes.counts, "delete all {} rows")
             return changes

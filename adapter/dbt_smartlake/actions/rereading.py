@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+
+from pyspark.sql import types as T
 
 from dbt_smartlake.actions.base import Load
 from dbt_smartlake.config.partitions import Partition, shown
 from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs import partitions as parts
 from dbt_smartlake.sql import all_of, quote, quote_all
-from dbt_smartlake.tables import properties
-from dbt_smartlake.tables.history import HistoryShape
-from dbt_smartlake.tables.types import column, columns, comparable, find, ordered, resolve, row_of
+from dbt_smartlake.tables.types import column, columns, comparable, find, row_of
 
 
 def appended_again(load: Load, rows: str, of_the_run: Collection[str]) -> tuple[str, list[Partition]]:
@@ -44,18 +44,19 @@ def appended_again(load: Load, rows: str, of_the_run: Collection[str]) -> tuple[
         "differences",
     )
     mixed = session.rows(f"SELECT at, max(copies) > 0 AS gained FROM {differences} GROUP BY at HAVING min(copies) < 0")
-    for found in mixed:
+    for found in () if load.confirmed else mixed:
         if found["gained"] and (partition := reread.partitions[found["at"]]) in reread.shrunk:
             raise LoadRefused(
                 f"{shown(partition)} has both lost and gained rows since it was appended, so it is not known whether "
                 "the lost ones were withdrawn or only cleaned away.",
                 "To replace it with what the input holds, name it in partition_values. To keep the table's rows and "
-                f"go on without the change, {load.how_to_confirm}.",
+                f"go on without the change, {load.how_to_confirm}. If the input is trimmed every day, set the mode's "
+                "changed_partitions or changed_extracts to ignore.",
             )
     numbers = [found["at"] for found in mixed if reread.partitions[found["at"]] not in reread.shrunk]
     replaced = [again[at] for at in numbers]
     whole = f"NOT ({inside})" + f" OR {parts.within(replaced, schema.fields)}" * bool(replaced)
-    added = all_of(["copies > 0", *(f"at != {at}" for at in numbers)])
+    added = all_of(["copies > 0", *(f"at != {found['at']}" for found in mixed)])
     query = (
         f"SELECT * FROM {rows} WHERE {whole} "
         f"UNION ALL SELECT inline(array_repeat(kept, CAST(copies AS INT))) FROM {differences} WHERE {added}"
@@ -63,45 +64,23 @@ def appended_again(load: Load, rows: str, of_the_run: Collection[str]) -> tuple[
     return session.view(session.sql(query), "rows"), replaced
 
 
-def without_superseded(load: Load, unique_key: Sequence[str]) -> str:
-    """A view of the load's rows, without those of a changed partition whose key a later partition has."""
+def most_shrunk(load: Load, *, keeps_shrunk: bool, at_least: int) -> tuple[int, int] | None:
+    """The current rows before and after, of the partition that is read again and loses the largest share of them."""
     reread, table, incoming = load.scope.reread, load.table, load.schema.incoming
-    if reread is None or reread.named or table is None or not unique_key or not load.scope.partitions:
-        return load.rows
-    names = list(reread.partitions[0])
-    if {name.lower() for name in names} <= {name.lower() for name in unique_key}:
-        return load.rows
-    if not all(find(incoming, name) and find(table.schema, name) for name in names):
-        if reread.is_newest:
-            return load.rows
-        raise LoadRefused(
-            f"{reread.label} has changed since it was loaded, and {table.name} has no column {', '.join(names)} to "
-            "tell which of its keys a later partition has given.",
-            "Set sequence_by to say which row of a key is the latest, or name the partition in partition_values to "
-            "load it over the later ones.",
-        )
-    final, rows = load.schema.final, load.session.freeze(f"SELECT * FROM {load.rows}", "rows")
-    key = [final[name] for name in resolve(final, unique_key, "unique_key")]
-    split_by = [final[name] for name in resolve(final, names, "partition_columns")]
+    again = [each for each in reread.partitions if not (keeps_shrunk and each in reread.shrunk)] if reread else []
+    if table is None or not again:
+        return None
+    again, fields = load.as_stored(again), load.schema.final.fields
 
-    def described(row: str) -> tuple[str, str]:
-        have = table.schema if row == "existing" else incoming
-        return (
-            row_of([comparable(column(row, have, field), field.dataType) for field in key]),
-            row_of([ordered(column(row, have, field), field.dataType) for field in split_by]),
-        )
+    def counted(rows: str, have: T.StructType, where: str, before: int) -> str:
+        values = row_of([column("r", have, field) for field in parts.fields_of(again, fields)])
+        inside = parts.within(again, fields, "r")
+        return f"SELECT {values} AS part, {before} AS was FROM {rows} r WHERE {where} AND ({inside})"
 
-    history = table.properties.get(properties.HISTORY)
-    current = HistoryShape.model_validate_json(history).is_open("existing") if history else "TRUE"
-    unread = f"NOT ({parts.within(load.as_stored(load.scope.partitions), final.fields, 'existing')})"
-    others = (
-        f"SELECT {', '.join(described('other'))} FROM {rows} other UNION ALL "
-        f"SELECT {', '.join(described('existing'))} FROM {table.name.sql} existing WHERE {current} AND {unread}"
+    both = f"{counted(table.name.sql, table.schema, table.is_current('r'), 1)} UNION ALL "
+    both += counted(load.rows, incoming, "TRUE", 0)
+    found = load.session.rows(
+        f"SELECT sum(was) AS had, sum(1 - was) AS has FROM ({both}) GROUP BY part "
+        f"HAVING had - has >= {at_least} ORDER BY has / had LIMIT 1"
     )
-    same, at = described("new")
-    again = parts.within(load.as_stored(reread.partitions), final.fields, "new")
-    query = (
-        f"SELECT * FROM {rows} new LEFT ANTI JOIN ({others}) later (key, at) "
-        f"ON {same} = later.key AND {at} < later.at AND {again}"
-    )
-    return load.session.view(load.session.sql(query), "rows")
+    return (found[0]["had"], found[0]["has"]) if found else None

@@ -10,7 +10,7 @@ from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs import partitions as parts
 from dbt_smartlake.inputs.batch import Effect
 from dbt_smartlake.inputs.binder import Binder
-from dbt_smartlake.inputs.row_wise import total_across
+from dbt_smartlake.inputs.row_wise import UNION, NotRowWise, check_row_wise, total_across
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -20,6 +20,8 @@ _WHOLE_GROUPS = " If each delivery holds whole groups, say so with whole_groups:
 
 def check_totals(action: Action[Any], binder: Binder, rows: DataFrame, counts: Counts) -> None:
     scope, mode = binder.scope, action.config.execution_mode
+    if scope.remainder and action.effect is Effect.APPENDS:
+        _check_no_union(binder, rows)
     if isinstance(mode, InParts) and mode.whole_groups:
         return
     names = [name.lower() for name in scope.partitions[0]] if scope.partitions else []
@@ -31,7 +33,7 @@ def check_totals(action: Action[Any], binder: Binder, rows: DataFrame, counts: C
     elif not (scope.additions and isinstance(mode, InParts) and counts.rows_updated):
         return
     for source, view in binder.narrowed_views():
-        if total := total_across(rows, view, names):
+        if total := total_across(binder.session, rows, view, names):
             if not scope.partitions:
                 raise LoadRefused(
                     f"This load reads only the new rows of {source.name}, and the model puts them through {total}. "
@@ -44,3 +46,16 @@ def check_totals(action: Action[Any], binder: Binder, rows: DataFrame, counts: C
                 f"Group by {', '.join(names)} too, or set execution_mode to process_all."
                 + _WHOLE_GROUPS * isinstance(mode, InParts),
             )
+
+
+def _check_no_union(binder: Binder, rows: DataFrame) -> None:
+    for source, view in binder.narrowed_views():
+        try:
+            check_row_wise(rows, view)
+        except NotRowWise as part:
+            if str(part) == UNION:
+                raise LoadRefused(
+                    f"Files were added to a part of the input that is loaded, and the model puts {source.name} "
+                    f"through {part}, which would be appended again.",
+                    "Move the new files to a new partition or date.",
+                ) from None

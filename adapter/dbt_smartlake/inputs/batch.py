@@ -37,10 +37,19 @@ class Reread:
     partitions: Sequence[Partition]
     #: Those of them that have lost files or rows.
     shrunk: Sequence[Partition] = ()
-    #: Whether the run names them.
-    named: bool = False
-    #: Whether no later partition has been loaded.
-    is_newest: bool = False
+
+
+@dataclass(frozen=True)
+class Late:
+    """Input that may be older than what the table has of the same keys."""
+
+    label: str
+    #: The columns that tell which row is the later. Empty where partitions have no order in time.
+    order: Sequence[str]
+    #: None for all rows of the load.
+    partitions: Sequence[Partition] | None = None
+    #: Whether later input has been loaded, and is not read again with it.
+    has_later: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,9 @@ class Scope:
     #: They are one delivery, and the input no longer has the earlier ones.
     delivery: bool = False
     reread: Reread | None = None
+    late: Late | None = None
+    #: They are what has been added to partitions or extracts that were loaded before.
+    remainder: bool = False
 
 
 @dataclass(frozen=True)
@@ -90,10 +102,13 @@ class Situation:
     latest_by: Sequence[str] = ()
     keeps_history: bool = False
 
-    def appends_without(self, columns: Sequence[T.StructField]) -> bool:
-        """Whether rows are appended to a table in which these columns do not tell where they came from."""
+    def lacks(self, columns: Sequence[T.StructField]) -> bool:
+        """Whether the table's rows cannot be told by these columns."""
         schema = self.table.schema if self.table else T.StructType()
-        return self.effect is Effect.APPENDS and not (columns and all(find(schema, each.name) for each in columns))
+        return not (columns and all(find(schema, each.name) for each in columns))
+
+    def appends_without(self, columns: Sequence[T.StructField]) -> bool:
+        return self.effect is Effect.APPENDS and self.lacks(columns)
 
 
 @dataclass(frozen=True)
@@ -103,7 +118,7 @@ class Batch:
     position: Mapping[str, Any] = field(default_factory=dict)
     #: Where the rows have a time of their own.
     time: datetime | None = None
-    #: The partitions that hold a dated extract. Other inputs are narrowed to them.
+    #: The partitions that hold a dated extract, or that files were added to. Other inputs are narrowed to them.
     extract: list[Partition] | None = None
     #: Whether input is left over, and whether this run goes on to load it.
     backlog: bool = False

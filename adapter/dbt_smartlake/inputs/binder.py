@@ -26,6 +26,7 @@ Inputs = Callable[[TableName], "Input | None"]
 class Binder:
     def __init__(self, session: Session, profile: Profile, inputs: Inputs) -> None:
         self._lake = Lake(session, profile, lambda line: None)
+        self.session = session
         self._inputs = inputs
         self._opened: dict[str, Opened] = {}
         self._narrowed: dict[str, Opened] = {}

@@ -16,17 +16,20 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.engine.session import spark_errors
+from dbt_smartlake.errors import LoadRefused
 from dbt_smartlake.inputs import partitions as parts
+from dbt_smartlake.inputs.batch import Situation
 from dbt_smartlake.inputs.files import FileInput
 from dbt_smartlake.inputs.identity import identity, is_same, row_hash
-from dbt_smartlake.inputs.opened import File, Opened, digest
+from dbt_smartlake.inputs.opened import File, digest
 from dbt_smartlake.inputs.tables import DeltaInput
 from dbt_smartlake.sql import quote
-from dbt_smartlake.tables.ledger import Ledger
 
 _Values = tuple[str | None, ...]
 #: With more partitions than this, naming them costs Spark more than reading the others.
 _MAX_NAMED = 200
+#: The entry of a part that was deleted or archived after its load.
+_REMOVED = {"removed": True}
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,9 @@ class Change:
 
 
 class Contents:
-    def __init__(self, main: Opened, columns: Sequence[T.StructField], ledger: Ledger) -> None:
-        self._main, self._columns, self._ledger = main, columns, ledger
+    def __init__(self, now: Situation, columns: Sequence[T.StructField]) -> None:
+        self._now, self._columns, self._ledger = now, columns, now.ledger
+        self._main = main = now.main
         split_by = {each.name for each in main.partition_columns()}
         self._by_files = isinstance(main, FileInput) and all(each.name in split_by for each in columns)
         self._sums: dict[_Values, tuple[int, int]] = {}
@@ -60,6 +64,23 @@ class Contents:
         self._shrunk: set[str] = set()
 
     def changes(self, loaded: Sequence[Part]) -> list[Change]:
+        return self._arrivals(loaded) if self._now.consuming else self._compare(loaded)
+
+    def _arrivals(self, loaded: Sequence[Part]) -> list[Change]:
+        """Of a part that was removed, whatever is there has come since. Any other may still hold its loaded rows."""
+        now, entries = self._now, self._ledger.entries
+        stayed = [part for part in loaded if entries[part.key] != _REMOVED]
+        known = [part for part in stayed if isinstance(entries[part.key], dict)]
+        mixed = [*(change.part for change in self._compare(known)), *(part for part in stayed if part not in known)]
+        if mixed and not now.confirmed:
+            raise LoadRefused(
+                f"{mixed[0].label} in {self._main.source.name} has been loaded, and it is not known which of the rows "
+                "that are there today came later.",
+                f"Remove what was loaded from it. Then, to load all that it still holds, {now.how_to_confirm}.",
+            )
+        return [Change(part) for part in loaded if part not in stayed or part in mixed]
+
+    def _compare(self, loaded: Sequence[Part]) -> list[Change]:
         """A part whose entry does not say what it held is taken to have held what it holds today."""
         entries, kind = self._ledger.entries, "files" if self._by_files else "rows"
         known = {part.key: entry for part in loaded if isinstance(entry := entries[part.key], dict) and kind in entry}
@@ -70,7 +91,7 @@ class Contents:
 
     def record(self, read: Sequence[Part]) -> None:
         """For the load in hand."""
-        self._ledger.add(self._entries(read))
+        self._ledger.add({part.key: _REMOVED for part in read} if self._now.consuming else self._entries(read))
 
     def accept(self, unread: Sequence[Part]) -> None:
         """Take these as loaded the way they are, whether or not a load follows."""

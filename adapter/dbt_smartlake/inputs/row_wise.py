@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from dbt_smartlake.engine.session import spark_errors
+from dbt_smartlake.engine.session import Session, spark_errors
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -23,6 +23,7 @@ _TOTAL = re.compile(
     r"variance|percentile\w*|approx_\w+|bool_\w+|any|every|some|bit_(and|or|xor)|corr|covar_\w+|regr_\w+|lag|lead|"
     r"ntile|cume_dist|percent_rank)\("
 )
+UNION = "a union with other rows"
 _PYTHON = "Python (if that works row by row, set row_wise: true in the mode)"
 
 
@@ -66,12 +67,13 @@ def check_row_wise(rows: DataFrame, view: str) -> None:
         raise NotRowWise(_PYTHON, opaque=True)
 
 
-def total_across(rows: DataFrame, view: str, columns: Sequence[str]) -> str | None:
+def total_across(session: Session, rows: DataFrame, view: str, columns: Sequence[str]) -> str | None:
     """Names a part of the query that sums up rows of `view` in groups that are not all split by `columns`.
 
     Picking the latest row of each group is no total, since the latest of a later load rightly replaces it.
     """
-    top, definitions = _plan(rows)
+    with session.settings({"spark.sql.debug.maxToStringFields": "100000"}):
+        top, definitions = _plan(rows)
     totals = []
 
     def reads(node: _Node) -> bool:
@@ -118,7 +120,7 @@ def _check(node: _Node, sides: list[bool]) -> None:
     if not _ROW_WISE.fullmatch(node.kind):
         raise NotRowWise(_NAMES.get(node.kind, node.kind.upper()))
     if node.kind == "Union" and not all(sides):
-        raise NotRowWise("a union with other rows")
+        raise NotRowWise(UNION)
     if node.kind == "Join":
         if all(sides):
             raise NotRowWise("a join with itself")

@@ -18,6 +18,7 @@ from dbt_smartlake.tables import properties
 from dbt_smartlake.tables.catalog import registration
 from dbt_smartlake.tables.checksum import checksum_detail
 from dbt_smartlake.tables.commits import commits
+from dbt_smartlake.tables.history import HistoryShape
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.marker import Marker, Progress, check_format, read_progress
 
@@ -47,6 +48,11 @@ class Table:
     @property
     def unique_key(self) -> list[str]:
         return list(json.loads(self.properties.get(properties.UNIQUE_KEY, "[]")))
+
+    def is_current(self, row: str) -> str:
+        """A condition that leaves out a history's closed versions."""
+        history = self.properties.get(properties.HISTORY)
+        return HistoryShape.model_validate_json(history).is_open(row) if history else "TRUE"
 
     @property
     def current_rows(self) -> int | None:

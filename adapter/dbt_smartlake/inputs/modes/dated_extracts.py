@@ -26,7 +26,7 @@ def pick(mode: DatedExtracts, now: Situation) -> Batch:
     columns = [_column(by, now.main)] if isinstance(by, str) else []
     extracts = _by_column(mode, columns[0], now.main) if isinstance(by, str) else _by_name(mode, by.file_name, now.main)
     name, newest, done = now.main.source.name, now.loaded_until, now.ledger.entries
-    contents = Contents(now.main, columns, now.ledger)
+    contents = Contents(now, columns)
     # A table that was loaded without this mode goes on from where it is.
     since = now.position["since"] if now.position else newest and newest.isoformat()
     new = [time for time, part in extracts.items() if part.key not in done and not (since and time <= instant(since))]
@@ -41,16 +41,13 @@ def pick(mode: DatedExtracts, now: Situation) -> Batch:
             f"The extract of {time.isoformat()} in {name} came after the one of {newest.isoformat()} was loaded.",
             "Move it away to go on without it, or take a history back to before its date with `smartlake rewind`.",
         )
-    if now.consuming:  # Removing input keeps a list of its own.
-        now.ledger.add({part.key: 1})
-    else:
-        contents.record([part])
+    contents.record([part])
     scope, more = Scope(dating=tuple(each.name.lower() for each in columns)), len(waiting) > 1
     main = now.main.only(part.files) if part.files else now.main.within(part.partitions)
     if change and now.consuming:
-        scope = replace(scope, additions=True)
+        scope = replace(scope, additions=True, remainder=True)
     elif change and now.appends_without(columns):
-        scope, main = replace(scope, additions=True), now.main.only(change.added_files)
+        scope, main = replace(scope, additions=True, remainder=True), now.main.only(change.added_files)
     elif change:
         scope = replace(scope, reread=Reread(part.label, part.partitions, part.partitions if change.shrunk else ()))
     return Batch(main, scope, {"since": since}, time, list(part.partitions) or None, backlog=more, more=more)
@@ -62,8 +59,7 @@ def _changed(
     """The loaded extracts that have changed, and can be loaded again."""
     if mode.changed_extracts == "ignore":
         return {}
-    # Where input is removed, what was loaded is gone or hidden, so whatever is there has come since.
-    changed = [*map(Change, loaded)] if now.consuming else contents.changes(loaded)
+    changed = contents.changes(loaded)
     unloadable = [change.part for change in changed if not _can_load(now, change, columns)]
     if unloadable and (now.consuming or not now.confirmed):
         remedy = "Put it back as it was."

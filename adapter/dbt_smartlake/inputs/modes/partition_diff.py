@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pyspark.sql import types as T
 
@@ -11,12 +13,15 @@ from dbt_smartlake.config.modes import PartitionDiff
 from dbt_smartlake.config.partitions import Partition, shown
 from dbt_smartlake.errors import ConfigError, LoadRefused, NoData
 from dbt_smartlake.inputs import partitions as parts
-from dbt_smartlake.inputs.batch import Batch, Effect, Reread, Scope, Situation
+from dbt_smartlake.inputs.batch import Batch, Effect, Late, Reread, Scope, Situation
 from dbt_smartlake.inputs.contents import Change, Contents, Part
 from dbt_smartlake.tables.types import resolve
 
 #: In the entry of a partition that was loaded only in part: the partition values that were named.
 _BEGUN = "begun"
+#: Partition columns that say when. Others, such as a country or a shop, put partitions in no order.
+_TIME_NAME = re.compile(r"(?i)(^|_)(year|quarter|month|week|day|hour|minute|date|dt|time|ts|batch|run|load)(_|$)")
+_TIME_VALUE = re.compile(r"\d{4}-\d\d|(19|20)\d{6}")
 
 
 def pick(mode: PartitionDiff, now: Situation) -> Batch:
@@ -29,7 +34,7 @@ def pick(mode: PartitionDiff, now: Situation) -> Batch:
                 f"Set them back. To append every partition again, {now.how_to_confirm}.",
             )
         now.ledger.forget()
-    present, contents = now.main.partitions(columns), Contents(now.main, columns, now.ledger)
+    present, contents = now.main.partitions(columns), Contents(now, columns)
     if now.named:
         return Batch(
             now.main, _named(now, [*map(_part, present)], contents, position["columns"]), position, backlog=True
@@ -41,25 +46,29 @@ def pick(mode: PartitionDiff, now: Situation) -> Batch:
     # Those that are left out stay a backlog, since the condition may go by the clock.
     backlog = len(selected) < len(present) or max(len(new), len(changed)) > (mode.max_partitions or len(present))
     new, changed = new[: mode.max_partitions], changed[: mode.max_partitions]
+    again = _partitions([change.part for change in changed])
+    # Where the table cannot tell the partitions apart, only a load of their own puts the new ones last.
+    more = bool(again and new and now.latest_by and now.lacks(columns))
+    new = [] if more else new
     read = [*(change.part for change in changed), *new]
     if not read:
         raise NoData(f"{now.main.source.name} has no new partition")
     chosen = _partitions(read)
     _check(mode, now, chosen, columns)
-    _record(now, read, contents)
-    if not changed:
-        return Batch(now.main.within(chosen), Scope(chosen), position, backlog=backlog)
-    again = _partitions([change.part for change in changed])
-    now.lake.say(f"{now.main.source.name}: {parts.listed(again)} changed after it was loaded.")
-    if now.consuming:
-        return Batch(now.main.within(chosen), _remainder(now, again), position, backlog=backlog)
-    if now.appends_without(columns):
-        files = [*(file for each in changed for file in each.added_files), *(f for p in new for f in contents.files(p))]
-        return Batch(now.main.only(files), Scope(additions=True), position, backlog=backlog)
-    shrunk = _partitions([change.part for change in changed if change.shrunk])
-    loaded = [each for each in selected if _part(each).key in done]
-    scope = Scope(chosen, reread=Reread(parts.listed(again), again, shrunk, is_newest=again == loaded[-1:]))
-    return Batch(now.main.within(chosen), scope, position, backlog=backlog)
+    contents.record(read)
+    main, scope = now.main.within(chosen), Scope(chosen, late=_late(now, again, _partitions(new)))
+    if again:
+        now.lake.say(f"{now.main.source.name}: {parts.listed(again)} changed after it was loaded.")
+    if again and (now.consuming or now.appends_without(columns)):
+        _check_not_overwritten(now, again)
+        scope = replace(scope, partitions=None, additions=True, remainder=True)
+        if not now.consuming:
+            added = [file for change in changed for file in change.added_files]
+            main = now.main.only([*added, *(file for part in new for file in contents.files(part))])
+    elif again:
+        shrunk = _partitions([change.part for change in changed if change.shrunk])
+        scope = replace(scope, reread=Reread(parts.listed(again), again, shrunk))
+    return Batch(main, scope, position, extract=chosen, backlog=backlog or more, more=more)
 
 
 def _columns(mode: PartitionDiff, now: Situation) -> list[T.StructField]:
@@ -80,8 +89,8 @@ def _changed(
 ) -> list[Change]:
     if mode.changed_partitions == "ignore":
         return []
-    if now.consuming:  # What was loaded is gone or hidden, so whatever is there has come since.
-        return [Change(part) for part in loaded]
+    if now.consuming:
+        return contents.changes(loaded)
     begun = [part for part in loaded if _begun(now, part)]
     changed = [*map(Change, begun), *contents.changes([part for part in loaded if not _begun(now, part)])]
     if now.effect is not Effect.APPENDS:
@@ -117,26 +126,38 @@ def _named(now: Situation, present: Sequence[Part], contents: Contents, columns:
         if within != [{}] and earlier != [{}]:
             now.ledger.add({part.key: {_BEGUN: [*earlier, *(each for each in pieces if each not in earlier)]}})
     if within == [{}]:
-        _record(now, present, contents)
-    reread = Reread(parts.listed(again), again, named=True) if again and not now.consuming else None
+        contents.record(present)
+    reread = Reread(parts.listed(again), again) if again and not now.consuming else None
     return Scope(now.named, reread=reread)
 
 
-def _remainder(now: Situation, again: Sequence[Partition]) -> Scope:
+def _check_not_overwritten(now: Situation, again: Sequence[Partition]) -> None:
     if now.effect is Effect.OVERWRITES:
         raise LoadRefused(
             f"{parts.listed(again)} of {now.main.source.name} was loaded and removed before, so what has arrived "
             "there since may be only a part of it.",
             "To replace the partition with it, name it in partition_values. To add it, set save_mode to append.",
         )
-    return Scope(additions=True)
 
 
-def _record(now: Situation, read: Sequence[Part], contents: Contents) -> None:
-    if now.consuming:  # Removing input keeps a list of its own.
-        now.ledger.add({part.key: 1 for part in read})
-    else:
-        contents.record(read)
+def _late(now: Situation, again: Sequence[Partition], new: Sequence[Partition]) -> Late | None:
+    """The changed partitions, and the new ones that are dated before a loaded one."""
+    read = [*again, *new]
+    order = [name for name, value in read[0].items() if _TIME_NAME.search(name) or _TIME_VALUE.match(value or "")]
+    loaded = [dict(zip(read[0], json.loads(key), strict=True)) for key in now.ledger.entries]
+
+    def series(partition: Partition) -> tuple[str | None, ...]:
+        """One shop's day is not late because another shop has delivered the next."""
+        return tuple(value for name, value in partition.items() if order and name not in order)
+
+    def time(partition: Partition) -> list[str]:
+        return [(partition[name] or "").rjust(40) for name in order]
+
+    newest = {series(each): time(each) for each in sorted(loaded, key=time) if each not in read}
+    behind = [each for each in read if time(each) < newest.get(series(each), [])]
+    late = [*again, *(each for each in behind if each not in again)]
+    has_later = bool(behind if order else newest)
+    return Late(parts.listed(late), order, late, has_later) if late else None
 
 
 def _check(mode: PartitionDiff, now: Situation, chosen: list[Partition], columns: list[T.StructField]) -> None:

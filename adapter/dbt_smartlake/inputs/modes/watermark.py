@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from pyspark.sql import types as T
+
 from dbt_smartlake.config.modes import Watermark
 from dbt_smartlake.errors import ConfigError, LoadRefused, NoData
-from dbt_smartlake.inputs.batch import Batch, Effect, Scope, Situation
+from dbt_smartlake.inputs.batch import Batch, Effect, Late, Scope, Situation
 from dbt_smartlake.inputs.compare_columns import CompareColumns
 from dbt_smartlake.inputs.identity import row_hash
 from dbt_smartlake.inputs.opened import Rows, digest
@@ -28,7 +31,12 @@ if TYPE_CHECKING:
 
 #: The ledger's entry for a digest of the columns that were hashed.
 _HASHED = "columns"
-_UNSORTABLE_DATE = r"(?i)\d\d?[./-]\d\d?[./-]\d\d|.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d"
+#: And for one of the columns that make a row's place.
+_PLACED = "places"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_UNSORTABLE_DATE = (
+    rf"(?i)(\d\d?[./-]\d\d?[./-]\d\d(\d\d)?|\d\d?[ -]{_MONTH}[ -]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([ T].*)?"
+)
 
 
 def pick(mode: Watermark, now: Situation) -> Batch:
@@ -51,9 +59,11 @@ class _Watermark:
         key = [find(schema, name) for name in now.latest_by]
         self._key = [field for field in key if field] if all(key) else []
         self._place, self._hash = row_hash([*by.fields, *self._key]), row_hash(schema.fields)
+        self._hashed, self._placed = _described(schema.fields), _described([*by.fields, *self._key])
+        if now.ledger.entries.get(_PLACED, self._placed) != self._placed:
+            now.ledger.forget()  # No row would be found in its place.
         assert now.relation
         self._hashes = RowHashes(now.lake, now.relation, now.ledger)
-        self._hashed = digest(sorted((field.name.lower(), ddl(field.dataType)) for field in schema))
         self._reshaped = now.ledger.entries.get(_HASHED, self._hashed) != self._hashed
         #: A mark without hashes: the rows up to it are taken to be those that were loaded.
         self._adopts = bool(self._marks) and _HASHED not in now.ledger.entries and self._mark_is_sound()
@@ -72,6 +82,7 @@ class _Watermark:
         mark = by.candidate(self._marks) if self._marks else "NULL"
         found = session.rows(
             f"SELECT count_if(is_loaded) AS loaded, count_if(is_loaded AND is_behind) AS behind, "
+            f"count_if(is_loaded AND top.f0 < {by.order(self._marks) if self._marks else 'NULL'}) AS late, "
             f"count_if(is_recorded) AS recorded, count_if(copies > 0) AS arrived, "
             f"min(IF(is_refused, value, NULL)) AS example, count_if(is_refused) AS refused, "
             f"greatest(max(IF(copies > 0, top, NULL)), {mark}).f1 AS top FROM {changes}"
@@ -80,7 +91,7 @@ class _Watermark:
 
         def record() -> dict[str, Any]:
             stored = self._hashes.save(f"SELECT * FROM {changes} WHERE is_recorded", found["recorded"])
-            return {**stored, _HASHED: self._hashed}
+            return {**stored, _HASHED: self._hashed, _PLACED: self._placed}
 
         if not found["loaded"] and not (self._window and session.rows(f"SELECT 1 FROM {rows} LIMIT 1")):
             if (found["arrived"] or self._adopts) and self._position and not self._now.run.rehearsal:
@@ -90,7 +101,9 @@ class _Watermark:
         if isinstance(self._main, DeltaInput) and self._mode.late_rows == "load":
             position |= {"id": self._main.id, "version": self._main.version}
         new = session.sql(self._new_rows(rows, changes, bool(found["behind"] or self._window)))
-        return Batch(Rows(self._main, new), Scope(additions=True), position, entries=record)
+        # Where the key is made by the model, only the model's rows can tell that one is superseded.
+        late = Late(f"A row of {self._main.source.name}", self._names) if found["late"] and not self._key else None
+        return Batch(Rows(self._main, new), Scope(additions=True, late=late), position, entries=record)
 
     def _checked_position(self) -> dict[str, Any]:
         now, position = self._now, dict(self._now.position or {})
@@ -157,7 +170,7 @@ class _Watermark:
     def _lowest(self) -> str | None:
         """The value of the first column from which whole rows are read. None for all of them."""
         if self._moved is None:
-            ignores = self._mode.late_rows == "ignore" and self._marks and not self._reshaped
+            ignores = self._mode.late_rows == "ignore" and self._marks and not (self._reshaped or self._adopts)
             return self._marks[0] if ignores else None
         by, values = self._by, f"SELECT value FROM {self._moved} WHERE net > 0 AND value IS NOT NULL"
         values += f" UNION ALL SELECT {literal(self._stored[0])}"
@@ -179,16 +192,14 @@ class _Watermark:
         # A time in the future is a mistake or a placeholder. As the mark, it would put all later rows behind it.
         top = f"IF({by.has_null} OR {by.is_after(by.values[0], self._tomorrow)}, NULL, {by.candidate(by.values)})"
         behind = f"NOT ({by.has_null}) AND {order} <= {by.order(self._marks)}" if self._marks else "FALSE"
-        adopted = "FALSE"
-        if self._adopts:  # Rows that are tied with the mark do a keyed action no harm.
-            adopted = behind if self._appends else f"{behind} AND {order} != {by.order(self._marks)}"
+        adopted = behind if self._adopts else "FALSE"
         both = (
             f"SELECT {by.texts(by.values)[0]} AS value, {self._place} AS place, {self._hash} AS hash, 1 AS copies, "
             f"{top} AS top, {behind} AS is_behind, {adopted} AS is_adopted FROM {rows}"
         )
         if self._known:
             compared = self._is_read(by.typed(["value"])[0])
-            if self._moved and not self._appends:
+            if self._moved and self._key:
                 compared += f" OR place IN (SELECT place FROM {self._moved} WHERE net < 0)"
             both += " UNION ALL SELECT value, place, hash, -copies, NULL, FALSE, FALSE "
             both += f"FROM ({self._known}) WHERE {compared}"
@@ -230,12 +241,11 @@ class _Watermark:
                 f"that tells rows apart. To go on without these changes, {self._now.how_to_confirm}.",
             )
         relies_on_order = not self._appends or self._mode.late_rows == "ignore"
-        for text in (found["top"] or ()) if relies_on_order else ():
-            if re.match(_UNSORTABLE_DATE, text):
-                raise LoadRefused(
-                    f"compare_column holds {text!r} in {name}, a date that does not sort as text.",
-                    "Give the column the data_type date or timestamp in the source's columns, or convert it in a view.",
-                )
+        if relies_on_order and found["top"] and re.fullmatch(_UNSORTABLE_DATE, found["top"][0]):
+            raise LoadRefused(
+                f"compare_column holds {found['top'][0]!r} in {name}, a date that does not sort as text.",
+                "Give the column the data_type date or timestamp in the source's columns, or convert it in a view.",
+            )
 
     def _new_rows(self, rows: str, changes: str, some_are_behind: bool) -> str:
         by, listed = self._by, quote_all(self._schema.names)
@@ -261,6 +271,10 @@ class _Watermark:
         copy = "row_number() OVER (PARTITION BY _smartlake_place, _smartlake_hash ORDER BY _smartlake_hash)"
         numbered = f"SELECT *, {copy} AS _smartlake_copy FROM {joined}"
         return f"SELECT {listed} FROM ({numbered}) numbered WHERE _smartlake_copy <= _smartlake_copies"
+
+
+def _described(fields: Sequence[T.StructField]) -> str:
+    return digest(sorted((field.name.lower(), ddl(field.dataType)) for field in fields))
 
 
 def _only_appends(commit: Commit) -> bool:

@@ -187,6 +187,10 @@ class Query:
         model, config, run, table, standing = self._model, self._config, self._run, self.table, self.standing
         assert standing.bookmark
         bookmark = Bookmark.key(model.relation)
+        # The worker compares text, and an earlier release wrote the same bookmark with fewer fields.
+        stored = table.properties.get(bookmark)
+        if stored is None or Bookmark.model_validate_json(stored) != standing.bookmark:
+            stored = standing.bookmark.model_dump_json()
         note = Note(
             stream=model.relation.key,
             seq=standing.seq,
@@ -199,7 +203,7 @@ class Query:
         return worker.Writer(
             source,
             table.name.sql,
-            {"": table.id, properties.PAUSED: None, bookmark: standing.bookmark.model_dump_json()},
+            {"": table.id, properties.PAUSED: None, bookmark: stored},
             standing.version,
             note.model_dump(mode="json"),
             no_glob(self._checkpoint),

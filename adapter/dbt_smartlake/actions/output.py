@@ -153,7 +153,7 @@ class Output:
 
     def check_totals(self, returned: DataFrame, rows: DataFrame, binder: Binder, mode: object) -> None:
         """Its load only sees the frozen `rows`, and not how the model made them of a part of the input."""
-        if any(total_across(returned, view, []) for _, view in binder.narrowed_views()):
+        if any(total_across(binder.session, returned, view, []) for _, view in binder.narrowed_views()):
             counts = checked_changes(self._action, self._load_of(rows, binder.scope)).counts
             under_mode = table_action(self.model.action, {**self.model.config, "execution_mode": mode})
             check_totals(under_mode, binder, returned, counts)

@@ -65,3 +65,17 @@ def test_the_latest_row_of_each_key_is_no_total(lake):
         latest = Loads(lake, "deduplicate", unique_key="id", execution_mode="partition_diff")
         latest.load(JAN, code, inputs=[source])
         assert latest.rows("id, n") == [(1, 2)]
+
+
+@pytest.mark.slow
+def test_the_first_part_of_an_extract_may_not_lack_a_column(lake, tmp_path):
+    history, folder = Loads(lake, "historize", unique_key="id"), tmp_path / "in"
+    write(folder / "a.csv", "id,v\n1,a\n")
+    write(folder / "b.csv", "id,v\n2,b\n")
+    history.load(JAN, "select * from {0}", inputs=[file_source(folder)])
+    write(folder / "a.csv", "id\n1\n")
+    write(folder / "b.csv", "id,v\n2,B\n")
+    with history.refused("lacks the column v"):
+        history.load(FEB, "select * from {0}", inputs=[file_source(folder)])
+    write(folder / "a.csv", "id,v\n1,a\n")
+    assert counts(history.load(FEB, "select * from {0}", inputs=[file_source(folder)])) == (0, 1, 0)

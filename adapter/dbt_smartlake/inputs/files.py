@@ -107,6 +107,13 @@ class FileInput(Opened):
         additions._empty = None
         return additions
 
+    def as_extract(self, loaded_until: datetime) -> FileInput:
+        """For a history. The files written since its last load are one extract, so they must all have its columns."""
+        since, extract = loaded_until.timestamp() * 1000, copy.copy(self)
+        extract._files = [replace(file, is_new_part=file.modified > since) for file in self._files]
+        extract._frame = None
+        return extract
+
     def with_all_columns(self) -> FileInput:
         """With the columns of the source's other files too, so that one which these have lost is refused."""
         widened = copy.copy(self)

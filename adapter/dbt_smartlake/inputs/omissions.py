@@ -67,7 +67,9 @@ def refuse_empty(lake: Lake, source: str, empty: Sequence[File]) -> None:
 def oldest_first(files: Sequence[File]) -> list[tuple[tuple[int, str], File]]:
     """Each file behind its age. A date in the names outlasts copying, and is the same for the parts of an extract."""
     dated = all(map(_date, files))
-    aged = [((0, _date(file)) if dated else (file.modified, file.name), file) for file in files]
+    newest = max((file.modified for file in files), default=0) + 1
+    written = [(newest, "") if file.is_new_part else (file.modified, file.name) for file in files]
+    aged = [((0, _date(file)) if dated else age, file) for age, file in zip(written, files, strict=True)]
     return sorted(aged, key=lambda each: each[0])
 
 

@@ -32,6 +32,8 @@ class File:
     #: In milliseconds.
     modified: int = 0
     partition: Partition = field(default_factory=dict)
+    #: Whether it is a part of the extract that has come since the last load.
+    is_new_part: bool = field(default=False, compare=False)
 
 
 def digest(value: object) -> str:

@@ -109,6 +109,12 @@ class Reading:
                 if source != self._main.source and (partitions := scope.partitions or self.batch.extract):
                     narrowed[source.name] = self._within(self.whole.open(source), partitions, expected=False)
             narrowed[self._main.source.name] = self.batch.main
+        loaded_until = self._table.marker.loaded_until if self._table and self._table.marker else None
+        if self._reader.keeps_history and self._reader.latest_by and loaded_until and not scope.additions:
+            for source in (each for each in self._reader.inputs if each.external):
+                opened = narrowed.get(source.name) or (None if scope.partitions else self.whole.open(source))
+                if isinstance(opened, FileInput) and opened.files()[1:]:
+                    narrowed[source.name] = opened.as_extract(loaded_until)
         return self.whole.narrowed(narrowed.values(), scope, self._batch_id)
 
     def progress(self) -> dict[str, Any]:

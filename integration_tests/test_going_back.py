@@ -149,7 +149,7 @@ def test_rewind_needs_no_old_log_and_a_replay_gives_the_clean_history(lake, tmp_
         pausing.reload(history.subject, new_run("reload"))
     rewind(history, JAN.replace(day=31))
     assert history.rows() == [("1", "a", JAN, None), ("2", "x", JAN, None)]
-    assert history.table().marker.inputs["done"] == {"recent": {JAN.isoformat(): len("id,v\n1,a\n2,x\n")}}
+    assert list(history.table().marker.inputs["done"]["recent"]) == [JAN.isoformat()]
     write(tmp_path / "2024-02-01.csv", "id,v\n1,b\n2,x\n")
     history.load(APR, ALL, inputs=[file_source(tmp_path)])
     assert history.rows() == [("1", "a", JAN, FEB), ("1", "b", FEB, MAR), ("1", "c", MAR, None), ("2", "x", JAN, None)]

@@ -100,7 +100,7 @@ def versions(states, compared):
     return [*closed, *((*row, start, None) for row, start in current.values())]
 
 
-def expected(mode, action, loads):
+def expected(mode, action, loads, from_table):
     """What everything delivered comes to. `loads` has the time of each load and all that the input held then."""
     by_key = lambda rows: {row[0]: row for row in rows}
     present, ever = loads[-1][1], [row for _, rows in loads for row in rows]
@@ -114,6 +114,8 @@ def expected(mode, action, loads):
         return ever
     if action == "append" and mode in (*ONLY_NEW, "change_feed"):
         return list(set(ever))
+    if action == "append" and from_table:  # Rows that were only deleted from an input table stay.
+        return list({(row[0], row[3]): row for row in ever}.values())
     if action in ("append", "overwrite") or (action, mode) == ("merge", "change_feed"):
         return present
     return list(by_key(sorted(ever, key=lambda row: row[3])).values())
@@ -175,5 +177,5 @@ def test_a_load_is_right_or_is_refused(lake, tmp_path, mode, action, from_table)
         assert not (action == "historize" and is_cut_short(mode, before, deliveries, day))
         loads.append((time, deliveries.rows()))
         found = table.sql("select id, n, v, day" + ", valid_from, valid_to" * (action == "historize") + " from {this}")
-        wanted = expected(mode, action, loads)
+        wanted = expected(mode, action, loads, from_table)
         assert sorted(found, key=lambda row: row[:5]) == sorted(wanted, key=lambda row: row[:5]), kind

@@ -29,10 +29,12 @@ class TestSingularTests(test_singular_tests.BaseSingularTests):
     pass
 
 
+@pytest.mark.slow
 class TestEphemeral(test_ephemeral.BaseEphemeral):
     pass
 
 
+@pytest.mark.slow
 class TestIncremental(test_incremental.BaseIncremental):
     pass
 
@@ -63,6 +65,7 @@ class TestTableMaterialization(test_table_materialization.BaseTableMaterializati
     pass
 
 
+@pytest.mark.slow
 class TestSnapshotCheckCols(test_snapshot_check_cols.BaseSnapshotCheckCols):
     pass
 

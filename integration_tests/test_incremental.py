@@ -251,6 +251,26 @@ def test_a_microbatch_replaces_its_own_time_whatever_the_partitions(project):
 
 
 @pytest.mark.slow
+def test_a_microbatch_over_dates_that_are_text(project):
+    project.model("events", "{{ config(event_time='at') }} select * from values '2024-01-01', '2024-01-02' t(at)")
+    config = {"materialized": "incremental", **MICROBATCH}
+    for name, value in {"as_text": "at", "as_date": "date(at)"}.items():
+        project.model(name, f"{{{{ config({config!r}) }}}} select {value} as at from {{{{ ref('events') }}}}")
+    project.dbt("run", *window(1, 3))
+    project.dbt("run", *window(2, 3))
+    for name in ("as_text", "as_date"):
+        assert project.rows(f"select day(at) from {{schema}}.{name} order by 1") == [(1,), (2,)]
+
+
+@pytest.mark.slow
+def test_an_empty_array_without_a_type_fits_the_column(project):
+    for tags in ("array('a')", "array()"):
+        project.model("tagged", f"{{{{ config(materialized='incremental') }}}} select {tags} as tags")
+        project.dbt("run")
+    assert project.rows("select tags from {schema}.tagged order by 1") == [([],), (["a"],)]
+
+
+@pytest.mark.slow
 def test_a_microbatch_that_would_touch_other_batches_is_refused(project):
     events(project, 1, 2)
     over_events(project, "monthly", **MICROBATCH, partition_by="month", file_format="parquet")

@@ -58,6 +58,11 @@ def insert_clause(values: Mapping[str, str]) -> str:
     return f"INSERT ({quote_all(values)}) VALUES ({', '.join(values.values())})"
 
 
+def time_as_text(time: datetime) -> str:
+    """A bound for ISO dates and times that are kept as text. 2024-01-31 would sort before 2024-01-31 00:00:00."""
+    return literal(str(time.replace(tzinfo=None)).removesuffix(" 00:00:00"))
+
+
 def setting_text(value: object) -> str:
     """A YAML value as Spark spells it in a setting or an option."""
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -9,7 +9,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.engine.session import Session
 from dbt_smartlake.errors import LoadRefused
-from dbt_smartlake.sql import all_of, literal, quote, quote_all
+from dbt_smartlake.sql import all_of, literal, quote, quote_all, time_as_text
 from dbt_smartlake.tables.table import Table
 from dbt_smartlake.tables.types import find, resolve
 
@@ -24,8 +24,10 @@ class Window:
     def condition(self, schema: T.StructType) -> str:
         """With the bounds as text, as dbt filters the inputs, so that both agree for a column of any type."""
         is_column = self.event_time.isidentifier() or find(schema, self.event_time)
-        time = quote(resolve(schema, [self.event_time], "event_time")[0]) if is_column else self.event_time
-        return f"{time} >= {literal(str(self.start))} AND {time} < {literal(str(self.end))}"
+        field = schema[resolve(schema, [self.event_time], "event_time")[0]] if is_column else None
+        time, is_text = (quote(field.name), field.dataType == T.StringType()) if field else (self.event_time, False)
+        start, end = (time_as_text(each) if is_text else literal(str(each)) for each in (self.start, self.end))
+        return f"{time} >= {start} AND {time} < {end}"
 
     def check_rows(self, session: Session, rows: str, schema: T.StructType) -> None:
         found = session.rows(f"SELECT count(*) AS n FROM {rows} AS batch WHERE ({self.condition(schema)}) IS NOT TRUE")

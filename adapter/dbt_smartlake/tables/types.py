@@ -73,6 +73,8 @@ def resolve(schema: T.StructType, names: Sequence[str], key: str) -> list[str]:
 
 def convert(value: str, have: T.DataType, want: T.DataType, depth: int = 0) -> str:
     """`value` as type `want`. Struct fields go by name, and a missing one is NULL."""
+    if isinstance(want, T.NullType) and not isinstance(have, T.NullType):  # Spark casts nothing to void.
+        return "NULL"
     item = f"_item{depth}"
     if ddl(storable(have)) != ddl(storable(want)):
         if isinstance(have, T.StructType) and isinstance(want, T.StructType):

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dbt.adapters.base.relation import BaseRelation
+from dbt.adapters.base.relation import BaseRelation, EventTimeFilter
 from dbt.adapters.contracts.relation import ComponentName
 from dbt.adapters.spark.column import SparkColumn
 from dbt.adapters.spark.relation import SparkRelation
 
-from dbt_smartlake.sql import TableName, quote, quote_path
+from dbt_smartlake.sql import TableName, literal, quote, quote_path, time_as_text
 
 
 def table_name(relation: BaseRelation) -> TableName:
@@ -32,6 +32,15 @@ class SmartlakeRelation(SparkRelation):
         )
         parts = [part for part in included if part is not None]
         return quote_path(parts) if self.quote_character else ".".join(parts)
+
+    def _render_event_time_filtered(self, event_time_filter: EventTimeFilter) -> str:
+        """dbt's own bounds put a date that is kept as text into the day before."""
+        time, bounds = event_time_filter.field_name, ((">=", event_time_filter.start), ("<", event_time_filter.end))
+        return " and ".join(
+            f"{time} {operator} if(typeof({time}) = 'string', {time_as_text(bound)}, {literal(str(bound))})"
+            for operator, bound in bounds
+            if bound
+        )
 
     def _is_exactish_match(self, field: ComponentName, value: str) -> bool:
         # Spark's catalog ignores case, quoted or not.

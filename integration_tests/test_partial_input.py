@@ -79,3 +79,6 @@ def test_the_first_part_of_an_extract_may_not_lack_a_column(lake, tmp_path):
         history.load(FEB, "select * from {0}", inputs=[file_source(folder)])
     write(folder / "a.csv", "id,v\n1,a\n")
     assert counts(history.load(FEB, "select * from {0}", inputs=[file_source(folder)])) == (0, 1, 0)
+    write(folder / "c.csv", "id,v,gained\n3,c,x\n")
+    outcome = history.load(MAR, "select * from {0}", inputs=[file_source(folder)], allow_schema_evolution=True)
+    assert counts(outcome) == (1, 0, 0)

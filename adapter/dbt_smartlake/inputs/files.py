@@ -107,9 +107,9 @@ class FileInput(Opened):
         additions._empty = None
         return additions
 
-    def as_extract(self, loaded_until: datetime) -> FileInput:
+    def as_extract(self, last_load: datetime) -> FileInput:
         """For a history. The files written since its last load are one extract, so they must all have its columns."""
-        since, extract = loaded_until.timestamp() * 1000, copy.copy(self)
+        since, extract = last_load.timestamp() * 1000, copy.copy(self)
         extract._files = [replace(file, is_new_part=file.modified > since) for file in self._files]
         extract._frame = None
         return extract

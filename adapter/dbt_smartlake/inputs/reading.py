@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -22,8 +23,10 @@ from dbt_smartlake.inputs.input import Input, pick_inputs
 from dbt_smartlake.inputs.modes import change_feed, custom, dated_extracts, new_files, partition_diff, watermark
 from dbt_smartlake.inputs.opened import Opened, digest
 from dbt_smartlake.sql import TableName
+from dbt_smartlake.tables.commits import commits
 from dbt_smartlake.tables.lake import Lake
 from dbt_smartlake.tables.ledger import Ledger
+from dbt_smartlake.tables.marker import Marker
 from dbt_smartlake.tables.table import Table
 
 _MODES: dict[str, Callable[[Any, Situation], Batch]] = {
@@ -109,12 +112,11 @@ class Reading:
                 if source != self._main.source and (partitions := scope.partitions or self.batch.extract):
                     narrowed[source.name] = self._within(self.whole.open(source), partitions, expected=False)
             narrowed[self._main.source.name] = self.batch.main
-        loaded_until = self._table.marker.loaded_until if self._table and self._table.marker else None
-        if self._reader.keeps_history and self._reader.latest_by and loaded_until and not scope.additions:
+        if self._reader.keeps_history and self._reader.latest_by and self._table and not scope.additions:
             for source in (each for each in self._reader.inputs if each.external):
                 opened = narrowed.get(source.name) or (None if scope.partitions else self.whole.open(source))
-                if isinstance(opened, FileInput) and opened.files()[1:]:
-                    narrowed[source.name] = opened.as_extract(loaded_until)
+                if isinstance(opened, FileInput) and opened.files()[1:] and self._last_load:
+                    narrowed[source.name] = opened.as_extract(self._last_load)
         return self.whole.narrowed(narrowed.values(), scope, self._batch_id)
 
     def progress(self) -> dict[str, Any]:
@@ -155,6 +157,12 @@ class Reading:
     @property
     def _consuming(self) -> bool:
         return self._reader.deletes or self._archive is not None
+
+    @cached_property
+    def _last_load(self) -> datetime | None:
+        """When it committed, whatever time it was dated."""
+        history = commits(self._lake, self._table.location) if self._table else ()
+        return next((each.time for each in history if (marker := Marker.of(each)) and not marker.restated), None)
 
     @cached_property
     def _main(self) -> Opened:

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -90,7 +91,7 @@ def test_a_started_stream_keeps_up_until_it_is_paused_broken_or_stopped(project)
         assert sink() == [(1, "a", 7), (2, "b", None)]
         shown = json.loads(smartlake(project, "stream", "status", "live", "--json").stdout)
         assert (shown["state"], shown["rows"], shown["last_error"]) == ("running", 3, None)
-        assert f"{project.schema}.live  running" in smartlake(project, "stream", "list").stdout
+        assert re.search(rf"{project.schema}\.live +running", smartlake(project, "stream", "list").stdout)
 
         project.rows("alter table {schema}.live set tblproperties (smartlake.paused = 'an audit')")
         project.rows("delete from {schema}.orders where id = 2")

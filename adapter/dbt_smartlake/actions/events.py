@@ -191,7 +191,9 @@ WHEN NOT MATCHED AND new.{_STEP} = 'insert' THEN {insert_clause(values)}"""
             raise LoadRefused(
                 f"The event for {late[0]['key']} at {late[0]['time'].isoformat()} falls into a version that is "
                 f"archived in {name}.",
-                "To load it, move that version from the archive back into the table. Or filter it out in the model.",
+                "To load it, move that version from the archive back into the table. Or filter it out in the model."
+                if self._load.table
+                else "A rebuilt history makes its versions anew, so empty the archive first.",
             )
 
     def _stored(self, table: Table) -> str:

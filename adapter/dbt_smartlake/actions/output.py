@@ -90,7 +90,7 @@ class Output:
         reached = own.loaded_until and last.reference_timestamp and own.loaded_until >= last.reference_timestamp
         if reached and self.model.action == "historize":
             return False
-        return self._built_on != last.previous if last.previous else own.previous is not None
+        return self._built_on != last.previous if last.previous else bool(own.previous and self._built_on)
 
     def move_fence(self) -> int:
         """Have every load fail that has opened the table by now. Gives the table's new seq."""

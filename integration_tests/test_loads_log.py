@@ -173,7 +173,7 @@ def test_a_forgotten_log_is_continued_and_a_newer_one_is_left_alone(history, tmp
     history.flush()
     assert history.stored("message") == [("first",), ("second",)]
 
-    with history.lake.session.settings({loads_log._USER_METADATA: '{"format": 2, "logged": {}}'}):
+    with history.lake.session.settings({loads_log.USER_METADATA: '{"format": 2, "logged": {}}'}):
         history.sql(f"alter table {history.log} set tblproperties ('smartlake.format' = '2')")
     history.journal.record(history.failure("third"))
     (warning,) = history.journal.flush(history.lake)

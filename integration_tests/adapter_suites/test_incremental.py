@@ -29,14 +29,22 @@ class TestMergeExcludeColumns(test_incremental_merge_exclude_columns.BaseMergeEx
     pass
 
 
+def repeating_keys(strategy, predicate):
+    """The suite expects the key that its predicate hides to be there twice."""
+    keys = {"+incremental_strategy": strategy, "+incremental_predicates": [predicate], "+allow_repeated_keys": True}
+    return {"models": keys}
+
+
 class TestPredicatesDeleteInsert(test_incremental_predicates.BaseIncrementalPredicates):
-    pass
+    @pytest.fixture(scope="class")
+    def project_config_update(self):
+        return repeating_keys("delete+insert", "id != 2")
 
 
 class TestPredicatesMerge(test_incremental_predicates.BaseIncrementalPredicates):
     @pytest.fixture(scope="class")
     def project_config_update(self):
-        return {"models": {"+incremental_predicates": ["DBT_INTERNAL_DEST.id != 2"], "+incremental_strategy": "merge"}}
+        return repeating_keys("merge", "DBT_INTERNAL_DEST.id != 2")
 
 
 class TestMicrobatch(test_incremental_microbatch.BaseMicrobatch):

@@ -53,7 +53,7 @@ _HARMLESS = {
     *Expectations.model_fields,
     *(PlainTableConfig.model_fields.keys() - {"location_root"}),
     *("feed", "write_options", "retention_hours", "parallelism", "files_per_partition", "trigger_interval"),
-    *("allow_full_refresh", "allow_empty_input"),
+    *("allow_full_refresh", "allow_empty_input", "allow_repeated_keys", "delete_unloaded_rows"),
 }
 #: Off is what a materialization without them does anyway.
 _SWITCHES = {

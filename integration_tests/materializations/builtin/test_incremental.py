@@ -40,6 +40,7 @@ def strategies(tmp_path_factory, lake):
         incremental_strategy="delete+insert",
         unique_key=["id", "p"],
         incremental_predicates=["id != 1"],
+        allow_repeated_keys=True,
     )
 
     project.dbt("run")
@@ -69,7 +70,9 @@ def options(tmp_path_factory, lake):
     project.model("b_mode", f"-- {{{{ ref('a_dynamic') }}}}\nselect {mode} as mode")
     incremental(project, "whole", incremental_strategy="insert_overwrite")
     incremental(project, "some_columns", **merge(merge_update_columns=["p"]))
-    incremental(project, "narrowed", **merge(incremental_predicates=["DBT_INTERNAL_DEST.p = 'x'"]))
+    incremental(
+        project, "narrowed", **merge(incremental_predicates=["DBT_INTERNAL_DEST.p = 'x'"], allow_repeated_keys=True)
+    )
     incremental(project, "keyless", incremental_strategy="merge", unique_key="")
 
     project.dbt("run")
@@ -89,6 +92,19 @@ def options(tmp_path_factory, lake):
 )
 def test_a_strategy_follows_its_options(options, model, expected):
     assert rows(options, model) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["merge", "delete+insert"])
+def test_predicates_that_hide_the_old_row_of_a_key_are_refused(project, strategy):
+    config = {"incremental_strategy": strategy, "unique_key": "id"}
+    incremental(project, "hidden", incremental_predicates=["DBT_INTERNAL_DEST.p = 'x'"], **config)
+    incremental(project, "seen", incremental_predicates=["DBT_INTERNAL_DEST.p = 'y'"], **config)
+    project.dbt("run")
+
+    assert "the key 2 in a row that fails" in project.dbt("run", ok=False).results["hidden"].message
+    assert rows(project, "hidden") == [(1, "a", "x"), (2, "b", "y")]
+    assert rows(project, "seen") == [(1, "a", "x"), (2, "B", "z"), (3, "C", "x")]
 
 
 @pytest.mark.slow

@@ -42,6 +42,8 @@ class IncrementalConfig(Config):
     """The partition columns, by which `insert_overwrite` replaces rows."""
     incremental_predicates: Names = []
     """Conditions that a row of the table, `DBT_INTERNAL_DEST`, must meet to be matched."""
+    allow_repeated_keys: bool = False
+    """Lets a row in beside a row of its key that fails `incremental_predicates`. The run then does not look for one."""
     merge_update_columns: Names = []
     """A merge updates only these columns."""
     merge_exclude_columns: Names = []

@@ -240,6 +240,9 @@ class IncrementalWrite:
         rows = self._rows
         if config.on_schema_change == "sync_all_columns":
             rows = enclosed(f"SELECT {', '.join([columns('m', self._incoming, supplied), *extra])} FROM {rows} AS m")
+        if config.unique_key:
+            unmatched = f"{rows} AS {_NEW} ANTI JOIN {self._name.sql} AS {_OLD} ON {self._matches(same_key)}"
+            self._check_no_key_is_hidden(unmatched, self._name.sql)
         merge = self._merge_from(rows, same_key)
         if updated:
             merge.when_matched_update({name: f"{_NEW}.{quote(name)}" for name in updated})
@@ -247,7 +250,9 @@ class IncrementalWrite:
 
     def _delete_and_insert(self) -> str:
         """One MERGE, so that no failure leaves the old rows deleted and the new ones missing."""
-        keys = self._keys()
+        keys, predicates = self._keys(), self._matches([])
+        staying = f"(SELECT * FROM {self._name.sql} AS {_OLD} WHERE {predicates} IS NOT TRUE)"
+        self._check_no_key_is_hidden(f"{self._rows} AS {_NEW}", staying)
         # The source's columns have names of their own, since these predicates may name the table's without an alias.
         listed = ", ".join(f"{key} AS _dbt_key{at}" for at, key in enumerate(keys))
         source = (
@@ -269,6 +274,23 @@ class IncrementalWrite:
             for key in self._config.unique_key
         ]
 
+    def _check_no_key_is_hidden(self, inserted: str, staying: str) -> None:
+        """None of the `inserted` rows may have the key of one of the table's that stay."""
+        if not self._config.incremental_predicates or self._config.allow_repeated_keys:
+            return
+        keys = self._keys()
+        same_key = all_of(f"{_NEW}.{key} = {_OLD}.{key}" for key in keys)
+        shown = f"CAST(struct({', '.join(f'{_NEW}.{key}' for key in keys)}) AS STRING) AS shown"
+        query = f"SELECT {shown} FROM {inserted} SEMI JOIN {staying} AS {_OLD} ON {same_key} LIMIT 1"
+        if found := self._node.lake.session.rows(query):
+            raise ValidationFailed(
+                f"The table has the key {found[0]['shown'][1:-1][:200]} in a row that fails incremental_predicates, "
+                "so the model's row would be inserted beside it.",
+                "Widen the predicates. If both rows are meant to stay, set allow_repeated_keys: true.",
+            )
+
+    def _matches(self, same_key: list[str]) -> str:
+        return all_of([*same_key, *map(enclosed, self._config.incremental_predicates)])
+
     def _merge_from(self, source: str, same_key: list[str]) -> Merge:
-        on = all_of([*same_key, *map(enclosed, self._config.incremental_predicates)])
-        return Merge(f"{self._name.sql} AS {_OLD}", f"{source} AS {_NEW}", on)
+        return Merge(f"{self._name.sql} AS {_OLD}", f"{source} AS {_NEW}", self._matches(same_key))

@@ -48,14 +48,15 @@ class TestSimpleSeedColumnOverride(test_seed_type_override.BaseSimpleSeedColumnO
     @pytest.fixture(scope="class")
     def models(self):
         return {
-            "schema.yml": fixtures.properties__schema_yml.replace("type: text", "type: string").replace(
-                "type: integer", "type: int"
-            )
+            "schema.yml": fixtures.properties__schema_yml.replace("type: text", "type: string")
+            .replace("type: integer", "type: int")
+            .replace("type: date", "type: timestamp_ntz")
         }
 
     @staticmethod
     def seed_enabled_types():
-        return {"seed_id": "string", "birthday": "date"}
+        """Its birthdays have a time of day, which a date would lose."""
+        return {"seed_id": "string", "birthday": "timestamp_ntz"}
 
     @staticmethod
     def seed_tricky_types():

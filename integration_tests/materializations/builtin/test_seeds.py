@@ -63,3 +63,14 @@ def test_a_bad_seed_keeps_the_old_table_and_a_good_one_may_change_its_columns(pr
     project.write("seeds/codes.csv", "name,id\nb,2\n")
     project.dbt("seed")
     assert project.rows("select * from {schema}.codes") == [("b", 2)]
+
+
+@pytest.mark.slow
+def test_a_date_does_not_drop_a_time_of_day(project):
+    project.write("seeds/seeds.yml", "seeds: [{name: days, config: {column_types: {day: date}}}]")
+    project.write("seeds/days.csv", "day\n2024-01-31 00:00:00\n")
+    project.dbt("seed")
+
+    project.write("seeds/days.csv", "day\n2024-01-31 13:05:00\n")
+    assert "does not fit the type date" in project.dbt("seed", ok=False).results["days"].message
+    assert project.rows("select * from {schema}.days") == [(date(2024, 1, 31),)]

@@ -123,9 +123,7 @@ class Typing:
             if given := self.options.get(_format_key(kind).lower()):
                 read = "try_to_timestamp({}, {})"
                 return [lambda text: f"CAST({read.format(_trimmed(text), literal(given))} AS STRING)"]
-            # A seed's date may come with a time of day, which dbt's other adapters drop too.
-            day_only = [_day] if self.seed and isinstance(kind, T.DateType) else []
-            return [_trimmed, self._plain_day, _plain_time, *day_only]
+            return [_trimmed, self._plain_day, _plain_time]
         return []
 
     def _plain_number(self, text: str) -> str:
@@ -211,10 +209,6 @@ def _plain_time(text: str) -> str:
     hours = f"CAST(CAST({hour} AS INT) % 12 + IF(lower({half}) = 'p', 12, 0) AS STRING)"
     whole_day = f"IF({text} RLIKE {literal(clock)}, replace({_replaced(text, clock, '$1 #$3')}, '#', {hours}), {text})"
     return _replaced(whole_day, r"^([\d-]+[T ]\d\d?:\d\d)(?![:\d])", "$1:00")
-
-
-def _day(text: str) -> str:
-    return _replaced(text, rf"^({_DAY}){_TIME}$", "$1")
 
 
 def _exactly(cell: Cell, plain: str) -> str:

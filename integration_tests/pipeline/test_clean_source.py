@@ -58,6 +58,24 @@ def test_a_file_that_changes_while_it_is_read_fails_the_load_and_its_plan(lake, 
         copy.load(JAN, ALL, inputs=[file_source(folder)], dry=dry)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "query",
+    ["select * from {0} where id = 1", "select id from {0} lateral view explode(array(1, 2)) twice where id = 1"],
+)
+def test_rows_that_the_model_leaves_out_are_deleted_only_if_that_is_allowed(lake, tmp_path, query):
+    copy, folder = Loads(lake, "copy", save_mode="append", delete_data_after_read=True), tmp_path / "in"
+    write(folder / "a.csv", "id\n1\n")
+    copy.load(JAN, "select * from {0} where id = 1", inputs=[file_source(folder)])
+    write(folder / "b.csv", "id\n1\n2\n")
+    with copy.refused("delete_unloaded_rows"):
+        copy.load(JAN, query, inputs=[file_source(folder)])
+    assert left(folder) == ["b.csv"]
+
+    copy.load(JAN, query, inputs=[file_source(folder)], delete_unloaded_rows=True)
+    assert left(folder) == []
+
+
 class TestACrashBeforeTheFilesAreDeleted:
     @pytest.fixture(scope="class")
     @classmethod

@@ -49,6 +49,9 @@ class CopyConfig(TableConfig):
     delete_data_after_read: bool = False
     """What was read of the main input is deleted once the load has committed. `save_mode` must be set too."""
 
+    delete_unloaded_rows: bool = False
+    """Lets `delete_data_after_read` delete rows that the model leaves out or adds up."""
+
     @model_validator(mode="after")
     def _consistent(self) -> CopyConfig:
         if self.save_mode == "merge" and not self.unique_key:
@@ -75,7 +78,7 @@ class Copy(LoadStrategy[CopyConfig]):
         super().__init__(config)
         modes = {"append": WriteMode.APPENDS, "merge": WriteMode.MERGES}
         self.write_mode = modes.get(config.save_mode, WriteMode.OVERWRITES)
-        self.deletes_input = config.delete_data_after_read
+        self.deletes_input, self.deletes_unloaded_rows = config.delete_data_after_read, config.delete_unloaded_rows
         self.protected = self.write_mode is not WriteMode.OVERWRITES or self.deletes_input
         self.latest_by = config.unique_key if self.merges and not config.sequence_by else ()
         self._options = config.save_mode_options or MergeOptions()

@@ -15,15 +15,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from pyspark.sql import DataFrame
+
 from dbt_smartlake.delta.log.history import Commit
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.errors import ConfigError, NoData, SmartlakeError, ValidationFailed
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources import partitions as parts
+from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.folder import base_of
 from dbt_smartlake.sources.files.source import FileInput
+from dbt_smartlake.sources.row_wise_check import filters_multiplied_rows
 from dbt_smartlake.sources.snapshot import File, FilteredSource, SourceSnapshot, identity, is_same
 from dbt_smartlake.sources.table import DeltaInput, among
+from dbt_smartlake.spark.session import spark_errors
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import all_of, quote, quote_all
 from dbt_smartlake.state.processed_items import ProcessedItems
@@ -38,6 +43,25 @@ def changed_files(source: FileInput, files: Sequence[File]) -> list[File]:
     """Those that are no longer as they were listed."""
     now = {(file.name, file.size, file.modified) for file in source.list_again()}
     return [file for file in files if (file.name, file.size, file.modified) not in now]
+
+
+def check_no_row_is_left_out(read: SourceSnapshot, binder: Binder, outputs: Sequence[DataFrame], at_least: int) -> None:
+    """The `outputs` have `at_least` so many rows."""
+    name, view = read.source.name, binder.view(read.source.relation)
+    with spark_errors():
+        had = read.frame().count()
+        has = at_least if at_least >= had else sum(rows.count() for rows in outputs)
+    if has < had:
+        problem = f"returns {has} rows for the {had} that it reads of {name}"
+    elif view and all(filters_multiplied_rows(rows, view) for rows in outputs):
+        problem = f"both multiplies and filters the rows of {name}, so it may leave some out"
+    else:
+        return
+    raise ValidationFailed(
+        f"The model {problem}, and delete_data_after_read would delete them all.",
+        "Load every row, and filter in a later model. Or keep the files, with the archive of new_files. If the rows "
+        "are not needed, set delete_unloaded_rows: true.",
+    )
 
 
 def _files(part: SourceSnapshot) -> list[File]:

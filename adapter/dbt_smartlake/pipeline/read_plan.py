@@ -8,12 +8,14 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from pyspark.sql import DataFrame
+
 from dbt_smartlake.config import modes
 from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.delta.log.commit_metadata import CommitMetadata
 from dbt_smartlake.delta.log.history import commits
 from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
-from dbt_smartlake.pipeline.clean_source import CleanSource, changed_files
+from dbt_smartlake.pipeline.clean_source import CleanSource, changed_files, check_no_row_is_left_out
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.binder import Binder
@@ -133,6 +135,16 @@ class ReadPlan:
                 f"{changed[0].name} of {source.name} changed while it was being read.",
                 "Run again once it is complete. Write files under a name that starts with _, then rename them.",
             )
+
+    def check_all_is_loaded(self, binder: Binder, outputs: Sequence[DataFrame], rows_read: int) -> None:
+        """Input is deleted whole, so a row that none of the model's `outputs` has would be gone for good."""
+        strategy = self._strategy
+        if (
+            self.selection
+            and strategy.deletes_input
+            and not (strategy.deletes_unloaded_rows or self._run.empty_or_sample)
+        ):
+            check_no_row_is_left_out(self.selection.main, binder, outputs, rows_read)
 
     def progress(self) -> dict[str, Any]:
         """For the commit metadata. State tables are written here, so the load's rows must be checked by now."""

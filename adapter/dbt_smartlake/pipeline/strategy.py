@@ -112,7 +112,7 @@ class LoadStrategy(abc.ABC, Generic[C]):
     #: Whether the table holds rows that the input could not give again.
     protected = True
     write_mode = WriteMode.MERGES
-    deletes_input = False
+    deletes_input = deletes_unloaded_rows = False
     keeps_history = False
     #: The key, where a row replaces the one that was loaded before it, whatever the two hold.
     latest_by: Sequence[str] = ()

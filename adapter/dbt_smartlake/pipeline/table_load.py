@@ -60,6 +60,7 @@ class TableLoad(Materialization):
         plan = self.plan_rows(rows, coverage)
         validate.check_totals(self.strategy, binder, rows, plan.counts)
         self.reading.check_read()
+        self.reading.check_all_is_loaded(binder, [rows], plan.counts.rows_read)
         return plan
 
     def open(self, record: AuditRecord) -> None:

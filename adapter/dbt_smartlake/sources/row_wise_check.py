@@ -69,6 +69,12 @@ def total_across(session: Session, rows: DataFrame, view: str, columns: Sequence
     return None
 
 
+def filters_multiplied_rows(rows: DataFrame, view: str) -> bool:
+    """If so, the number of the query's rows does not show whether it leaves out some of `view`."""
+    kinds = {step.kind for step in _steps_that_read(rows, view)}
+    return "Filter" in kinds and not kinds.isdisjoint(("Generate", "Union", "Expand"))
+
+
 def _is_total(node: _Node) -> bool:
     if node.kind not in ("Aggregate", "Window"):
         return False

@@ -69,6 +69,8 @@ class Transform(Materialization):
             with about(name):
                 plans[name] = self._plan_output(output, main, returned[name], binder)
         main.reading.check_read()
+        kept = [output.transformed(returned[name]) for name, output in outputs.items() if main.strategy.deletes_input]
+        main.reading.check_all_is_loaded(binder, kept, sum(plan.counts.rows_read for plan in plans.values()))
         # Without a commit of the main output, the others would seem ahead of it.
         main.always_commits = bool(others)
         return OutputsPlan(plans, None if has_view else output_table(self.model.relation, self._config.main))

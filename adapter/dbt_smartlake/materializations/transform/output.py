@@ -34,7 +34,8 @@ _KEEP_THE_ROWS = ("OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "CHANGE COLUMN", "R
 #: The load id of a main table that was only made to turn away another run.
 _NO_LOAD = "none"
 #: They say what the model reads, so they are the model's, and the main output acts on them.
-_INPUT_KEYS = {*ActionConfig.model_fields, "delete_data_after_read"} - {"feed", "metrics_fail_condition"}
+_INPUT_KEYS = {*ActionConfig.model_fields, "delete_data_after_read", "delete_unloaded_rows"}
+_INPUT_KEYS -= {"feed", "metrics_fail_condition"}
 
 
 def output_model(model: Model, outputs: OutputsConfig, name: str) -> Model:

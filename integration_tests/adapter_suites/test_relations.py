@@ -113,7 +113,9 @@ class TestStoreTestFailures(test_store_test_failures.BaseStoreTestFailures):
 
 
 class TestEmptyModelsArentRunBase(test_simple_copy.EmptyModelsArentRunBase):
-    pass
+    @pytest.fixture(scope="class")
+    def project_config_update(self):
+        return {"seeds": {"quote_columns": False}, "models": {"+incremental_strategy": "merge"}}
 
 
 class TestSimpleCopyBase(test_simple_copy.SimpleCopyBase):

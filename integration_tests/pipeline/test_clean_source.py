@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from dbt_smartlake.materializations.copy import Copy
-from dbt_smartlake.pipeline.clean_source import CleanSource
+from dbt_smartlake.pipeline.reading.clean_source import CleanSource
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.sql.quoting import TableName
 from integration_tests.support.loads import JAN, Loads, file_source, table_source, write

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, astuple, dataclass
 
 from dbt_smartlake.delta.log.history import Commit
+
+VERSIONS_REWRITTEN = "versions_rewritten"
+_REMARKS = {VERSIONS_REWRITTEN: "past versions rewritten"}
 
 
 @dataclass(frozen=True)
@@ -19,10 +23,19 @@ class Counts:
     rows_before: int = 0
 
 
+def total(counts: Iterable[Counts]) -> Counts:
+    return Counts(*map(sum, zip(*map(astuple, counts), strict=True)))
+
+
 def metrics_before_commit(counts: Counts) -> dict[str, float]:
     metrics: dict[str, float] = asdict(counts)
     before = metrics.pop("rows_before")
     return metrics | {"pct_deleted": 100 * counts.rows_deleted / before if before else 0.0}
+
+
+def remarks(metrics: Mapping[str, float]) -> str:
+    """What the result line says after the counts."""
+    return "".join(f", {metrics[key]:.0f} {words}" for key, words in _REMARKS.items() if metrics.get(key))
 
 
 def metrics_of_commit(commit: Commit | None) -> dict[str, float]:

@@ -69,13 +69,15 @@ class FileNameTime(Config):
 
 class DatedExtracts(Config):
     type: Literal["dated_extracts"]
-    """Loads each new extract in date order, at its own time and in its own commit."""
+    """Loads each new extract at its own time."""
     extract_time: str | FileNameTime
     """The column that dates the rows, or `{file_name: PATTERN}`. Files of one time are one extract."""
     time_format: str | None = None
     """A `strptime` format such as `%d.%m.%Y`, where the time is not in ISO form."""
     changed_extracts: Literal["load", "ignore"] = "load"
     """With `ignore`, an extract that has been loaded is not looked at again."""
+    late_extracts: Literal["insert", "fail"] = "insert"
+    """Whether a history takes an extract that is late or corrected into its past, or refuses it."""
 
 
 class ChangeFeed(Config):

@@ -44,6 +44,8 @@ class Run(Config):
     """The partitions to load, such as `[{day: "2024-01-01"}]`."""
     confirm_repair: Names = []
     """The models for which you accept the risk that an error has just described."""
+    backfill: Names = []
+    """The histories into whose past an extract with an old `reference_timestamp` may be inserted."""
     target: str = ""
     #: The schemas that this target builds in, in lower case. `read_only_sources` guards what lies outside them.
     own_schemas: frozenset[str] = frozenset()
@@ -77,8 +79,8 @@ def partitions_array(partitions: Sequence[Partition]) -> str:
     return "CAST(array(" + ", ".join(f"map({pairs})" for pairs in maps) + ") AS array<map<string, string>>)"
 
 
-USER_VALUES = ("run_id", "attempt", "reference_timestamp", "partition_values", "confirm_repair")
-_STRUCTURED = ("partition_values", "confirm_repair")
+USER_VALUES = ("run_id", "attempt", "reference_timestamp", "partition_values", "confirm_repair", "backfill")
+_STRUCTURED = ("partition_values", "confirm_repair", "backfill")
 
 
 def describe_run(defaults: Mapping[str, Any], variables: Mapping[str, Any], project: Mapping[str, Any]) -> Run:

@@ -64,7 +64,7 @@ class KeyDiff:
     def __init__(self, load: LoadContext, unique_key: Sequence[str], sequence_by: Sequence[str]) -> None:
         self._load = load
         unstored = (field for field in storable_schema(load.schema.incoming) if not find(load.schema.final, field.name))
-        self._schema = T.StructType([*load.schema.final, *unstored])
+        self.schema = T.StructType([*load.schema.final, *unstored])
         self._stored_schema = load.table.schema if load.table else T.StructType()
         self.key = self._fields(unique_key, "unique_key")
         self.sequence = self._fields(sequence_by, "sequence_by")
@@ -74,7 +74,7 @@ class KeyDiff:
         self.is_older = f"{new} < {existing}" if is_stored else "FALSE"
 
     def same(self, names: Iterable[str]) -> str:
-        fields = (self._schema[name] for name in names if self._schema[name] not in self.key)
+        fields = (self.schema[name] for name in names if self.schema[name] not in self.key)
         return all_of(f"{_comparable('new', field)} <=> {_comparable('existing', field)}" for field in fields)
 
     def compare(
@@ -86,12 +86,14 @@ class KeyDiff:
         on: str = "TRUE",
         gone: str | None = None,
         count_all: bool = False,
+        in_the_past: bool = False,
     ) -> DiffResult:
         """`decision` gives each of the model's rows its state.
 
         Only the table's `current` rows that meet `where` take part, and match only under `on`. Those that the model
         lacks are DELETED where they meet `gone`. `count_all` is for a decision that may give IGNORED or DELETED.
         A row that fails `where` takes part too if the model has its key, which would otherwise be stored twice.
+        `in_the_past` says that `current` picks the rows of an earlier time.
         """
         session, table = self._load.session, self._load.table
         # A row that the clock moved across the condition before the MERGE would not be matched there.
@@ -101,9 +103,9 @@ class KeyDiff:
         # Where every stored key is changed, gone or the same, the unchanged ones need not be kept to be counted.
         counted = not count_all and gone == "TRUE" and self._load.coverage.touched is None
         missing = f"CASE WHEN {gone or 'FALSE'} THEN '{DELETED}' END"
-        new = self.touched(f"SELECT {self.as_new()} FROM {self._as_stored(self._load.rows)} new")
+        new = self.touched(f"SELECT {self.as_new()} FROM {self.as_stored(self._load.rows)} new")
         existing = self.touched(f"SELECT {self.as_existing(self._stored_schema)} {stored}")
-        before = 0 if table is None else None if where else table.current_rows
+        before = 0 if table is None else None if where or in_the_past else table.current_rows
         rows_before = f"(SELECT count(*) {stored})" if before is None else before
 
         def query(pairs: JoinStrategy) -> str:
@@ -111,7 +113,7 @@ class KeyDiff:
   SELECT {pairs.hint}IF(new.{KEY} IS NULL, {missing}, {decision}) AS {STATE}, {pairs.copies} AS {COPIES},
          coalesce(new.{KEY}, existing.{KEY}) AS {KEY}, coalesce(new.{HASH}, existing.{HASH}) AS {HASH},
          new.{KEY} IS NOT NULL AS _smartlake_read,
-         {", ".join(f"new.{quote(name)}" for name in self._schema.names)}
+         {", ".join(f"new.{quote(name)}" for name in self.schema.names)}
   FROM {pairs.joined}
 ) WHERE {f"{STATE} != '{UNCHANGED}' OR {COPIES} > 1" if counted else f"{STATE} IS NOT NULL"}"""
 
@@ -127,7 +129,7 @@ class KeyDiff:
             totals = self._totals(view, rows_before)
         rows_read = totals["rows_read"]
         if totals["repeats"]:
-            view = without_repeats(session, view, self._schema, self.key, self.sequence)
+            view = without_repeats(session, view, self.schema, self.key, self.sequence)
             totals = self._totals(view, totals["rows_before"])
         count = {state: totals[state] for state in _STATES}
         if counted:
@@ -167,8 +169,12 @@ class KeyDiff:
             f"  FROM ({wanted}) found\n"
             f"  JOIN (VALUES {listed}) steps({STATE}, {STEP}, {TIME}) ON found.{STATE} = steps.{STATE}) new"
         )
-        same_hash = f"xxhash64({self.key_sql('existing', load.schema.written)}) = new.{HASH}"
-        return Merge(f"{load.name.sql} existing", source, all_of([same_hash, self.matches(row), found.within, on]))
+        return Merge(f"{load.name.sql} existing", source, all_of([self.same_hash, self.matches(row), found.within, on]))
+
+    @property
+    def same_hash(self) -> str:
+        """A MERGE's condition, from which Spark can build a Bloom filter."""
+        return f"xxhash64({self.key_sql('existing', self._load.schema.written)}) = new.{HASH}"
 
     def write_plan(self, found: DiffResult, counts: Counts, merge: Merge, first: Mapping[str, str]) -> WritePlan:
         """A load that makes the table writes the values `first` of each NEW row, in place of the `merge`."""
@@ -201,7 +207,7 @@ class KeyDiff:
     def _fields(self, names: Sequence[str], key: str) -> list[T.StructField]:
         # They must be in the input: one that only the table still has would be NULL throughout.
         present = resolve(storable_schema(self._load.schema.incoming), names, key)
-        return [self._schema[name] for name in resolve(self._schema, present, key)]
+        return [self.schema[name] for name in resolve(self.schema, present, key)]
 
     def key_sql(self, row: str, have: T.StructType) -> str:
         # One struct as the key makes NULLs equal.
@@ -213,7 +219,7 @@ class KeyDiff:
     def as_new(self) -> str:
         """A select list that makes the model's row `new` fit for a decision."""
         incoming = self._load.schema.incoming
-        return f"{self.key_of('new', incoming)}, {columns('new', incoming, self._schema)}"
+        return f"{self.key_of('new', incoming)}, {columns('new', incoming, self.schema)}"
 
     def as_existing(self, have: T.StructType) -> str:
         """The same for a stored row `existing`. Conditions may name its meta columns too."""
@@ -235,15 +241,18 @@ class KeyDiff:
     def _touched_keys(self) -> tuple[str, int]:
         load = self._load
         assert load.coverage.touched
-        keys = f"SELECT {self.key_of('new', load.schema.incoming)} FROM {self._as_stored(load.coverage.touched)} new"
+        keys = f"SELECT {self.key_of('new', load.schema.incoming)} FROM {self.as_stored(load.coverage.touched)} new"
         keys = load.session.checkpoint(keys, "touched")
         return keys, load.session.rows(f"SELECT count(*) AS n FROM {keys}")[0]["n"]
 
-    def _as_stored(self, view: str) -> str:
+    def as_stored(self, view: str, *more: str) -> str:
+        """The model's rows with the values that partitions would give them, and `more` of the view's columns."""
         table, incoming = self._load.table, storable_schema(self._load.schema.incoming)
         if table is None or not table.partition_by:
             return view
-        return f"(SELECT {columns('given', incoming, incoming, table.partition_by)} FROM {view} given)"
+        return (
+            f"(SELECT {', '.join([columns('given', incoming, incoming, table.partition_by), *more])} FROM {view} given)"
+        )
 
     def _stored_rows(self, found: DiffResult, state: str, condition: str) -> str:
         """A query for the table's rows that meet `condition`, and whose key is in `state`."""

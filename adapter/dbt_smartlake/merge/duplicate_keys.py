@@ -31,8 +31,13 @@ def shown_key(row: str, key: Fields) -> str:
     return f"concat_ws(', ', {', '.join(pairs)})"
 
 
-def without_repeats(session: Session, view: str, schema: T.StructType, key: Fields, sequence: Fields) -> str:
-    """Identical rows count as one, and `sequence` picks among the others. Only repeated keys are looked at."""
+def without_repeats(
+    session: Session, view: str, schema: T.StructType, key: Fields, sequence: Fields, shown: Fields = ()
+) -> str:
+    """Identical rows count as one, and `sequence` picks among the others. Only repeated keys are looked at.
+
+    `shown` names the fields of KEY, where it has more than the `key`.
+    """
     window = f"OVER (PARTITION BY {KEY} ORDER BY {in_sequence('r', sequence) if sequence else COPIES} DESC)"
     ranked = (
         f"SELECT *, rank() {window} AS _smartlake_place, row_number() {window} AS _smartlake_pick "
@@ -40,7 +45,7 @@ def without_repeats(session: Session, view: str, schema: T.StructType, key: Fiel
     )
     whole_row = comparable_row(schema, "r")
     undecided = session.rows(
-        f"SELECT {shown_key('r', key)} AS shown, copies, count(*) OVER () AS keys FROM ("
+        f"SELECT {shown_key('r', shown or key)} AS shown, copies, count(*) OVER () AS keys FROM ("
         f"SELECT {KEY}, max({COPIES}) AS copies FROM ({ranked}) r WHERE _smartlake_place = 1 "
         f"GROUP BY {KEY} HAVING count(DISTINCT {whole_row}) > 1) r ORDER BY {KEY} LIMIT 3"
     )

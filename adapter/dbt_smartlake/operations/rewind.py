@@ -7,6 +7,7 @@ from datetime import datetime
 from pyspark.sql import types as T
 
 from dbt_smartlake.audit.record import AuditRecord
+from dbt_smartlake.config.run import instant
 from dbt_smartlake.delta.log.commit_metadata import CommitMetadata
 from dbt_smartlake.delta.log.past_loads import lineage
 from dbt_smartlake.delta.schema.evolution import plan_schema
@@ -20,6 +21,8 @@ from dbt_smartlake.sources.modes.base import InputCoverage
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import literal, quote, select_list
 from dbt_smartlake.state.event_store import TIME, EventStore
+from dbt_smartlake.state.extract_times import EXTRACTS, ExtractTimes
+from dbt_smartlake.state.processed_items import ProcessedItems
 from dbt_smartlake.state.repair_commit import rewrite
 
 
@@ -74,6 +77,8 @@ class Rewind:
 
     def _metadata(self) -> CommitMetadata:
         progress, now, run = self.table.progress, self.table.metadata, self.target.run
+        if now and now.state.get(EXTRACTS):
+            return self._without_later_extracts(now)
         if self.state is None:
             unknown: dict[str, object] = {"inputs": {}, "fingerprint": "", "idempotency_key": None, "previous": None}
             return progress.next_change(now, run, repair="rewind", loaded_until=self._last_change(), **unknown)
@@ -82,6 +87,37 @@ class Rewind:
             # `alter` may have moved the events to a store with other columns since.
             inputs["events"] = {**inputs["events"], "store": now.inputs["events"]["store"]}
         return progress.next_change(self.state, run, repair="rewind", inputs=inputs)
+
+    def _without_later_extracts(self, now: CommitMetadata) -> CommitMetadata:
+        """An extract up to then stays, also if it came late or in one load with later ones."""
+        lake, table = self.target.lake, self.table
+        known = ExtractTimes(lake, table.name, table)
+        newest = max((time for time in known.whole if time <= self.to), default=None) or self._last_change()
+        changes = {"state": {**now.state, **known.up_to(self.to)}, "loaded_until": newest, "idempotency_key": None}
+        if self._keeps_dated_progress:
+            done = ProcessedItems(lake, table.name, now.inputs["done"])
+            kept = {
+                key: entry for key, entry in done.entries.items() if not key[0].isdigit() or instant(key) <= self.to
+            }
+            done.forget()
+            done.add(kept)
+            since = now.inputs["position"]["since"]
+            position = {"since": since and min(instant(since), self.to).isoformat()}
+            inputs = {"main": now.inputs["main"], "mode": now.inputs["mode"], "position": position, "done": done.save()}
+            changes |= {"inputs": inputs, "previous": self.state and self.state.load_id}
+        elif self.state is None:
+            changes |= {"inputs": {}, "fingerprint": "", "previous": None}
+        state = now if self._keeps_dated_progress else self.state or now
+        return table.progress.next_change(state, self.target.run, repair="rewind", **changes)
+
+    @property
+    def _keeps_dated_progress(self) -> bool:
+        now = self.table.metadata
+        return bool(now and now.state.get(EXTRACTS) and now.inputs.get("mode") == "dated_extracts")
+
+    @property
+    def forgets_progress(self) -> bool:
+        return self.state is None and not self._keeps_dated_progress
 
     def _last_change(self) -> object:
         shape, to = self.history.layout.shape, literal(self.to)

@@ -33,6 +33,7 @@ _DESCRIBING = (properties.ACTION, properties.PROTECTED, properties.UNIQUE_KEY, p
 _NOTHING_LOADED: dict[str, Any] = {
     "is_placeholder": True,
     "inputs": {},
+    "state": {},
     "loaded_until": None,
     "previous": None,
     "idempotency_key": None,

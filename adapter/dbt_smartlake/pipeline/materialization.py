@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Mapping
 from typing import Any
 
 from dbt_smartlake.audit.metrics import Counts, metrics_before_commit
@@ -25,6 +26,8 @@ class Plan(abc.ABC):
     fail_condition: str | None = None
     #: Whether the run goes on to another load of the model.
     more: bool = False
+    #: How many dated extracts it loads, if it loads any.
+    extracts: int = 1
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -91,6 +94,6 @@ class Materialization(abc.ABC):
         """Hand an attempt that has ended to the loads log."""
         self.lake.record(record)
 
-    def summary_of_several(self, counts: Counts) -> str:
+    def summary_of_several(self, counts: Counts, metrics: Mapping[str, float]) -> str:
         """The result line of a run that made several loads."""
         return f"{counts.records_written} rows written"

@@ -19,6 +19,7 @@ from dbt_smartlake.python.model import PythonModel
 from dbt_smartlake.python.project_modules import import_function
 from dbt_smartlake.python.to_spark import analyze, to_spark
 from dbt_smartlake.sources.binder import Binder
+from dbt_smartlake.sources.modes.base import EXTRACT
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
 from dbt_smartlake.spark.user_sql import planned
@@ -72,7 +73,9 @@ def _applied(
             return rows.where(F.expr(_with_run(step.condition, run)))
         case kinds.Whitelist() | kinds.Blacklist():
             listed, keep = resolve(schema, step.columns, key), isinstance(step, kinds.Whitelist)
-            return rows.selectExpr(*(quote(name) for name in schema.names if (name in listed) == keep))
+            return rows.selectExpr(
+                *(quote(name) for name in schema.names if (name in listed) == keep or name == EXTRACT)
+            )
         case kinds.AdditionalColumns():
             for name, expression in step.columns.items():
                 rows = rows.withColumn(name, F.expr(_with_run(expression, run)))

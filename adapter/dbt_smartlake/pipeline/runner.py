@@ -6,10 +6,10 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
-from dbt_smartlake.audit.metrics import Counts
+from dbt_smartlake.audit.metrics import Counts, total
 from dbt_smartlake.audit.record import NO_DATA, OK, AuditRecord
 from dbt_smartlake.delta.table.lock import table_lock
 from dbt_smartlake.delta.table.writer import CommitConflict
@@ -32,6 +32,7 @@ class RunResult:
     counts: Counts = field(default_factory=Counts)
     #: Whether the run goes on to another load of this model.
     more: bool = False
+    extracts: int = 1
 
 
 def no_data(reason: str) -> RunResult:
@@ -121,7 +122,7 @@ def _finish(plan: Plan, record: AuditRecord, started: float) -> RunResult:
     record.metrics = plan.metrics
     plan.after_commit()
     metrics = {**record.metrics, "duration": round(time.monotonic() - started, 3)}
-    return _noted(record, RunResult(OK, plan.summary, metrics, plan.counts, plan.more))
+    return _noted(record, RunResult(OK, plan.summary, metrics, plan.counts, plan.more, plan.extracts))
 
 
 def _noted(record: AuditRecord, result: RunResult) -> RunResult:
@@ -145,7 +146,7 @@ def _combined(materialization: Materialization, results: list[RunResult]) -> Run
     loads = [each for each in results if each.code != NO_DATA]
     if len(loads) < 2:
         return (loads or results)[0]
-    counts = Counts(*map(sum, zip(*(astuple(each.counts) for each in loads), strict=True)))
+    counts, extracts = total(each.counts for each in loads), sum(each.extracts for each in loads)
     metrics = {key: sum(each.metrics[key] for each in loads) for key in loads[0].metrics}
     metrics["pct_deleted"] = max(each.metrics["pct_deleted"] for each in loads)
-    return RunResult(OK, f"{len(loads)} extracts: {materialization.summary_of_several(counts)}", metrics, counts)
+    return RunResult(OK, f"{extracts} extracts: {materialization.summary_of_several(counts, metrics)}", metrics, counts)

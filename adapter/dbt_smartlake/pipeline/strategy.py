@@ -101,6 +101,12 @@ class WritePlan:
     counts_all: bool = False
     #: For `smartlake plan`: a query for the changed rows, whose first column, `change`, says what happens to each.
     preview: str | None = None
+    #: As `progress`, for the commit metadata's `state`.
+    state: Callable[[], Mapping[str, object]] = dict
+    #: Those that the strategy has besides the counts.
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    #: Where the rows are several extracts: the counts of each, by its time.
+    extracts: Mapping[datetime, Counts] = field(default_factory=dict)
 
 
 C = TypeVar("C", bound=TableConfig)
@@ -116,6 +122,8 @@ class LoadStrategy(abc.ABC, Generic[C]):
     keeps_history = False
     #: The key, where a row replaces the one that was loaded before it, whatever the two hold.
     latest_by: Sequence[str] = ()
+    #: Whether it takes extracts in any order and several at once, and whether each then replaces the one before whole.
+    restates_past = closes_missing_keys = False
 
     def __init__(self, config: C) -> None:
         self.config = config

@@ -5,32 +5,37 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from dbt_smartlake.audit.metrics import Counts, metrics_of_commit
+from dbt_smartlake.audit.metrics import Counts, metrics_before_commit, metrics_of_commit, remarks
 from dbt_smartlake.audit.record import AuditRecord
 from dbt_smartlake.checks.contract import constrained
+from dbt_smartlake.checks.metrics import check_metrics
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.delta.schema.evolution import SchemaPlan
-from dbt_smartlake.errors import NoData
+from dbt_smartlake.delta.schema.types import find
+from dbt_smartlake.errors import ConfigError, NoData, SparkError, ValidationFailed
 from dbt_smartlake.pipeline import validate
-from dbt_smartlake.pipeline.change_feed import follow_changes
 from dbt_smartlake.pipeline.maintenance import TableMaintenance
 from dbt_smartlake.pipeline.materialization import Materialization, Plan, sample_rows
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.model_rows import model_rows, transform
-from dbt_smartlake.pipeline.read_plan import ReadPlan
+from dbt_smartlake.pipeline.reading.change_feed import follow_changes
+from dbt_smartlake.pipeline.reading.many_extracts import ManyExtracts, about_extract
+from dbt_smartlake.pipeline.reading.read_plan import ReadPlan
 from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, WritePlan
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.source import NoFiles
-from dbt_smartlake.sources.modes.base import InputCoverage, WriteMode
+from dbt_smartlake.sources.modes.base import EXTRACT, InputCoverage, WriteMode
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
+from dbt_smartlake.sql.quoting import quote
 
 #: Gives the strategy of a materialization's name and a model's config.
 StrategyMaker = Callable[[str, Mapping[str, Any]], LoadStrategy[Any]]
@@ -43,10 +48,12 @@ class TableLoad(Materialization):
     idempotency_key: str | None = None
     #: Whether even a load that only repeats the last one must leave a commit.
     always_commits = False
+    #: Whether a history may take extracts that are late, or several in one load.
+    takes_any_order = True
 
     def __init__(self, lake: Lake, model: Model, run: Run, make: StrategyMaker) -> None:
         super().__init__(lake, model, run)
-        self._make, self._is_open = make, False
+        self._make, self._is_open, self._one_by_one = make, False, False
 
     @cached_property
     def strategy(self) -> LoadStrategy[Any]:
@@ -56,11 +63,28 @@ class TableLoad(Materialization):
     def plan(self, record: AuditRecord) -> TablePlan:
         self.open(record)
         binder = self.bind()
+        if binder.coverage.extracts:
+            return self._plan_extracts(record, binder.coverage)
         rows, coverage = follow_changes(self.target, self.reading.selection, binder, self.rows)
         plan = self.plan_rows(rows, coverage)
         validate.check_totals(self.strategy, binder, rows, plan.counts)
         self.reading.check_read()
         self.reading.check_all_is_loaded(binder, [rows], plan.counts.rows_read)
+        return plan
+
+    def _plan_extracts(self, record: AuditRecord, coverage: InputCoverage) -> TablePlan:
+        assert self.reading.selection
+        try:
+            rows = ManyExtracts(self.target, self.reading, self.transformed).rows(self.reading.selection.extracts)
+            plan = self.plan_rows(rows, coverage)
+            self.reading.check_read()
+        except (ValidationFailed, ConfigError, SparkError):
+            self.lake.session.check_not_cancelled()
+            if self.target.is_late:
+                raise
+            # So that the extracts before the one at fault are loaded.
+            self._one_by_one = True
+            return self.plan(record)
         return plan
 
     def open(self, record: AuditRecord) -> None:
@@ -69,7 +93,9 @@ class TableLoad(Materialization):
         record.fingerprint = self.model.fingerprint(self.strategy.config, self.lake.profile)
         self.target = TargetTable(self.lake, self.model, self.strategy, self.run, self.model_schema)
         record.location = self.target.writer.location
-        self.maintenance, self.reading = TableMaintenance(self.target), ReadPlan(self.target, record.fingerprint)
+        self.maintenance = TableMaintenance(self.target)
+        order = {"any_order": self.takes_any_order, "one_by_one": self._one_by_one}
+        self.reading = ReadPlan(self.target, record.fingerprint, **order)
         self._is_open = True
 
     def bind(self) -> Binder:
@@ -83,24 +109,33 @@ class TableLoad(Materialization):
         if may_double and self.target.has_loaded(self.audit.partitions):
             raise NoData(f"run {self.run.run_id} has appended already")
         validate.check_coverage(self.strategy, binder.coverage)
+        newest = self.target.metadata and self.target.metadata.loaded_until
+        first = min(binder.coverage.extracts, default=self._time)
+        self.target.is_late = bool(binder.coverage.may_be_late and newest and first <= newest)
         return binder
 
     def plan_rows(self, rows: DataFrame, coverage: InputCoverage, *, is_placeholder: bool = False) -> TablePlan:
         """`rows` are the model's, after its transformers."""
         target, strategy, session, contract = self.target, self.strategy, self.lake.session, self.model.contract
-        schema, view = self._schema_plan(rows), session.view(rows, "model")
+        rows = self._without_dropped_columns(rows)
+        schema, view = self._schema_plan(rows.drop(EXTRACT) if coverage.extracts else rows), session.view(rows, "model")
         if contract and contract.constraints:  # Reading this view fails on a row that breaks one.
             view = session.view(session.sql(constrained(f"SELECT * FROM {view}", contract.constraints)), "model")
-        selection, seq = self.reading.selection, target.writer.progress.seq + 1
-        time = (selection and selection.time) or self.run.reference_timestamp
-        confirmation = (target.confirmed, target.how_to_confirm)
+        seq, confirmation = target.writer.progress.seq + 1, (target.confirmed, target.how_to_confirm)
         load = LoadContext(
-            self.lake, self.model.relation, seq, target.continued, view, schema, time, coverage, *confirmation
+            self.lake, self.model.relation, seq, target.continued, view, schema, self._time, coverage, *confirmation
         )
         if self.maintenance.archive_rule:
             load = strategy.beside_archive(load, self.maintenance.archive_rule)
         changes = strategy.changes(replace(load, rows=validate.without_superseded(load, strategy.latest_by)))
-        validate.check_not_cut(strategy, load, changes.counts)
+        for time, counts in changes.extracts.items():
+            with about_extract(time):
+                strategy.check_not_emptied(counts, "close all {} open keys")
+                validate.check_not_cut(strategy, load, counts)
+                metrics = {**metrics_before_commit(counts), **changes.metrics}
+                check_metrics(session, self.model.name, strategy.config.metrics_fail_condition, metrics)
+        if not changes.extracts:
+            validate.check_not_cut(strategy, load, changes.counts)
         return TablePlan(self, load, changes, is_placeholder or bool(self.run.empty_or_sample))
 
     def without_data(self) -> None:
@@ -119,8 +154,8 @@ class TableLoad(Materialization):
             with suppress(NoFiles):
                 self.plan_rows(self.rows(self.reading.whole).limit(0), InputCoverage(), is_placeholder=True).commit()
 
-    def summary_of_several(self, counts: Counts) -> str:
-        return self.strategy.summary(counts)
+    def summary_of_several(self, counts: Counts, metrics: Mapping[str, float]) -> str:
+        return self.strategy.summary(counts) + remarks(metrics)
 
     def rows(self, binder: Binder) -> DataFrame:
         return self.transformed(model_rows(self.lake, self.model, binder))
@@ -133,8 +168,25 @@ class TableLoad(Materialization):
         with spark_errors():
             return self.rows(Binder(self.lake.session, self.lake.profile, self.model.input)).schema
 
+    @property
+    def _time(self) -> datetime:
+        selection = self.reading.selection
+        return (selection and selection.time) or self.run.reference_timestamp
+
+    def _without_dropped_columns(self, rows: DataFrame) -> DataFrame:
+        """An old extract does not bring back a column that later ones have made the table drop."""
+        table, last = self.target.continued, self.target.metadata
+        is_old = self.target.is_late and last and last.loaded_until and self._time < last.loaded_until
+        if not (table and is_old and self.strategy.config.ignore_old_deleted_columns):
+            return rows
+        with spark_errors():
+            return rows.selectExpr(
+                *(quote(name) for name in rows.columns if find(table.schema, name) or name == EXTRACT)
+            )
+
     def _schema_plan(self, rows: DataFrame) -> SchemaPlan:
-        plan = validate.checked_plan(self.target, rows)
+        with spark_errors():
+            plan = validate.checked_plan(self.target, rows.schema)
         self.maintenance.check(plan)
         return plan
 
@@ -151,14 +203,19 @@ class TableLoad(Materialization):
 class TablePlan(Plan):
     def __init__(self, of: TableLoad, load: LoadContext, changes: WritePlan, is_placeholder: bool) -> None:
         self.of, self._load, self._changes, self._is_placeholder = of, load, changes, is_placeholder
-        self.counts, self.summary = changes.counts, of.strategy.summary(changes.counts)
-        self.fail_condition = of.strategy.config.metrics_fail_condition
+        self.counts, self.extracts = changes.counts, len(changes.extracts) or 1
+        self.summary = f"{self.extracts} extracts: " * bool(changes.extracts)
+        self.summary += of.strategy.summary(changes.counts) + remarks(changes.metrics)
+        # Several extracts have been checked each on its own.
+        self.fail_condition = None if changes.extracts else of.strategy.config.metrics_fail_condition
         self.more = bool(of.reading.selection and of.reading.selection.more)
         self._written: dict[str, float] = {}
 
     @property
     def metrics(self) -> dict[str, float]:
-        return super().metrics | self._written
+        shares = [metrics_before_commit(each)["pct_deleted"] for each in self._changes.extracts.values()]
+        largest = {"pct_deleted": max(shares)} if shares else {}
+        return {**super().metrics, **largest, **self._changes.metrics, **self._written}
 
     def sample(self, limit: int) -> list[dict[str, Any]]:
         preview = self._changes.preview
@@ -181,7 +238,7 @@ class TablePlan(Plan):
                 self._written = metrics_of_commit(None)
                 return
             statement = changes.sql or writer.empty_commit_sql(load.schema.written.names[0])
-        counts = asdict(self.counts)
+        counts, last = asdict(self.counts), of.target.metadata
         if changes.counts_all:  # The table's size after the commit spares the next load a count.
             counts["rows_after"] = self.counts.rows_before + self.counts.rows_inserted - self.counts.rows_deleted
             counts["at_version"] = writer.progress.version + 1
@@ -191,6 +248,7 @@ class TablePlan(Plan):
             {**of.maintenance.settings, **_WRITE_SETTINGS, **changes.settings},
             reference_timestamp=load.time,
             inputs=inputs,
+            state={} if self._is_placeholder else {**(last.state if last else {}), **changes.state()},
             idempotency_key=of.idempotency_key,
             save_mode=getattr(of.strategy.config, "save_mode", None),
             counts=counts,
@@ -203,7 +261,10 @@ class TablePlan(Plan):
         of.target.writer.drop_columns(self._load.schema)
         of.reading.finish(committed=True)
         if selection and selection.time:
-            of.lake.log(f"{of.model.name}: extract of {selection.time.isoformat()}: {self.summary}")
+            dates = f"extract of {selection.time.isoformat()}"
+            if several := self._changes.extracts:
+                dates = f"from {min(several).isoformat()} to {max(several).isoformat()}"
+            of.lake.log(f"{of.model.name}: {dates}: {self.summary}")
         if of.audit.metadata and of.strategy.merges:
             of.maintenance.compact()
         if not self.more:

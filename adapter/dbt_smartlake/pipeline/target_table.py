@@ -77,6 +77,8 @@ class TargetTable:
         self.metadata = self.continued.metadata if self.continued else None
         #: Whether the run is under --empty or --sample, and the table holds real rows.
         self.is_skipped = bool(run.empty_or_sample and self.existing and not self.existing.is_placeholder)
+        #: Whether the load in hand goes into the table's past.
+        self.is_late = False
         strategy.adapt_to(lake.session, self.continued)
         if self.continued and not self.is_skipped:
             self._check_continuable(self.continued)
@@ -107,7 +109,9 @@ class TargetTable:
         table = self.continued
         ours = T.StructType(list(meta.values()))
         stored = T.StructType([field for field in table.schema if not find(ours, field.name)]) if table else None
-        plan = plan_schema(stored, incoming, self.config)
+        # What an old extract lacks has not been deleted. It may not have been there yet.
+        keeping = dict.fromkeys(("ignore_old_deleted_columns", "ignore_old_deleted_nested_columns"), False)
+        plan = plan_schema(stored, incoming, self.config.model_copy(update=keeping) if self.is_late else self.config)
         partition_by = self.partition_by(plan)
         if table and partition_by != table.partition_by:
             raise ValidationFailed(

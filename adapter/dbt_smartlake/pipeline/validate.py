@@ -23,7 +23,6 @@ from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.modes.base import InputCoverage, Late, WriteMode
 from dbt_smartlake.sources.row_wise_check import UNION, NotRowWise, check_row_wise, total_across
-from dbt_smartlake.spark.session import spark_errors
 
 #: A small table may lose a large share of its rows on any day.
 _MIN_SHRINKAGE = 100
@@ -39,11 +38,9 @@ def check_coverage(strategy: LoadStrategy[Any], coverage: InputCoverage) -> None
         )
 
 
-def checked_plan(target: TargetTable, rows: DataFrame) -> SchemaPlan:
+def checked_plan(target: TargetTable, incoming: T.StructType) -> SchemaPlan:
     """How the rows' columns go into the table, if they meet `schema_min` and the contract."""
     session, strategy, contract = target.lake.session, target.strategy, target.model.contract
-    with spark_errors():
-        incoming = rows.schema
     unstored = strategy.unstored_columns(incoming, target.continued.schema if target.continued else None)
     stored = T.StructType([field for field in incoming if field.name not in unstored])
     meta = T.StructType(list(strategy.meta_columns().values()))

@@ -52,6 +52,10 @@ class Binder:
         binder._views, binder.coverage = {}, coverage
         return binder
 
+    def is_narrowed(self, source: Input) -> bool:
+        key = source.relation.key
+        return self._narrowed.get(key, self._opened.get(key)) is not self._opened.get(key)
+
     def narrowed_views(self) -> list[tuple[Input, str]]:
         """The inputs that were read in part, each with its view."""
         narrowed = [each.source for key, each in self._narrowed.items() if each is not self._opened.get(key)]

@@ -52,6 +52,10 @@ class ProcessedItems:
         self.entries  # noqa: B018 - fixed before the additions
         self._recent.update(entries)
 
+    def append(self, entries: Mapping[str, Any]) -> None:
+        """As `add`, for a load that never looks at `entries`, which then need not be read."""
+        self._recent.update(entries)
+
     def forget(self) -> None:
         self._recent, self._earlier, self.entries = {}, None, {}
 

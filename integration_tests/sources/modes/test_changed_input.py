@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from integration_tests.support.loads import APR, FEB, JAN, MAR, MAY, Loads, counts, file_source, table_source, write
+from integration_tests.support.loads import APR, FEB, JAN, MAR, Loads, counts, file_source, table_source, write
 from integration_tests.support.previews import preview
 
 ALL = "select * from {0}"
@@ -160,21 +160,6 @@ def test_a_late_file_of_a_partition_that_was_loaded_and_deleted(lake, tmp_path):
         else:
             with copy.refused("day=1 .* was loaded and removed before"):
                 copy.load(JAN, ALL, inputs=[file_source(folder)])
-
-
-@pytest.mark.slow
-def test_a_history_refuses_an_extract_that_was_corrected(lake, tmp_path):
-    history, folder = Loads(lake, "historize", unique_key="id", execution_mode=BY_NAME), tmp_path / "in"
-    load = lambda **run: history.load(MAY, ALL, inputs=[file_source(folder)], run=run)
-    write(folder / "2024-01-01.csv", "id,v\n1,a\n")
-    load()
-    write(folder / "2024-01-01.csv", "id,v\n1,b\n")
-    write(folder / "2024-02-01.csv", "id,v\n1,c\n")
-    with history.refused(r"(?s)extract of 2024-01-01.* has changed since it was loaded.*smartlake rewind"):
-        load()
-    write(folder / "2024-01-01.csv", "id,v\n1,a\n")
-    load()
-    assert history.versions(1) == [("a", JAN, FEB), ("c", FEB, None)]
 
 
 @pytest.mark.slow

@@ -203,7 +203,7 @@ def rewind(command: TableCommand, to: datetime, yes: bool) -> Output:
         gone = " Its input was archived, so put that back before the next run." * consumed
         confirm(f"This takes back what {node.name} has had since {to.isoformat()}: {plan}.{gone}", yes)
         lines = [plan.apply() + gone, *[f"Downstream, to run again: {', '.join(below)}"] * bool(below)]
-        if plan.state is None and history.config.execution_mode:
+        if plan.forgets_progress and history.config.execution_mode:
             lines.append("No load up to then is on record, so its execution mode starts from the beginning.")
     counts = {"loads": plan.loads, "removed": plan.removed, "reopened": plan.reopened}
     return {"model": node.name, "to": to.isoformat(), **counts, "downstream": below}, lines

@@ -42,6 +42,8 @@ class CommitMetadata(BaseModel):
     feed: str | None = None
     #: How far the inputs have been read.
     inputs: dict[str, Any] = {}
+    #: What is kept of the table beside its rows. Unlike `inputs`, it passes from load to load, and outlasts a reload.
+    state: dict[str, Any] = {}
     #: The first of the partitions that the load was confined to.
     partitions: list[Partition] = []
     #: Names a load that must not be made twice.
@@ -100,6 +102,7 @@ class Progress:
             "seq": self.seq + 1,
             "load_id": uuid.uuid4().hex,
             "previous": previous and previous.load_id,
+            "state": previous.state if previous else {},
             **fields,
         }
         times = (values.get("reference_timestamp"), previous and previous.loaded_until)
@@ -107,7 +110,7 @@ class Progress:
         values["partitions"] = values.get("partitions", [])[:MAX_PARTITIONS]
         return CommitMetadata(**((previous and previous.model_extra) or {}), **values)
 
-    def next_change(self, state: CommitMetadata | None, run: Run, **changes: Any) -> CommitMetadata:
+    def next_change(self, state: CommitMetadata | None, run: Run, /, **changes: Any) -> CommitMetadata:
         """For a repair or a truncation, which leaves the table with the progress of `state`."""
         own = {"seq": self.seq + 1, "run_id": run.run_id, "attempt": run.attempt}
         if state is None:  # Progress that is unknown must stay so, and not become "nothing loaded yet".

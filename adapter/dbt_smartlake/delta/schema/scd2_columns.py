@@ -32,6 +32,13 @@ class Scd2Columns(BaseModel):
         end = f"timestampadd(MICROSECOND, {-self.closing_gap_us}, {end})" if self.closing_gap_us else end
         return f"coalesce({end}, {literal(self.open_end)})" if self.open_end else end
 
+    def start(self, row: str) -> str:
+        return f"{row}.{quote(self.valid_from)}"
+
+    def until(self, row: str) -> str:
+        """As `end`, and NULL for an open version."""
+        return f"IF({self.is_open(row)}, NULL, {self.end(row)})"
+
     def end(self, row: str) -> str:
         """The first instant at which a closed version no longer holds."""
         end = f"{row}.{quote(self.valid_to)}"

@@ -53,10 +53,14 @@ class TableSnapshot:
     def unique_key(self) -> list[str]:
         return list(json.loads(self.properties.get(properties.UNIQUE_KEY, "[]")))
 
+    @property
+    def history(self) -> Scd2Columns | None:
+        stored = self.properties.get(properties.HISTORY)
+        return Scd2Columns.model_validate_json(stored) if stored else None
+
     def is_current(self, row: str) -> str:
         """A condition that leaves out a history's closed versions."""
-        history = self.properties.get(properties.HISTORY)
-        return Scd2Columns.model_validate_json(history).is_open(row) if history else "TRUE"
+        return self.history.is_open(row) if self.history else "TRUE"
 
     @property
     def current_rows(self) -> int | None:

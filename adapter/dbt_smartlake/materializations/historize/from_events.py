@@ -3,33 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pyspark.sql import types as T
 
 from dbt_smartlake.audit.metrics import Counts
 from dbt_smartlake.config.materializations.historize import HistorizeConfig
-from dbt_smartlake.delta.catalog.ownership import registered_location
 from dbt_smartlake.delta.log.commit_metadata import CommitMetadata
-from dbt_smartlake.delta.maintenance.partition_retention import archive_name
 from dbt_smartlake.delta.schema.types import columns, comparable_row, ddl, resolve, row_of
-from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
+from dbt_smartlake.delta.table.snapshot import reopen
 from dbt_smartlake.errors import ConfigError, ValidationFailed
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
+from dbt_smartlake.materializations.historize.restatement import CHANGE, END, FRESH, Restatement, archive_of
 from dbt_smartlake.merge.diff import KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY, in_sequence, shown_key
 from dbt_smartlake.pipeline.run_columns import run_columns
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
-from dbt_smartlake.sql.merge import Merge
-from dbt_smartlake.sql.quoting import enclosed, quote, quote_all, select_list
+from dbt_smartlake.sql.quoting import enclosed, quote, quote_all
 from dbt_smartlake.state.event_store import DELETED, TIME, EventStore
+from dbt_smartlake.state.extract_times import EXTRACTS
 
-_END, _FRESH, _STEP = "_smartlake_end", "_smartlake_fresh", "_smartlake_step"
-_REMOVED, _CHANGE = "_smartlake_removed", "_smartlake_change"
-
-
-def archive_of(load: LoadContext, config: HistorizeConfig) -> TableSnapshot | None:
-    name, rules = archive_name(load.name), config.housekeeping
-    return reopen(load.lake, name) if rules and rules.archive and registered_location(load.lake, name) else None
+_REMOVED = "_smartlake_removed"
 
 
 class Events:
@@ -45,6 +39,7 @@ class Events:
         # An event is the same one whichever run brings it.
         own = self._keyed.changing(self._data.names, run_columns(config) - {self._time.name.lower()})
         self._own = [field for field in self._data if field.name in own or field in self._compared]
+        self._restatement = Restatement(load, self._keyed, layout, self._own)
         self._store = self._store_at(load.table.metadata if load.table else None)
 
     def changes(self) -> WritePlan:
@@ -54,37 +49,25 @@ class Events:
         events = session.checkpoint(self._all_events(incoming, rows_read), "events")
         self._check_conflicts(events)
         self._check_archived(events)
-        stored = self._keyed.among(self._stored(table), incoming, rows_read) if table else None
+        stored = self._keyed.among(self._restatement.stored(table), incoming, rows_read) if table else None
         removed = stored and self._removed(events, stored)
-        steps = session.checkpoint(self._steps(self._versions(events, removed), stored), "versions")
-        keys = self._keys(steps)
-        counts, fresh = self._counts(keys, events, rows_read)
-        to_store = [f"SELECT * FROM {events} WHERE {_FRESH}"] if fresh else []
+        steps = self._restatement.steps(self._versions(events, removed), stored)
+        totals = self._totals(steps, events)
+        fresh, counted = totals["fresh"], {name: count for name, count in totals.items() if name.startswith("rows_")}
+        to_store = [f"SELECT * FROM {events} WHERE {FRESH}"] if fresh else []
         if table and self._store.is_new:
             to_store.append(self._with_key(self._implied()))
         listed = quote_all(self._store.schema.names)
         unsaved = " UNION ALL ".join(f"SELECT {listed} FROM ({each})" for each in to_store)
-        moving = f"SELECT * FROM {steps} WHERE {_STEP} != 'keep'"
-        shown = f"SELECT step.* FROM ({moving}) step JOIN ({keys}) keys USING ({KEY}) WHERE keys.{_CHANGE} ="
-        preview = self._load.preview({change: f"{shown} '{change}'" for change in ("new", "changed", "deleted")})
-        sql = self._merge(moving).sql if table else f"SELECT {select_list(self._values())} FROM {steps} new"
-        needed = not table or counts.rows_inserted or counts.rows_updated or counts.rows_deleted
-        return WritePlan(counts, sql if needed else None, progress=lambda: self._store.save(unsaved), preview=preview)
+        plan = self._restatement.write_plan(steps, totals, Counts(rows_read=rows_read, **counted))
+        # Extracts that follow cannot go back before events.
+        return replace(plan, progress=lambda: self._store.save(unsaved), state=lambda: {EXTRACTS: None})
 
     def replayed(self, state: CommitMetadata) -> str:
         """A query for the whole history, from the events that had been loaded by `state`."""
         table = reopen(self._load.lake, self._load.name)
-        removed = self._removed(self._known_at(table.metadata or state), self._stored(table))
-        return f"SELECT {select_list(self._values())} FROM ({self._versions(self._known_at(state), removed)}) new"
-
-    def _merge(self, steps: str) -> Merge:
-        values, kept = self._values(), {field.name for field in self._layout.others}
-        same_start = f"existing.{quote(self._layout.shape.valid_from)} = new.{TIME}"
-        on = f"{self._keyed.matches('new')} AND {same_start}"
-        merge = Merge(f"{self._load.name.sql} existing", f"({steps}) new", on)
-        merge.when_matched_delete(f"new.{_STEP} = 'delete'")
-        merge.when_matched_update({name: value for name, value in values.items() if name not in kept})
-        return merge.when_not_matched_insert(values, f"new.{_STEP} = 'insert'")
+        removed = self._removed(self._known_at(table.metadata or state), self._restatement.stored(table))
+        return self._restatement.rows(self._versions(self._known_at(state), removed))
 
     def _store_at(self, state: CommitMetadata | None) -> EventStore:
         load = self._load
@@ -94,10 +77,7 @@ class Events:
         store = self._store_at(state)
         none = f"SELECT {columns('e', T.StructType(), store.schema)} WHERE FALSE"
         events = self._all_events(f"({self._with_key(store.committed() or none)})", 0)
-        return f"(SELECT * EXCEPT ({_FRESH}), FALSE AS {_FRESH} FROM ({events}))"
-
-    def _values(self) -> dict[str, str]:
-        return self._keyed.values("new") | self._layout.values(f"new.{KEY}", f"new.{TIME}", f"new.{_END}")
+        return f"(SELECT * EXCEPT ({FRESH}), FALSE AS {FRESH} FROM ({events}))"
 
     def _incoming(self) -> str:
         load, time = self._load, self._time
@@ -133,25 +113,25 @@ class Events:
         """The events that would have made a history which was loaded from extracts."""
         assert self._load.table
         following = f"lead({TIME}) OVER (PARTITION BY {KEY} ORDER BY {TIME}) AS _smartlake_next"
-        versions = f"SELECT *, {following} FROM ({self._stored(self._load.table)})"
+        versions = f"SELECT *, {following} FROM ({self._restatement.stored(self._load.table)})"
         data = quote_all(self._data.names)
         return (
             f"SELECT {TIME}, FALSE AS {DELETED}, {data} FROM ({versions}) UNION ALL "
-            f"SELECT {_END}, TRUE, {data} FROM ({versions}) v "
-            f"WHERE {_END} IS NOT NULL AND NOT {_END} <=> _smartlake_next"
+            f"SELECT {END}, TRUE, {data} FROM ({versions}) v "
+            f"WHERE {END} IS NOT NULL AND NOT {END} <=> _smartlake_next"
         )
 
     def _all_events(self, incoming: str, rows_read: int) -> str:
         """Each distinct event of the touched keys once, and whether it is new."""
         known = self._implied() if self._load.table and self._store.is_new else self._store.committed()
-        events = f"SELECT *, TRUE AS {_FRESH} FROM {incoming}"
+        events = f"SELECT *, TRUE AS {FRESH} FROM {incoming}"
         if known:
             touched = self._keyed.among(self._with_key(known), incoming, rows_read)
             events += f" UNION ALL SELECT *, FALSE FROM ({touched})"
         whole = comparable_row(self._own, "e")
         # Starting with the key, this window and all later ones share one shuffle.
         event = row_of([TIME, DELETED, whole])
-        earlier = f"lag({event}) OVER (PARTITION BY {KEY} ORDER BY {event}, {_FRESH})"
+        earlier = f"lag({event}) OVER (PARTITION BY {KEY} ORDER BY {event}, {FRESH})"
         marked = f"SELECT *, {earlier} <=> {event} AS _smartlake_repeat FROM ({events}) e"
         order = f"{in_sequence('e', self._keyed.sequence)} DESC" if self._keyed.sequence else TIME
         place = f"rank() OVER (PARTITION BY {KEY}, {TIME} ORDER BY {order}) AS _smartlake_place"
@@ -176,9 +156,9 @@ class Events:
             return
         late = self._session.rows(
             f"SELECT {shown_key('e', self._keyed.key)} AS key, e.{TIME} AS time FROM {events} e "
-            f"SEMI JOIN ({self._stored(archive)}) h "
-            f"ON e.{KEY} = h.{KEY} AND e.{TIME} >= h.{TIME} AND e.{TIME} < h.{_END} "
-            f"WHERE {_FRESH} AND _smartlake_place = 1 LIMIT 1"
+            f"SEMI JOIN ({self._restatement.stored(archive)}) h "
+            f"ON e.{KEY} = h.{KEY} AND e.{TIME} >= h.{TIME} AND e.{TIME} < h.{END} "
+            f"WHERE {FRESH} AND _smartlake_place = 1 LIMIT 1"
         )
         if late:
             raise ValidationFailed(
@@ -189,14 +169,6 @@ class Events:
                 else "A rebuilt history makes its versions anew, so empty the archive first.",
             )
 
-    def _stored(self, table: TableSnapshot) -> str:
-        shape = self._layout.shape
-        return (
-            f"SELECT {self._keyed.key_of('h', table.schema)}, h.{quote(shape.valid_from)} AS {TIME}, "
-            f"IF({shape.is_open('h')}, NULL, {shape.end('h')}) AS {_END}, {columns('h', table.schema, self._data)} "
-            f"FROM {table.name.sql} h"
-        )
-
     def _removed(self, events: str, stored: str) -> str:
         """The instants of earlier events whose version has been deleted, by housekeeping or by hand.
 
@@ -204,8 +176,8 @@ class Events:
         """
         # A window, since a join by range would pair each of a key's events with each of its versions.
         times = (
-            f"SELECT {KEY}, {TIME}, coalesce(unix_micros({_END}), {2**63 - 1}) AS until FROM ({stored}) UNION ALL "
-            f"SELECT {KEY}, {TIME}, NULL FROM {events} e WHERE _smartlake_place = 1 AND NOT {_FRESH} AND NOT {DELETED}"
+            f"SELECT {KEY}, {TIME}, coalesce(unix_micros({END}), {2**63 - 1}) AS until FROM ({stored}) UNION ALL "
+            f"SELECT {KEY}, {TIME}, NULL FROM {events} e WHERE _smartlake_place = 1 AND NOT {FRESH} AND NOT {DELETED}"
         )
         covered = f"max(until) OVER (PARTITION BY {KEY} ORDER BY {TIME}) > unix_micros({TIME})"
         return (
@@ -230,49 +202,21 @@ class Events:
             f"SELECT *, NOT {self._state('e')} <=> lag({self._state('e')}) {in_time} AS _smartlake_turn "
             f"FROM ({counting}) e"
         )
-        spans = f"SELECT *, lead({TIME}) {in_time} AS {_END} FROM ({turns}) e WHERE _smartlake_turn"
+        spans = f"SELECT *, lead({TIME}) {in_time} AS {END} FROM ({turns}) e WHERE _smartlake_turn"
         data = quote_all(self._data.names)
-        return f"SELECT {KEY}, {TIME}, {_END}, {_FRESH}, {data} FROM ({spans}) e WHERE NOT {DELETED}"
+        return f"SELECT {KEY}, {TIME}, {END}, {FRESH}, {data} FROM ({spans}) e WHERE NOT {DELETED}"
 
-    def _steps(self, versions: str, stored: str | None) -> str:
-        """Each version of the touched keys, old or new, with what must happen to it."""
-        if stored is None:
-            return f"SELECT *, 'insert' AS {_STEP}, FALSE AS _smartlake_was_open FROM ({versions})"
-        same_values = f"{comparable_row(self._data, 'new')} <=> {comparable_row(self._data, 'old')}"
-        same = f"new.{_END} <=> old.{_END} AND (NOT new.{_FRESH} OR {same_values})"
-        # Only a new event changes a stored version's values, so what was corrected or blanked by hand stays so.
-        stays = f"old.{KEY} IS NOT NULL AND new.{_FRESH} IS NOT TRUE"
-        data = {name: f"IF({stays}, old.{quote(name)}, new.{quote(name)})" for name in self._data.names}
-        return f"""SELECT coalesce(new.{KEY}, old.{KEY}) AS {KEY}, coalesce(new.{TIME}, old.{TIME}) AS {TIME},
-  new.{_END}, {select_list(data)},
-  CASE WHEN old.{KEY} IS NULL THEN 'insert' WHEN new.{KEY} IS NULL THEN 'delete'
-       WHEN {same} THEN 'keep' ELSE 'update' END AS {_STEP},
-  old.{KEY} IS NOT NULL AND old.{_END} IS NULL AS _smartlake_was_open
-FROM ({versions}) new FULL JOIN ({stored}) old
-ON new.{KEY} = old.{KEY} AND new.{TIME} = old.{TIME}"""
-
-    def _keys(self, steps: str) -> str:
-        """A query for what the load does to each touched key, and how many of its versions it writes."""
-        is_open, was_open = f"bool_or({_STEP} != 'delete' AND {_END} IS NULL)", "bool_or(_smartlake_was_open)"
-        return f"""SELECT {KEY}, count_if({_STEP} IN ('insert', 'update')) AS written,
-  CASE WHEN bool_and({_STEP} = 'insert') OR {is_open} AND NOT {was_open} THEN 'new'
-       WHEN {was_open} AND NOT {is_open} THEN 'deleted'
-       WHEN bool_or({_STEP} != 'keep') THEN 'changed' ELSE 'unchanged' END AS {_CHANGE}
-FROM {steps} GROUP BY {KEY}"""
-
-    def _counts(self, keys: str, events: str, rows_read: int) -> tuple[Counts, int]:
-        """And the number of events that are new."""
-        table = self._load.table
+    def _totals(self, steps: str, events: str) -> dict[str, int]:
+        """The counts of keys, those of the restatement, and the number of events that are `fresh`."""
+        table, restatement = self._load.table, self._restatement
         before = f"{table.name.sql} h WHERE {self._layout.shape.is_open('h')}" if table else "range(0)"
-        found = self._session.rows(
-            f"SELECT * FROM (SELECT count_if({_CHANGE} = 'new') AS rows_inserted, "
-            f"count_if({_CHANGE} = 'changed') AS rows_updated, count_if({_CHANGE} = 'deleted') AS rows_deleted, "
-            f"count_if({_CHANGE} = 'unchanged') AS rows_unchanged, coalesce(sum(written), 0) AS records_written "
-            f"FROM ({keys})) CROSS JOIN (SELECT count_if({_FRESH}) AS fresh FROM {events}) "
+        return self._session.rows(
+            f"SELECT * FROM (SELECT count_if({CHANGE} = 'new') AS rows_inserted, "
+            f"count_if({CHANGE} = 'changed') AS rows_updated, count_if({CHANGE} = 'deleted') AS rows_deleted, "
+            f"count_if({CHANGE} = 'unchanged') AS rows_unchanged FROM ({restatement.keys(steps)})) "
+            f"CROSS JOIN ({restatement.totals(steps)}) CROSS JOIN (SELECT count_if({FRESH}) AS fresh FROM {events}) "
             f"CROSS JOIN (SELECT count(*) AS rows_before FROM {before})"
         )[0]
-        fresh = found.pop("fresh")
-        return Counts(rows_read=rows_read, **found), fresh
 
     def _state(self, row: str) -> str:
         """What an event says of its key. All deletes say the same."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from pyspark.sql import types as T
 
-from dbt_smartlake.audit.metrics import Counts
+from dbt_smartlake.audit.metrics import VERSIONS_REWRITTEN, Counts
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
 from dbt_smartlake.config.materializations.historize import HistorizeConfig
 from dbt_smartlake.delta.schema.types import find, resolve
@@ -14,7 +15,10 @@ from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
-from dbt_smartlake.materializations.historize.from_events import Events, archive_of
+from dbt_smartlake.materializations.historize.from_events import Events
+from dbt_smartlake.materializations.historize.from_spans import Extracts, Spans
+from dbt_smartlake.materializations.historize.late_checks import check_late
+from dbt_smartlake.materializations.historize.restatement import archive_of
 from dbt_smartlake.merge.diff import CHANGED, DELETED, NEW, STEP, TIME, UNCHANGED, UNMATCHED, KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY
 from dbt_smartlake.pipeline.run_columns import run_columns
@@ -22,6 +26,7 @@ from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, WritePlan
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.spark.session import Session
 from dbt_smartlake.sql.quoting import literal, quote
+from dbt_smartlake.state.extract_times import ExtractTimes
 
 
 class Historize(LoadStrategy[HistorizeConfig]):
@@ -33,6 +38,11 @@ class Historize(LoadStrategy[HistorizeConfig]):
         super().__init__(config)
         self.layout = Scd2Layout.configured(config)
         self.latest_by = () if config.change_time else config.unique_key
+        self.restates_past = not config.change_time
+        self.closes_missing_keys = config.hard_deletes != "ignore" and not config.stored_filter
+        #: Whether the load in hand has an extract that the table has no record of.
+        self._has_new_time = False
+        self._newest: tuple[TableSnapshot | None, datetime | None] | None = None
 
     def adapt_to(self, session: Session, table: TableSnapshot | None) -> None:
         self.layout = Scd2Layout.of(session, self.config, table)
@@ -64,29 +74,70 @@ class Historize(LoadStrategy[HistorizeConfig]):
 
     def is_repeat(self, load: LoadContext) -> bool:
         newest = None if self.config.change_time else self._newest_load(load)
-        return newest is not None and load.time <= newest
+        return newest is not None and load.time <= newest and not self._has_new_time
 
     def changes(self, load: LoadContext) -> WritePlan:
         config = self.config
         if config.change_time:
             return Events(load, config, self.layout, self.compared(load)).changes()
+        times, newest = load.coverage.extracts or [load.time], self._newest_load(load)
         if load.table is None and (archive := archive_of(load, config)):
-            self._check_follows(archive, load)
+            self._check_follows(archive, load, times[0])
+        known = ExtractTimes(load.lake, load.name, load.table)
+        is_whole = self.closes_missing_keys and self._gone(load) == "TRUE"
+        is_late = newest is not None and times[0] <= newest
+        if is_late and load.coverage.may_be_late:
+            check_late(load, config, self.layout.shape, known, are_whole=is_whole)
+            self._has_new_time = any(time not in known.whole for time in times)
+            plan = self._into_the_past(load, known.spans(times), is_whole)
+        elif load.coverage.extracts:
+            if is_late:
+                raise ValidationFailed(f"{load.name} has versions from after these extracts.", "Load them one by one.")
+            plan = self._extracts(load, dict(zip(times, [*times[1:], None], strict=True))).of_all_rows()
+            self._check_order(load, plan.counts, times[0])
+        else:
+            plan = self._after_the_newest(load)
+            if is_late:  # It has changed nothing, and is not taken for an extract of that time.
+                return plan
+        return replace(plan, state=lambda: known.save(dict.fromkeys(times, is_whole)))
+
+    def _extracts(self, load: LoadContext, spans: Spans) -> Extracts:
+        return Extracts(load, self.config, self.layout, self._telling(load), spans)
+
+    def _telling(self, load: LoadContext) -> list[str]:
+        """The compared columns, but for those that only date the extract."""
+        return [name for name in self.compared(load) if name.lower() not in load.coverage.extract_time_columns]
+
+    def _into_the_past(self, load: LoadContext, spans: Spans, is_whole: bool) -> WritePlan:
+        extracts, shape, time = self._extracts(load, spans), self.layout.shape, literal(load.time)
+        if len(spans) > 1 or not is_whole:
+            plan = extracts.of_all_rows()
+        else:
+            keyed = KeyDiff(load, self.config.unique_key, self.config.sequence_by)
+            # A version has the other values of the extract that opened it.
+            corrects = f"{shape.start('existing')} = {time} AND NOT {keyed.same(field.name for field in extracts.own)}"
+            decision = _decision(f"{keyed.same(self._telling(load))} AND NOT ({corrects})")
+            found = keyed.compare(decision, current=shape.holds("existing", time), gone="TRUE", in_the_past=True)
+            plan = extracts.of_differences(found)
+        self.check_not_emptied(plan.counts, "close all {} open keys")
+        return plan
+
+    def _after_the_newest(self, load: LoadContext) -> WritePlan:
+        config = self.config
         keyed = KeyDiff(load, config.unique_key, config.sequence_by)
-        dating = load.coverage.extract_time_columns
-        same = keyed.same(name for name in self.compared(load) if name.lower() not in dating)
-        decision = f"CASE WHEN {UNMATCHED} THEN '{NEW}' WHEN {same} THEN '{UNCHANGED}' ELSE '{CHANGED}' END"
-        is_open = self.layout.shape.is_open("existing")
+        decision, is_open = _decision(keyed.same(self._telling(load))), self.layout.shape.is_open("existing")
         found = keyed.compare(decision, current=is_open, where=config.stored_filter, gone=self._gone(load))
         opened, closed = found.count[NEW] + found.count[CHANGED], found.count[CHANGED] + found.count[DELETED]
         counts = found.counts(records_written=opened + closed)
-        self._check(load, counts)
+        self.check_not_emptied(counts, "close all {} open keys")
+        self._check_order(load, counts, load.time)
         # A changed key goes in twice: once to close its version, and once, matching nothing, to open the next.
         steps = {NEW: ["open"], CHANGED: ["close", "open"], DELETED: ["close"]}
         merge = keyed.merge(found, steps, on=f"new.{STEP} = 'close'")
         merge.when_matched_update({config.valid_to: self.layout.shape.closing(f"new.{TIME}")})
         merge.when_not_matched_insert(self._version(keyed, "new._row", f"new.{TIME}"), f"new.{STEP} = 'open'")
-        return keyed.write_plan(found, counts, merge, self._version(keyed, "new", literal(load.time)))
+        plan = keyed.write_plan(found, counts, merge, self._version(keyed, "new", literal(load.time)))
+        return replace(plan, metrics={VERSIONS_REWRITTEN: 0})
 
     def compared(self, load: LoadContext) -> list[str]:
         config, schema = self.config, load.schema.final
@@ -105,33 +156,38 @@ class Historize(LoadStrategy[HistorizeConfig]):
         partitions = load.partitions()
         return parts.within(partitions, load.schema.final.fields, "existing") if partitions else "TRUE"
 
-    def _check_follows(self, archive: TableSnapshot, load: LoadContext) -> None:
+    def _check_follows(self, archive: TableSnapshot, load: LoadContext, start: datetime) -> None:
         """A history that is made anew from old extracts would archive their versions a second time."""
         shape = self.layout.shape
         # An archive in another style does not tell when its versions end.
-        overlaps = f"{shape.end('h')} > {literal(load.time)}" if find(archive.schema, shape.valid_to) else "TRUE"
+        overlaps = f"{shape.end('h')} > {literal(start)}" if find(archive.schema, shape.valid_to) else "TRUE"
         if load.session.rows(f"SELECT 1 FROM {archive.name.sql} h WHERE {overlaps} LIMIT 1"):
             raise ValidationFailed(
-                f"This load starts the history at {load.time.isoformat()}, and would overlap the versions that are "
+                f"This load starts the history at {start.isoformat()}, and would overlap the versions that are "
                 f"archived in {archive.name}.",
                 "A rebuilt history makes its versions anew, so empty or rename the archive first.",
             )
 
-    def _check(self, load: LoadContext, counts: Counts) -> None:
-        self.check_not_emptied(counts, "close all {} open keys")
+    def _check_order(self, load: LoadContext, counts: Counts, time: datetime) -> None:
         if counts.records_written or load.schema.added or load.schema.widened:
             newest = self._newest_load(load)
             # A version shorter than the closing gap would end before it starts.
             shortest = timedelta(microseconds=self.layout.shape.closing_gap_us or 1)
-            if newest is not None and load.time < newest + shortest:
+            if newest is not None and time < newest + shortest:
                 what = self.summary(counts) if counts.records_written else "its columns"
                 raise ValidationFailed(
-                    f"This load is dated {load.time.isoformat()}, which is not after the newest load "
+                    f"This load is dated {time.isoformat()}, which is not after the newest load "
                     f"({newest.isoformat()}), and it would change the history ({what}).",
-                    "Load extracts in date order, each with a later reference_timestamp than the one before.",
+                    "Check reference_timestamp. If this is a late or corrected extract of that time, name the model in "
+                    "the run variable backfill, as in --vars '{backfill: MODEL}'.",
                 )
 
     def _newest_load(self, load: LoadContext) -> datetime | None:
+        if self._newest is None or self._newest[0] is not load.table:
+            self._newest = (load.table, self._find_newest_load(load))
+        return self._newest[1]
+
+    def _find_newest_load(self, load: LoadContext) -> datetime | None:
         table = load.table
         if table is None:
             return None
@@ -145,3 +201,7 @@ class Historize(LoadStrategy[HistorizeConfig]):
 
     def _version(self, keyed: KeyDiff, row: str, start: str) -> dict[str, str]:
         return keyed.values(row) | self.layout.values(f"{row}.{KEY}", start)
+
+
+def _decision(same: str) -> str:
+    return f"CASE WHEN {UNMATCHED} THEN '{NEW}' WHEN {same} THEN '{UNCHANGED}' ELSE '{CHANGED}' END"

@@ -24,9 +24,9 @@ from dbt_smartlake.errors import ConfigError, NoData, SmartlakeError, Validation
 from dbt_smartlake.materializations.registry import load_strategy
 from dbt_smartlake.materializations.transform.output import Output, about, output_frames, output_model
 from dbt_smartlake.pipeline import runner
-from dbt_smartlake.pipeline.change_feed import check_declared_row_wise
 from dbt_smartlake.pipeline.materialization import Materialization, Plan
 from dbt_smartlake.pipeline.model import Model
+from dbt_smartlake.pipeline.reading.change_feed import check_declared_row_wise
 from dbt_smartlake.pipeline.table_load import TablePlan
 from dbt_smartlake.pipeline.validate import check_coverage, check_totals
 from dbt_smartlake.sources.binder import Binder
@@ -85,9 +85,9 @@ class Transform(Materialization):
         if self._main:
             self._main.without_data()
 
-    def summary_of_several(self, counts: Counts) -> str:
+    def summary_of_several(self, counts: Counts, metrics: Mapping[str, float]) -> str:
         assert self._main
-        return f"{self._config.main}: {self._main.summary_of_several(counts)}"
+        return f"{self._config.main}: {self._main.summary_of_several(counts, metrics)}"
 
     def _bind(self, main: Output) -> Binder:
         binder, mode = main.bind(), main.strategy.config.execution_mode

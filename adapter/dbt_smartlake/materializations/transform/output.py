@@ -94,6 +94,9 @@ def about(name: str) -> Iterator[None]:
 
 
 class Output(TableLoad):
+    # The other outputs could not take a late extract back into their past.
+    takes_any_order = False
+
     def __init__(self, lake: Lake, model: Model, run: Run, record: AuditRecord | None = None) -> None:
         """Opens the table."""
         super().__init__(lake, model, run, load_strategy)

@@ -15,18 +15,20 @@ from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.delta.log.commit_metadata import CommitMetadata
 from dbt_smartlake.delta.log.history import commits
 from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
-from dbt_smartlake.pipeline.clean_source import CleanSource, changed_files, check_no_row_is_left_out
+from dbt_smartlake.pipeline.reading.clean_source import CleanSource, changed_files, check_no_row_is_left_out
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.source import FileInput, no_files
 from dbt_smartlake.sources.input import Input, pick_inputs
-from dbt_smartlake.sources.modes import change_feed, custom, dated_extracts, new_files, partition_diff
+from dbt_smartlake.sources.modes import change_feed, custom, new_files, partition_diff
 from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSelection, WriteMode
+from dbt_smartlake.sources.modes.extracts import selection as dated_extracts
 from dbt_smartlake.sources.modes.watermark import selection as watermark
 from dbt_smartlake.sources.run_condition import RunCondition
 from dbt_smartlake.sources.snapshot import SourceSnapshot, digest
 from dbt_smartlake.sql.quoting import TableName
+from dbt_smartlake.state.extract_times import ExtractTimes
 from dbt_smartlake.state.processed_items import ProcessedItems
 
 _MODES: dict[str, Callable[[Any, ModeContext], ModeSelection]] = {
@@ -43,7 +45,9 @@ _ONLY_ADDITIONS = ("watermark", "change_feed", "new_files")
 
 
 class ReadPlan:
-    def __init__(self, target: TargetTable, fingerprint: str) -> None:
+    def __init__(self, target: TargetTable, fingerprint: str, *, any_order: bool, one_by_one: bool) -> None:
+        """The model takes late extracts only in `any_order`."""
+        self._any_order, self._one_by_one = any_order, one_by_one
         lake, model, config, table = target.lake, target.model, target.config, target.continued
         self._target, self._lake, self._run, self._table = target, lake, target.run, table
         self._model, self._config, self._strategy = model, config, target.strategy
@@ -104,6 +108,18 @@ class ReadPlan:
                 if source != self._main.source and (partitions := coverage.partitions or coverage.picked):
                     narrowed[source.name] = self._within(self.whole.open(source), partitions, expected=False)
             narrowed[self._main.source.name] = self.selection.main
+        if self._any_order and self._model.name in self._run.backfill:
+            coverage = replace(coverage, may_be_late=True)
+        return self._bound(narrowed, coverage)
+
+    def bind_extracts(self, main: SourceSnapshot, partitions: Sequence[Partition]) -> Binder:
+        """After `bind`: the inputs for some of the extracts that it has picked."""
+        assert self.selection
+        others = (each for each in self._filtered if partitions and each != main.source)
+        narrowed = {each.name: self._within(self.whole.open(each), partitions, expected=False) for each in others}
+        return self._bound({**narrowed, main.source.name: main}, self.selection.coverage)
+
+    def _bound(self, narrowed: dict[str, SourceSnapshot], coverage: InputCoverage) -> Binder:
         if self._strategy.keeps_history and self._strategy.latest_by and self._table and not coverage.is_partial:
             for source in (each for each in self._model.inputs if each.external):
                 opened = narrowed.get(source.name) or (None if coverage.partitions else self.whole.open(source))
@@ -262,6 +278,7 @@ class ReadPlan:
             return ModeSelection(main, InputCoverage(self._named or None))
         done = self._consumed().get("files") if self._kind == "new_files" else self._stored.get("done")
         self._processed = ProcessedItems(self._lake, self._model.relation, None if position is None else done)
+        restates = self._any_order and self._strategy.restates_past
         context = ModeContext(
             self._lake,
             self._run,
@@ -274,6 +291,10 @@ class ReadPlan:
             write_mode=self._strategy.write_mode,
             latest_by=self._strategy.latest_by,
             keeps_history=self._strategy.keeps_history,
+            extract_times=ExtractTimes(self._lake, self._model.relation, self._table) if restates else None,
+            closes_missing_keys=self._strategy.closes_missing_keys,
+            one_by_one=self._one_by_one or bool(self._run.empty_or_sample),
+            takes_any_order=self._any_order and self._strategy.keeps_history and not self._strategy.latest_by,
             consuming=self._consuming,
             other_change=lambda: self._condition.change(besides=source),
         )

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
@@ -24,6 +24,8 @@ from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.files import omissions
 from dbt_smartlake.sources.files.folder import SourceFolder, bare_path
 from dbt_smartlake.sources.files.spark_reader import SparkReader, left_to_spark
+from dbt_smartlake.sources.files.text.csv_reader import CsvLayout
+from dbt_smartlake.sources.files.text.reader import PATH, URI, path_of
 from dbt_smartlake.sources.files.text_files import TextFiles
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.sources.snapshot import File, SourceSnapshot, digest
@@ -52,7 +54,7 @@ class FileInput(SourceSnapshot):
         self.missing = listing.missing
         self._all = self._files = listing.files
         self._frame: DataFrame | None = None
-        self._has_all_columns = False
+        self._has_all_columns = self._has_paths = False
         types = {} if external.file_format == "parquet" else source.column_types
         self._text = TextFiles(self.folder, declared_schema(lake.session, types, f"Source {source.name}"))
         data = omissions.named_like_data(external.file_format, self._all)
@@ -97,6 +99,23 @@ class FileInput(SourceSnapshot):
         """With the columns of the source's other files too, so that one which these have lost is refused."""
         return self._with(_has_all_columns=True)
 
+    def with_paths(self) -> FileInput:
+        """With the column PATH."""
+        return self._with(_has_paths=True)
+
+    def columns_of(self, files: Sequence[File]) -> Hashable:
+        """Equal for sets of files that have the same columns. None where only reading them would tell."""
+        found: set[Hashable] = {None}
+        if self.external.file_format == "csv" and not left_to_spark(self.folder):
+            found = {each.checks.names if isinstance(each, CsvLayout) else None for each in self._text.by_layout(files)}
+        elif self.external.file_format == "parquet":
+            from pyarrow import parquet
+
+            paths = (self.lake.local_path(file.location) for file in files)
+            with suppress(OSError, ValueError):  # Reading it will say what is wrong.
+                found = {path and parquet.read_schema(path).remove_metadata() for path in paths}
+        return found.pop() if len(found) == 1 else None
+
     def _with(self, **changes: object) -> FileInput:
         changed = copy.copy(self)
         vars(changed).update(changes, _frame=None)
@@ -116,9 +135,10 @@ class FileInput(SourceSnapshot):
 
     def _read(self, files: Sequence[File]) -> DataFrame | None:
         columns_of = self._all if self._has_all_columns else files
+        more = {PATH: path_of(URI)} if self._has_paths else {}
         if left_to_spark(self.folder):
-            return SparkReader(self._text, files, self._columns).frame(columns_of)
-        return self._text.frame(files, self._columns, columns_of)
+            return SparkReader(self._text, files, self._columns).frame(columns_of, more)
+        return self._text.frame(files, self._columns, columns_of, more)
 
     def _refuse_empty_files(self) -> None:
         if self._empty is not None and self._files:

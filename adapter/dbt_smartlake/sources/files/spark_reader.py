@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -70,8 +70,8 @@ class SparkReader:
         self._folder, self._declared, self._files, self._partitions = text.folder, text.declared, files, partitions
         self._options = spark_options(text.folder, files[0])
 
-    def frame(self, columns_of: Sequence[File]) -> DataFrame:
-        """`columns_of` includes the files."""
+    def frame(self, columns_of: Sequence[File], more: Mapping[str, str]) -> DataFrame:
+        """`columns_of` includes the files. `more` columns may refer to URI."""
         if self._folder.file_format != "parquet":
             self._validate()
         # With its schema given, Spark neither looks into the files again nor guesses types from a few folders.
@@ -83,12 +83,13 @@ class SparkReader:
                     cells.append(Cell(field.name, quote(field.name), own.dataType))
         frame = self._load(self._files, T.StructType([*data, *self._partitions]))
         checked = self._checked(columns_of, data, URI)
-        if not (cells or checked):
+        if not (cells or checked or more):
             return frame
         steps, typed = typing_of(self._folder.options, self._options.get("sep", ",")).steps(cells)
         for step in (["*", f"{FILE_URI} AS {URI}"], *steps):
             frame = frame.selectExpr(*step)
         values = {field.name: quote(field.name) for field in (*data, *self._partitions)} | checked | typed
+        values |= more
         return frame.selectExpr(*(f"{value} AS {quote(name)}" for name, value in values.items()))
 
     def query(self, source: str) -> str:

@@ -36,14 +36,18 @@ class TextFiles:
     _layouts: dict[str, Layout] = field(default_factory=dict)
 
     def frame(
-        self, files: Sequence[File], partitions: Sequence[T.StructField], columns_of: Sequence[File]
+        self,
+        files: Sequence[File],
+        partitions: Sequence[T.StructField],
+        columns_of: Sequence[File],
+        more: Mapping[str, str],
     ) -> DataFrame | None:
-        """`columns_of` includes the files."""
+        """`columns_of` includes the files. `more` columns may refer to URI."""
         wanted, readers = {file.location for file in files}, []
         for reader, own in self._readers(columns_of):
             if kept := [file for file in own if file.location in wanted]:
                 readers.append((reader, kept))
-        return self._union(readers, partition_values(partitions, URI)) if readers else None
+        return self._union(readers, {**partition_values(partitions, URI), **more}) if readers else None
 
     def query(self, files: Sequence[File], partitions: Sequence[T.StructField]) -> str | None:
         """For a stored view. Files that come later are read as the newest one is."""

@@ -17,7 +17,11 @@ from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.sources.snapshot import SourceSnapshot
 from dbt_smartlake.spark.lake import Lake
+from dbt_smartlake.state.extract_times import ExtractTimes
 from dbt_smartlake.state.processed_items import ProcessedItems
+
+#: The time of a row's extract. `standardize_column_names` leaves this name as it is.
+EXTRACT = "smartlake_extract_time"
 
 
 class WriteMode(enum.Enum):
@@ -76,6 +80,21 @@ class InputCoverage:
     picked: Sequence[Partition] = ()
     #: Input is left over for a later load.
     backlog: bool = False
+    #: Where they are several extracts: their times, of which each row has one in the column EXTRACT.
+    extracts: Sequence[datetime] = ()
+    #: They may be dated before a history's newest load, and then change its past.
+    may_be_late: bool = False
+
+
+@dataclass(frozen=True)
+class Extracts:
+    """Extracts that have the same columns."""
+
+    each: Mapping[datetime, SourceSnapshot]
+    #: The partitions that hold each, to which other inputs are narrowed.
+    partitions: Mapping[datetime, Sequence[Partition]]
+    #: Gives the rows of all, with the column EXTRACT. None if they can only be read one by one.
+    together: Callable[[], SourceSnapshot] | None
 
 
 @dataclass(frozen=True)
@@ -96,6 +115,14 @@ class ModeContext:
     #: The key, where a row replaces the one that was loaded before it, so that the order of loads matters.
     latest_by: Sequence[str] = ()
     keeps_history: bool = False
+    #: For a history that can take an extract into its past.
+    extract_times: ExtractTimes | None = None
+    #: Whether the model closes every key that an extract lacks.
+    closes_missing_keys: bool = True
+    #: Whether extracts that are in order must each get a load of their own.
+    one_by_one: bool = False
+    #: Whether the order of the loads has no bearing on the table.
+    takes_any_order: bool = False
     #: Whether files go once they are loaded, so that `main` holds only new ones.
     consuming: bool = False
     #: Says what has changed since the last load, other than the main input.
@@ -143,3 +170,5 @@ class ModeSelection:
     more: bool = False
     #: The main input's rows before and after their changes, where only the keys that they make are to be loaded.
     changed: SourceSnapshot | None = None
+    #: Where `main` holds several extracts, which the model must see apart.
+    extracts: Sequence[Extracts] = ()

@@ -96,7 +96,7 @@ class PartitionContents:
             coverage = replace(coverage, partitions=None, is_partial=True, remainder=True)
             if not now.consuming:
                 files = [file for change in changed for file in change.added_files]
-                files += [file for part in new for file in self._files_of(part)]
+                files += [file for part in new for file in self.files_of(part)]
         elif changed:
             shrunk = partitions_of(change.part for change in changed if change.shrunk)
             coverage = replace(coverage, reread=Reread(label, partitions_of(again), shrunk))
@@ -120,7 +120,7 @@ class PartitionContents:
         """A part whose entry does not say what it held is taken to have held what it holds today."""
         entries, kind = self._processed.entries, "files" if self._by_files else "rows"
         known = {part.key: entry for part in loaded if isinstance(entry := entries[part.key], dict) and kind in entry}
-        self._shrunk = {key for key, entry in known.items() if entry.get("shrunk")}
+        self._shrunk |= {key for key, entry in known.items() if entry.get("shrunk")}
         self.accept([part for part in loaded if part.key not in known])
         compare = self._compare_files if self._by_files else self._compare_rows
         return compare([part for part in loaded if part.key in known], known)
@@ -139,7 +139,18 @@ class PartitionContents:
         self._processed.add(entries)
         self._processed.refreshed |= bool(entries)
 
-    def _files_of(self, part: Part) -> list[File]:
+    def has_lost(self, part: Part) -> bool:
+        """After `changes`: whether it has lost files or rows since it was loaded."""
+        return part.key in self._shrunk
+
+    def take_as_whole(self, parts_read: Sequence[Part]) -> None:
+        """For a load in which these replace all that the table had of them."""
+        self._shrunk -= {part.key for part in parts_read}
+
+    def files_of(self, part: Part) -> list[File]:
+        """Empty unless the input is judged by its files."""
+        if not self._by_files:
+            return []
         return [*part.files, *(file for each in part.partitions for file in self._files[tuple(each.values())])]
 
     def _entries(self, found: Sequence[Part]) -> dict[str, Any]:
@@ -150,13 +161,13 @@ class PartitionContents:
     def _held(self, part: Part) -> dict[str, Any]:
         if self._by_files:
             lake = self._main.lake
-            return {"files": {file.name: identity(lake, file, by_content=True) for file in self._files_of(part)}}
+            return {"files": {file.name: identity(lake, file, by_content=True) for file in self.files_of(part)}}
         return {"rows": _rows(self._sums, part), "layout": self._layout(part)}
 
     def _compare_files(self, loaded: Sequence[Part], known: Mapping[str, Any]) -> list[Change]:
         changes = []
         for part in loaded:
-            before, files = known[part.key]["files"], self._files_of(part)
+            before, files = known[part.key]["files"], self.files_of(part)
             added = [file for file in files if file.name not in before]
             kept = [file for file in files if file.name in before]
             if len(kept) < len(before):

@@ -20,6 +20,8 @@ RAW, TEXT = "value", "_text"
 #: The file's URI, and where in the file the piece starts that a row was read from.
 URI, BLOCK = "_uri", "_block"
 FILE_URI = "_metadata.file_path"
+#: Beside a source's own columns, where that is asked for: the path of each row's file.
+PATH = "_smartlake_path"
 _SCANNED = ("*", f"{FILE_URI} AS {URI}", f"_metadata.file_block_start AS {BLOCK}")
 #: One select list. Checks stand inside generators, which the optimizer neither prunes nor moves a filter across.
 Step = Sequence[str]

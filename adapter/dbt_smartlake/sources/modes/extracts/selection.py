@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
+from itertools import accumulate
 
 from pyspark.sql.types import StructField, StructType
 
@@ -16,8 +18,15 @@ from dbt_smartlake.delta.schema.types import find, resolve
 from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
 from dbt_smartlake.sources.files.source import FileInput
 from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSelection, WriteMode
+from dbt_smartlake.sources.modes.extracts.late import LateExtracts
+from dbt_smartlake.sources.modes.extracts.together import grouped
 from dbt_smartlake.sources.modes.partition_contents import Change, Part, PartitionContents
 from dbt_smartlake.sources.snapshot import File, SourceSnapshot
+
+#: From this many on, extracts that are in order go into a history together.
+_MANY = 10
+#: What one load takes at most, unless it is a replay.
+_MAX_EXTRACTS, _MAX_BYTES = 400, 1 << 30
 
 
 def pick(mode: DatedExtracts, now: ModeContext) -> ModeSelection:
@@ -28,23 +37,62 @@ def pick(mode: DatedExtracts, now: ModeContext) -> ModeSelection:
     newest = now.table.metadata.loaded_until if now.table and now.table.metadata else None
     contents = PartitionContents(now, columns)
     # A table that was loaded without this mode goes on from where it is.
-    since = now.position["since"] if now.position else newest and newest.isoformat()
-    new = [time for time, part in extracts.items() if part.key not in done and not (since and time <= instant(since))]
-    changed = _changed(mode, now, [part for part in extracts.values() if part.key in done], contents, newest)
+    since: str | None = now.position["since"] if now.position else newest.isoformat() if newest else None
+    new = [time for time, part in extracts.items() if part.key not in done]
+    coverage = InputCoverage(extract_time_columns=tuple(each.name.lower() for each in columns))
+    inserts = mode.late_extracts == "insert"
+    if now.extract_times and newest and inserts:
+        late = LateExtracts(mode, now, now.extract_times, extracts, contents)
+        if chosen := late.pick([time for time in new if time <= newest], since):
+            taken = chosen if late.replays else _first_of(chosen, extracts, contents)
+            coverage = replace(coverage, may_be_late=True, backlog=bool({*chosen, *new} - {*taken, *late.left_out}))
+            return _together({time: extracts[time] for time in taken}, now, contents, coverage, since)
+        new, changed = [time for time in new if time > newest], {}
+    else:
+        new = [time for time in new if not (since and time <= instant(since))]
+        changed = _changed(mode, now, [part for part in extracts.values() if part.key in done], contents, newest)
     waiting = sorted([*new, *changed])
     if not waiting:
         raise NoData(f"{name} has no new extract" + (f" after {newest.isoformat()}" if newest else ""))
     time = waiting[0]
     part, change = extracts[time], changed.get(time)
-    if newest and time <= newest and not change and not now.appends:
+    if newest and time <= newest and not change and not now.appends and not (now.takes_any_order and inserts):
+        remedy = "To load it, set the mode's late_extracts to insert."
+        if not now.extract_times:
+            remedy = "Or take a history back to before its date with `smartlake rewind`."
         raise ValidationFailed(
             f"The extract of {time.isoformat()} in {name} came after the one of {newest.isoformat()} was loaded.",
-            "Move it away to go on without it, or take a history back to before its date with `smartlake rewind`.",
+            f"Move it away to go on without it. {remedy}",
         )
-    more = len(waiting) > 1
-    coverage = InputCoverage(extract_time_columns=tuple(each.name.lower() for each in columns), backlog=more)
+    if now.extract_times and len(waiting) >= _MANY and not now.one_by_one:
+        taken = _first_of(waiting, extracts, contents)
+        coverage = replace(coverage, backlog=len(taken) < len(waiting))
+        return _together({time: extracts[time] for time in taken}, now, contents, coverage, since)
+    coverage = replace(coverage, backlog=len(waiting) > 1)
     main, coverage = contents.select([change] if change else [], [] if change else [part], coverage, part.label)
-    return ModeSelection(main, coverage, {"since": since}, time, more=more)
+    return ModeSelection(main, coverage, {"since": since}, time, more=coverage.backlog)
+
+
+def _first_of(
+    times: Sequence[datetime], extracts: Mapping[datetime, Part], contents: PartitionContents
+) -> list[datetime]:
+    sizes = accumulate(sum(file.size for file in contents.files_of(extracts[time])) for time in times[:_MAX_EXTRACTS])
+    return [time for time, size in zip(times, sizes, strict=False) if size <= _MAX_BYTES or time == times[0]]
+
+
+def _together(
+    taken: Mapping[datetime, Part],
+    now: ModeContext,
+    contents: PartitionContents,
+    coverage: InputCoverage,
+    since: object,
+) -> ModeSelection:
+    main, coverage = contents.select([], [*taken.values()], coverage, "")
+    selection = ModeSelection(main, coverage, {"since": since}, max(taken), more=coverage.backlog)
+    if len(taken) == 1:
+        return selection
+    coverage = replace(coverage, extracts=sorted(taken))
+    return replace(selection, coverage=coverage, extracts=grouped(now.main, taken, contents))
 
 
 def _changed(
@@ -57,7 +105,9 @@ def _changed(
     unloadable = [change.part for change in changed if not _can_load(now, change, contents, newest)]
     if unloadable and (now.consuming or not now.confirmed):
         remedy = "Put it back as it was."
-        if now.keeps_history:
+        if now.extract_times:
+            remedy = "To load it, set the mode's late_extracts to insert."
+        elif now.keeps_history:
             remedy = "To load it, take the history back to before its date with `smartlake rewind`, and run again."
         elif now.consuming:
             remedy = "Move the new files away, or give them a later date."

@@ -1,0 +1,118 @@
+"""Making the versions of some keys anew: how they differ from the stored ones, and the MERGE that closes the gap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.audit.metrics import VERSIONS_REWRITTEN, Counts
+from dbt_smartlake.config.materializations.historize import HistorizeConfig
+from dbt_smartlake.delta.catalog.ownership import registered_location
+from dbt_smartlake.delta.maintenance.partition_retention import archive_name
+from dbt_smartlake.delta.schema.types import columns, comparable_row
+from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
+from dbt_smartlake.materializations.historize.columns import Scd2Layout
+from dbt_smartlake.merge.diff import KeyDiff
+from dbt_smartlake.merge.duplicate_keys import KEY
+from dbt_smartlake.merge.join_strategy import HASH
+from dbt_smartlake.merge.spark_conf import merge_settings
+from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
+from dbt_smartlake.sql.merge import Merge
+from dbt_smartlake.sql.quoting import quote, select_list
+from dbt_smartlake.state.event_store import TIME
+
+#: A version holds from TIME until just before END, which is NULL while it is open. It is FRESH if its values are
+#: those of the load in hand.
+END, FRESH = "_smartlake_end", "_smartlake_fresh"
+#: What happens to a version, and to a key.
+STEP, CHANGE = "_smartlake_step", "_smartlake_change"
+#: Whether the stored version was open, and whether more happens to it than that it ends.
+_WAS_OPEN, _IS_REWRITTEN = "_smartlake_was_open", "_smartlake_rewritten"
+_MOVING = f"{STEP} IN ('insert', 'update', 'delete')"
+
+
+def archive_of(load: LoadContext, config: HistorizeConfig) -> TableSnapshot | None:
+    name, rules = archive_name(load.name), config.housekeeping
+    return reopen(load.lake, name) if rules and rules.archive and registered_location(load.lake, name) else None
+
+
+class Restatement:
+    def __init__(self, load: LoadContext, keyed: KeyDiff, layout: Scd2Layout, own: Sequence[T.StructField]) -> None:
+        """A FRESH version replaces the values of a stored one if they differ in the columns `own`."""
+        self._load, self._keyed, self._layout, self._own = load, keyed, layout, own
+        self._data = load.schema.final
+
+    def stored(self, table: TableSnapshot) -> str:
+        """A query for its versions: KEY, TIME, END and the data columns."""
+        shape = self._layout.shape
+        return (
+            f"SELECT {self._keyed.key_of('h', table.schema)}, {shape.start('h')} AS {TIME}, "
+            f"{shape.until('h')} AS {END}, {columns('h', table.schema, self._data)} FROM {table.name.sql} h"
+        )
+
+    def rows(self, versions: str) -> str:
+        """The `versions` in the table's columns."""
+        return f"SELECT {select_list(self._values())} FROM ({versions}) new"
+
+    def steps(self, versions: str, stored: str | None) -> str:
+        """A checkpoint of each version of the keys, old or new, with what must happen to it."""
+        query = f"SELECT *, 'insert' AS {STEP}, FALSE AS {_WAS_OPEN}, FALSE AS {_IS_REWRITTEN} FROM ({versions})"
+        query = self._beside_stored(versions, stored) if stored else query
+        return self._load.session.checkpoint(f"SELECT xxhash64({KEY}) AS {HASH}, * FROM ({query})", "versions")
+
+    def keys(self, steps: str) -> str:
+        """A query for the CHANGE that the load makes to each key."""
+        is_open, was_open = f"bool_or({STEP} != 'delete' AND {END} IS NULL)", f"bool_or({_WAS_OPEN})"
+        return f"""SELECT {KEY},
+  CASE WHEN bool_and({STEP} = 'insert') OR {is_open} AND NOT {was_open} THEN 'new'
+       WHEN {was_open} AND NOT {is_open} THEN 'deleted'
+       WHEN bool_or({STEP} != 'keep') THEN 'changed' ELSE 'unchanged' END AS {CHANGE}
+FROM {steps} GROUP BY {KEY}"""
+
+    def totals(self, steps: str, rewrites: str = "FALSE") -> str:
+        """A query for the one row that `write_plan` needs. A step that meets `rewrites` changes the past too."""
+        return (
+            f"SELECT count_if({STEP} IN ('insert', 'update')) AS written, count_if({_MOVING}) AS moved, "
+            f"count_if({_IS_REWRITTEN} OR {rewrites}) AS rewritten FROM {steps}"
+        )
+
+    def write_plan(self, steps: str, totals: dict[str, int], counts: Counts) -> WritePlan:
+        load, moving = self._load, f"SELECT * FROM {steps} WHERE {_MOVING}"
+        shown = f"SELECT step.* FROM ({moving}) step JOIN ({self.keys(steps)}) keys USING ({KEY}) WHERE keys.{CHANGE} ="
+        preview = load.preview({change: f"{shown} '{change}'" for change in ("new", "changed", "deleted")})
+        counts = replace(counts, records_written=totals["written"])
+        metrics = {VERSIONS_REWRITTEN: totals["rewritten"]}
+        if load.table is None:
+            return WritePlan(counts, self.rows(moving), preview=preview, metrics=metrics)
+        settings = merge_settings(load.lake, load.table, counts.rows_before, totals["moved"])
+        sql = self._merge(moving).sql if totals["moved"] else None
+        return WritePlan(counts, sql, settings, preview=preview, metrics=metrics)
+
+    def _beside_stored(self, versions: str, stored: str) -> str:
+        keeps_values = f"(NOT new.{FRESH} OR {comparable_row(self._own, 'new')} <=> {comparable_row(self._own, 'old')})"
+        # Only new input changes a stored version's values, so what was corrected or blanked by hand stays so.
+        stays = f"old.{KEY} IS NOT NULL AND (new.{KEY} IS NULL OR {keeps_values})"
+        data = {name: f"IF({stays}, old.{quote(name)}, new.{quote(name)})" for name in self._data.names}
+        return f"""SELECT coalesce(new.{KEY}, old.{KEY}) AS {KEY}, coalesce(new.{TIME}, old.{TIME}) AS {TIME},
+  new.{END}, {select_list(data)},
+  CASE WHEN old.{KEY} IS NULL THEN 'insert' WHEN new.{KEY} IS NULL THEN 'delete'
+       WHEN new.{END} <=> old.{END} AND {keeps_values} THEN 'keep' ELSE 'update' END AS {STEP},
+  old.{KEY} IS NOT NULL AND old.{END} IS NULL AS {_WAS_OPEN},
+  old.{KEY} IS NOT NULL AND (new.{KEY} IS NULL OR NOT {keeps_values}
+    OR old.{END} IS NOT NULL AND NOT new.{END} <=> old.{END}) AS {_IS_REWRITTEN}
+FROM ({versions}) new FULL JOIN ({stored}) old
+ON new.{KEY} = old.{KEY} AND new.{TIME} = old.{TIME}"""
+
+    def _merge(self, steps: str) -> Merge:
+        values, kept = self._values(), {field.name for field in self._layout.others}
+        same_start = f"{self._layout.shape.start('existing')} = new.{TIME}"
+        on = f"{self._keyed.same_hash} AND {self._keyed.matches('new')} AND {same_start}"
+        merge = Merge(f"{self._load.name.sql} existing", f"({steps}) new", on)
+        merge.when_matched_delete(f"new.{STEP} = 'delete'")
+        merge.when_matched_update({name: value for name, value in values.items() if name not in kept})
+        return merge.when_not_matched_insert(values, f"new.{STEP} = 'insert'")
+
+    def _values(self) -> dict[str, str]:
+        return self._keyed.values("new") | self._layout.values(f"new.{KEY}", f"new.{TIME}", f"new.{END}")

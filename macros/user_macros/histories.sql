@@ -3,9 +3,10 @@
   {{ return(adapter.smartlake_history('current', relation)) }}
 {%- endmacro %}
 
-{# A subquery with the versions that were valid at `timestamp`: an ISO date or time, or a SQL expression. #}
-{% macro smartlake_as_of(relation, timestamp) -%}
-  {{ return(adapter.smartlake_history('as_of', relation, timestamp)) }}
+{# A subquery with the versions that were valid at `timestamp`: an ISO date or time, or a SQL expression.
+   With `known_at`, they are those that the history would have given at that time. #}
+{% macro smartlake_as_of(relation, timestamp, known_at=none) -%}
+  {{ return(adapter.smartlake_history('as_of', relation, timestamp, known_at)) }}
 {%- endmacro %}
 
 {# A join to the version of a history that was valid at `at`. `on` and `at` are SQL, and may use `alias`. #}

@@ -7,8 +7,8 @@ from dataclasses import asdict, astuple, dataclass
 
 from dbt_smartlake.delta.log.history import Commit
 
-VERSIONS_REWRITTEN = "versions_rewritten"
-_REMARKS = {VERSIONS_REWRITTEN: "past versions rewritten"}
+VERSIONS_REWRITTEN, ROWS_ERASED = "versions_rewritten", "rows_erased"
+_REMARKS = {VERSIONS_REWRITTEN: "past versions rewritten", ROWS_ERASED: "rows of erased keys left out"}
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,8 @@ class Profile(Config):
     """Change nothing that is not this target's own. Where a profile has several targets, each must say."""
     own_paths: Names = Field([], repr=False)
     """Folders outside the project to which file models may send files under `read_only_sources`."""
+    erase_secret: str | None = Field(None, min_length=16, repr=False)
+    """The key of the hash by which erased keys are remembered. Without it, a local lake makes one and keeps it."""
     connections: dict[str, Connection] = Field({}, repr=False)
     """File systems and databases, by the name that models and sources call them."""
 

@@ -20,6 +20,7 @@ from dbt_smartlake.operations.model_shapes import ModelShape
 from dbt_smartlake.operations.repair import RepairTarget
 from dbt_smartlake.pipeline.strategy import LoadStrategy
 from dbt_smartlake.sql.quoting import quote
+from dbt_smartlake.state.erased_keys import ErasedKeys
 from dbt_smartlake.state.pending_alter import Differences, PendingAlter
 
 _RECREATE = "Or rebuild the table with --recreate."
@@ -154,6 +155,9 @@ def _losses(target: RepairTarget, table: TableSnapshot, pending: PendingAlter, f
         text = find(renamed(table.schema, pending.renames), name)
         if text and text.dataType == T.StringType() and (values := count(f"{quote(name)} = ''", "NULL")[0]):
             losses.append(f"{values} empty texts of {name}, which a partition holds as NULL")
+    erased = {name for names in ErasedKeys(target.lake, table.name).column_sets() for name in names}
+    if respelt := [new.name for old, new in found.retyped if old.name.lower() in erased and not found.in_place]:
+        losses.append(f"the erasure of keys that {respelt[0]} spells differently in its new type; erase them again")
     for old, new in found.retyped:
         value = f"old.{quote(old.name)}"
         there = convert(value, old.dataType, new.dataType)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
@@ -19,6 +20,7 @@ from dbt_smartlake.pipeline.materialization import Materialization, Plan
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName
+from dbt_smartlake.state.corrections import Corrections
 
 #: Changes the table under its lock, and gives the message for the loads log.
 RepairStep = Callable[[AuditRecord], str]
@@ -75,6 +77,10 @@ class Repair(Materialization, Plan):
             raise SmartlakeError(
                 f"Someone else wrote to {self.model.relation} meanwhile, so {self.model.action} stopped. Run it again."
             ) from None
+
+    def after_commit(self) -> None:
+        with suppress(CommitConflict):  # Another run is at it.
+            Corrections(self.lake, self.model.relation).catch_up()
 
     def record(self, record: AuditRecord) -> None:
         record.metrics = {}

@@ -64,11 +64,11 @@ class Rewind:
             if _has_events(metadata):
                 writer = rewrite(self.target.lake, table, table, self._from_events(metadata), metadata)
             else:
-                writer, shape = self.target.writer(table), self.history.layout.shape
+                writer = self.target.writer(table)
                 later = f"{self._opened_later} OR {self._closed_later}"
                 merge = Merge(f"{table.name.sql} h", "(SELECT 1 AS _smartlake_one)", later)
                 merge.when_matched_delete(self._opened_later)
-                merge.when_matched_update({shape.valid_to: shape.closing("NULL")})
+                merge.when_matched_update(self.history.layout.ending("NULL"))
                 writer.commit(metadata, merge.sql, {})
             record.note_commit(writer)
             return f"Rewound {table.name} to {self.to.isoformat()}."
@@ -136,7 +136,7 @@ class Rewind:
         data = T.StructType([field for field in table.schema if not find(meta, field.name)])
         schema, shape = plan_schema(None, data, history.config), history.layout.shape
         load = LoadContext(lake, table.name, 0, None, "", schema, self.to, InputCoverage())
-        replayed = Events(load, history.config, history.layout, history.compared(load)).replayed(state)
+        replayed = Events(load, history.config, history.layout, history.compared(data)).replayed(state)
 
         def key(row: str) -> str:
             return row_of([comparable(f"{row}.{quote(name)}", data[name].dataType) for name in table.unique_key])

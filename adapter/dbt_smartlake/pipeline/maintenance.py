@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from dbt_smartlake.config.maintenance import MAX_RECORDS, Housekeeping, as_settings
 from dbt_smartlake.delta.catalog.ownership import registered_location
@@ -18,6 +18,7 @@ from dbt_smartlake.errors import SmartlakeError, SparkError
 from dbt_smartlake.pipeline.strategy import ArchiveRule
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.spark.permissions import FolderPermissions, configured_permissions
+from dbt_smartlake.state.corrections import Corrections
 from dbt_smartlake.state.permissions import apply_to_state_tables, guard_state_tables
 
 
@@ -54,6 +55,12 @@ class TableMaintenance:
         if permissions := self._permissions(self._target.location):
             permissions.make_folder()
             guard_state_tables(self._lake, self._model.relation, permissions)
+
+    def keep_corrections(self) -> None:
+        """Before a commit and after it, and so before any file of an earlier version is removed."""
+        if self._target.strategy.keeps_corrections and not self._target.run.empty_or_sample:
+            with suppress(CommitConflict):  # Another run is at it.
+                Corrections(self._lake, self._model.relation).catch_up(begin=True)
 
     def compact(self) -> None:
         """After a merge, unless the model says how its files are to be kept. It only saves time, so it may fail."""

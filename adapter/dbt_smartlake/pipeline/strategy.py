@@ -119,7 +119,7 @@ class LoadStrategy(abc.ABC, Generic[C]):
     protected = True
     write_mode = WriteMode.MERGES
     deletes_input = deletes_unloaded_rows = False
-    keeps_history = False
+    keeps_history = keeps_corrections = False
     #: The key, where a row replaces the one that was loaded before it, whatever the two hold.
     latest_by: Sequence[str] = ()
     #: Whether it takes extracts in any order and several at once, and whether each then replaces the one before whole.

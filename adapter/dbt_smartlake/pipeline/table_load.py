@@ -28,6 +28,7 @@ from dbt_smartlake.pipeline.model_rows import model_rows, transform
 from dbt_smartlake.pipeline.reading.change_feed import follow_changes
 from dbt_smartlake.pipeline.reading.many_extracts import ManyExtracts, about_extract
 from dbt_smartlake.pipeline.reading.read_plan import ReadPlan
+from dbt_smartlake.pipeline.screening import screen
 from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, WritePlan
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources.binder import Binder
@@ -125,9 +126,12 @@ class TableLoad(Materialization):
         load = LoadContext(
             self.lake, self.model.relation, seq, target.continued, view, schema, self._time, coverage, *confirmation
         )
+        screened = screen(load, target)
+        load = screened.load
         if self.maintenance.archive_rule:
             load = strategy.beside_archive(load, self.maintenance.archive_rule)
         changes = strategy.changes(replace(load, rows=validate.without_superseded(load, strategy.latest_by)))
+        changes = replace(changes, metrics={**changes.metrics, **screened.metrics})
         for time, counts in changes.extracts.items():
             with about_extract(time):
                 strategy.check_not_emptied(counts, "close all {} open keys")
@@ -145,6 +149,7 @@ class TableLoad(Materialization):
         last = writer.progress.metadata
         is_sampled = last and last.is_placeholder and last.counts.get("records_written")
         if table := self.target.continued:
+            self.maintenance.keep_corrections()
             if table.metadata and (inputs := self.reading.refreshed()):
                 writer.commit_empty(writer.progress.next_carried_forward(inputs=inputs), table)
             self.reading.finish(committed=False)
@@ -225,6 +230,7 @@ class TablePlan(Plan):
         of, load, changes, writer = self.of, self._load, self._changes, self.of.target.writer
         of.maintenance.make_folder()
         if of.target.existing:  # A checkpoint of this load lets log cleanup take all before it, if that is all old.
+            of.maintenance.keep_corrections()
             writer.carry_metadata_forward(of.target.existing)
         inputs = {} if self._is_placeholder else {**of.reading.progress(), **changes.progress()}
         if load.table is None:
@@ -258,6 +264,7 @@ class TablePlan(Plan):
 
     def after_commit(self) -> None:
         of, selection = self.of, self.of.reading.selection
+        of.maintenance.keep_corrections()
         of.target.writer.drop_columns(self._load.schema)
         of.reading.finish(committed=True)
         if selection and selection.time:

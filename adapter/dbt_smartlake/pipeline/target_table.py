@@ -137,6 +137,8 @@ class TargetTable:
         decided = {key.lower() for key in (*config.tblproperties, *stored)}
         if strategy.merges and properties.DELETION_VECTORS.lower() not in decided:
             wanted[properties.DELETION_VECTORS] = "true"
+        if strategy.keeps_corrections:  # It saves comparing two versions of the whole table after each load.
+            wanted[properties.CHANGE_FEED] = "true"
         if self.continued is None and properties.needs_column_mapping(self.whole_schema(plan)):
             wanted[properties.COLUMN_MAPPING] = "name"
         return {**wanted, **config.tblproperties}

@@ -11,6 +11,7 @@ from dbt_smartlake.delta.catalog.resolve import unless_missing
 from dbt_smartlake.delta.schema.scd2_columns import Scd2Columns
 from dbt_smartlake.delta.schema.types import resolve
 from dbt_smartlake.delta.table import properties
+from dbt_smartlake.delta.table.snapshot import read_table
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.materializations.builtin.node import table_at
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
@@ -21,6 +22,7 @@ from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
 from dbt_smartlake.sql.quoting import enclosed, literal, quote
 from dbt_smartlake.sql.rewrite import relations
+from dbt_smartlake.state.corrections import Corrections
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,9 @@ class HistoryQueries:
     def current(self) -> str:
         return self._described()[0].current(self.relation)
 
-    def as_of(self, time: object) -> str:
-        try:
-            moment = literal(instant(time))
-        except ValueError as error:
-            if not isinstance(time, str) or not time.strip():
-                raise ConfigError(f"smartlake_as_of: {error}") from None
-            moment = enclosed(time)
-        return self._described()[0].as_of(self.relation, moment)
+    def as_of(self, time: object, known_at: object = None) -> str:
+        relation = self.relation if known_at is None else self._as_known(_moment(known_at))
+        return self._described()[0].as_of(relation, _moment(time))
 
     def join_as_of(self, alias: str, on: str, at: str, join: str) -> str:
         if join.lower() not in ("left", "inner"):
@@ -57,6 +54,15 @@ class HistoryQueries:
             return columns.faults(self.relation, resolve(schema, key, "unique_key"), schema)
         return everything  # Compiling needs no table, and running will say that it is missing.
 
+    def _as_known(self, time: str) -> str:
+        """Compiling needs no table, and a unit test's fixture has no past."""
+        name = next(iter(relations(self.relation)), None)
+        detail = table_at(self.lake, name) if name else None
+        history = read_table(self.lake, name, detail) if name and detail else None
+        if history is None or history.is_placeholder or not history.history:
+            return self.relation
+        return Corrections(self.lake, history.name).as_known(history, self.relation, time)
+
     def _described(self) -> tuple[Scd2Columns, list[str]]:
         name = next(iter(relations(self.relation)), None)
         detail = table_at(self.lake, name) if name else None
@@ -67,3 +73,12 @@ class HistoryQueries:
             raise ConfigError(f"{name or self.relation} is not a history. Pass the ref() of a historize model.")
         config: HistorizeConfig = load_strategy(Historize.name, config_of(node)).config
         return Scd2Layout.configured(config).shape, config.unique_key
+
+
+def _moment(time: object) -> str:
+    try:
+        return literal(instant(time))
+    except ValueError as error:
+        if not isinstance(time, str) or not time.strip():
+            raise ConfigError(f"smartlake_as_of: {error}") from None
+        return enclosed(time)

@@ -52,6 +52,13 @@ class Workspace:
             raise ConfigError(f"{selector} picks {len(found)} models ({names}). Name one of them.")
         return found[0]
 
+    def upstream(self, nodes: Sequence[Any]) -> list[str]:
+        """The names of the sources, seeds and models that these are built from, however indirectly."""
+        manifest = self.nodes.manifest
+        above = self._graph.select_parents({node.unique_id for node in nodes}) - {node.unique_id for node in nodes}
+        found = (manifest.sources.get(unique_id) or manifest.nodes.get(unique_id) for unique_id in above)
+        return sorted(each.search_name for each in found if each and not each.is_ephemeral_model)
+
     def compiled(self, node: Any) -> Model:
         """The model as a run would get it now."""
         from dbt_smartlake.project.models import model_of

@@ -23,6 +23,8 @@ from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import quote, select_list
+from dbt_smartlake.state.corrections import Corrections
+from dbt_smartlake.state.erased_keys import ErasedKeys
 from dbt_smartlake.state.event_store import reshaped_events
 from dbt_smartlake.state.repair_commit import finish_rewrite, rewrite
 
@@ -93,6 +95,8 @@ class PendingAlter(BaseModel):
             data = T.StructType([field for field in self.wanted if field.name not in meta])
             seq = table.progress.seq + 1
             inputs["events"] = reshaped_events(lake, table.name, inputs["events"], self.renames, data, seq)
+        Corrections(lake, table.name).reshape(self.renames, self.wanted)
+        ErasedKeys(lake, table.name).rename(self.renames)
         key = {properties.UNIQUE_KEY: json.dumps(self.unique_key)}
         # Under the id of the run that goes on to load, a retry would take this for the load, and `undo` for part of it.
         own = f"alter-{uuid.uuid4().hex[:12]}"

@@ -11,7 +11,7 @@ from dbt_smartlake.delta.catalog.inspect_location import FolderContents, look_in
 from dbt_smartlake.delta.catalog.resolve import NOT_IN_CATALOG, default_location, register
 from dbt_smartlake.delta.log.commit_metadata import FORMAT, check_format
 from dbt_smartlake.delta.table import properties
-from dbt_smartlake.delta.table.snapshot import describe
+from dbt_smartlake.delta.table.snapshot import TableSnapshot, describe, reopen
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName, key_values, literal
@@ -45,6 +45,11 @@ class StateTable:
         if found := look_into(lake.session, location) is FolderContents.DELTA:
             register(lake, self.name, location)
         return found
+
+    def opened(self) -> TableSnapshot | None:
+        """For one that most tables lack. In a local lake, finding that out costs no call to Spark."""
+        may_exist = self.lake.profile.remote or (state_folder(self.lake, self.owner) / self.name.name.lower()).is_dir()
+        return reopen(self.lake, self.name) if may_exist and self.exists() else None
 
     def lost_rows(self) -> ValidationFailed:
         return ValidationFailed(

@@ -191,6 +191,8 @@ class BatchStatements:
     revised: str | None = None
     #: More checks for such a batch, by the stream that must not lose a row. Every such stream of the sink is here.
     delete_checks: dict[str, str] = field(default_factory=dict)
+    #: A query for one row of further metrics.
+    tallies: str | None = None
 
 
 @dataclass
@@ -245,6 +247,7 @@ class BatchWriter:
             if found := spark.sql(query).collect():
                 raise _Ended(REFUSED, name, [row.asDict(recursive=True) for row in found])
         own = {"load_id": uuid.uuid4().hex, "started": started, "rows_read": read, "position": position}
+        own["metrics"] = spark.sql(self.sql.tallies).collect()[0].asDict() if self.sql.tallies else {}
         metadata = {**self.metadata, **own, "seq": self.metadata["seq"] + 1}
         self._commit(spark, self.sql.write if changed else self.sql.no_write, metadata)
 

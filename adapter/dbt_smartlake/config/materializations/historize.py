@@ -31,6 +31,8 @@ class HistorizeConfig(KeyedConfig):
     """Says that the input is a log of change events, and names the column with each event's time."""
     delete_when: str | None = Field(default=None, min_length=1)
     """With `change_time`: the condition that is true for an event that deletes its key."""
+    keep_corrections: bool = False
+    """Keeps the versions that loads and repairs replace, so that `smartlake_as_of` can take `known_at`."""
     history_style: Literal["smartlake", "dbt", "sdlb"] = "smartlake"
     """`dbt` continues a dbt snapshot's table, and `sdlb` one of Smart Data Lake Builder."""
     valid_from_column: str | None = Field(default=None, min_length=1)

@@ -34,6 +34,17 @@ def check_retention(lake: Lake, hours: int, table_properties: Mapping[str, str],
 
 
 def vacuum(lake: Lake, name: TableName, writer: TableWriter, hours: int) -> None:
-    # Delta would list the folder in 10,000 tasks, however small the table or the machine.
+    writer.maintain(f"VACUUM {name.sql} RETAIN {hours} HOURS", _listing(lake))
+
+
+def vacuum_all(lake: Lake, name: TableName, writer: TableWriter, *, beside_writers: bool = False) -> None:
+    """Every file that the current version does not need. `beside_writers` spares the new ones that no commit names."""
+    settings = {**_listing(lake), _CHECK: "false"}
+    for how in ("RETAIN 1 HOURS", "LITE RETAIN 0 HOURS") if beside_writers else ("RETAIN 0 HOURS",):
+        writer.maintain(f"VACUUM {name.sql} {how}", settings)
+
+
+def _listing(lake: Lake) -> dict[str, str]:
+    """Delta would list the folder in 10,000 tasks, however small the table or the machine."""
     tasks = lake.profile.spark_conf.get(_LISTING_TASKS) or lake.session.setting("spark.sql.shuffle.partitions") or ""
-    writer.maintain(f"VACUUM {name.sql} RETAIN {hours} HOURS", {_LISTING_TASKS: tasks} if tasks.isdigit() else {})
+    return {_LISTING_TASKS: tasks} if tasks.isdigit() else {}

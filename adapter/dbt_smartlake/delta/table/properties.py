@@ -23,6 +23,8 @@ PAUSED_STREAMS = "smartlake.paused_streams"
 ALTER = "smartlake.alter"
 #: The comments and constraints that a table which was written anew has yet to get back.
 UNFINISHED = "smartlake.unfinished"
+#: The properties that an erasure has changed while it cuts the log short, with the values to put back.
+ERASING = "smartlake.erasing"
 #: Followed by a stream's name: its saved offset.
 STREAM = "smartlake.stream."
 #: In a backup: what it is a copy of.
@@ -32,6 +34,7 @@ SNAPSHOT = "smartlake.snapshot"
 PLACEHOLDER = "smartlake.rehearsal"
 
 DELETION_VECTORS = "delta.enableDeletionVectors"
+CHANGE_FEED = "delta.enableChangeDataFeed"
 COLUMN_MAPPING = "delta.columnMapping.mode"
 TYPE_WIDENING = "delta.enableTypeWidening"
 

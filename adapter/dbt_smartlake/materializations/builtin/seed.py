@@ -87,6 +87,19 @@ def send(node: BuiltinNode, path: Path) -> tuple[str, int, agate.Table]:
 def read_seed(path: Path, column_types: Mapping[str, str], delimiter: str = ",", encoding: str = "UTF-8") -> Seed:
     if len(delimiter) != 1:
         raise CompilationFailed(f"{path.name}: delimiter must be one character, not {delimiter!r}.", "Correct it.")
+    texts, sep = read_rows(path, delimiter, encoding, "set encoding in the seed's config")
+    # A folder's column_types reach all of its seeds, so a name that this one lacks is no error.
+    declared = {name.lower(): data_type for name, data_type in column_types.items()}
+    columns = [_column(name, cells, declared.get(name.lower())) for name, cells in texts.items()]
+    if sep != ",":
+        _read_decimal_commas(columns, sep)
+    return Seed(path.name, columns, sep)
+
+
+def read_rows(
+    path: Path, delimiter: str = ",", encoding: str = "UTF-8", option: str = ""
+) -> tuple[dict[str, list[str]], str]:
+    """Each column's cells as text, and their separator. `option` says how the user names an encoding."""
     # dbt gives a comma where the user gave nothing.
     sep = {} if delimiter == "," else {"sep": delimiter}
     try:
@@ -94,15 +107,9 @@ def read_seed(path: Path, column_types: Mapping[str, str], delimiter: str = ",",
             dialect = sniff_csv(path.read_bytes(), True, {"encoding": encoding, **sep})
             rows = _rows(dialect)
     except Unreadable as error:
-        fix = f"{error.fix}, or set encoding in the seed's config" if error.option == "encoding" else error.fix
+        fix = f"{error.fix}, or {option}" if error.option == "encoding" else error.fix
         raise ValidationFailed(f"{error.problem}.", f"{fix}.") from None
-    # A folder's column_types reach all of its seeds, so a name that this one lacks is no error.
-    declared = {name.lower(): data_type for name, data_type in column_types.items()}
-    texts = {name: [row[at] for row in rows] for at, name in enumerate(dialect.names) if name}
-    columns = [_column(name, cells, declared.get(name.lower())) for name, cells in texts.items()]
-    if dialect.syntax.sep != ",":
-        _read_decimal_commas(columns, dialect.syntax.sep)
-    return Seed(path.name, columns, dialect.syntax.sep)
+    return {name: [row[at] for row in rows] for at, name in enumerate(dialect.names) if name}, dialect.syntax.sep
 
 
 def _rows(dialect: Dialect) -> list[list[str]]:

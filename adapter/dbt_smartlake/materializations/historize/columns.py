@@ -18,7 +18,7 @@ from dbt_smartlake.sql.quoting import enclosed, literal, quote
 
 _SDLB_OPEN_END = datetime(9999, 12, 31, tzinfo=timezone.utc)
 #: No version was really closed this late.
-_FAR_OFF = datetime(2200, 1, 1, tzinfo=timezone.utc)
+FAR_OFF = datetime(2200, 1, 1, tzinfo=timezone.utc)
 _SCD_ID, _UPDATED_AT = T.StructField("dbt_scd_id", T.StringType()), T.StructField("dbt_updated_at", T.TimestampType())
 
 OTHER_COLUMNS = (_SCD_ID.name, _UPDATED_AT.name, "dl_hash")
@@ -38,8 +38,13 @@ class Scd2Layout:
         return Scd2Layout(shape, (_SCD_ID, _UPDATED_AT) if config.history_style == "dbt" else ())
 
     @staticmethod
-    def of(session: Session, config: HistorizeConfig, table: TableSnapshot | None) -> Scd2Layout:
-        """An existing table decides which of the style's columns it has, and how it marks an open version."""
+    def of(
+        session: Session, config: HistorizeConfig, table: TableSnapshot | None, *, strict: bool = True
+    ) -> Scd2Layout:
+        """An existing table decides which of the style's columns it has, and how it marks an open version.
+
+        Unless it is `strict`, it takes the usual one of several such marks.
+        """
         layout = Scd2Layout.configured(config)
         open_end = layout.shape.open_end
         if config.dbt_valid_to_current:
@@ -54,7 +59,8 @@ class Scd2Layout:
         if properties.HISTORY in table.properties:
             open_end = Scd2Columns.model_validate_json(table.properties[properties.HISTORY]).open_end
         elif (end := find(table.schema, config.valid_to)) and isinstance(end.dataType, T.TimestampType):
-            open_end = _open_end(session, table, quote(end.name), config.dbt_valid_to_current and open_end) or open_end
+            declared = config.dbt_valid_to_current and open_end
+            open_end = _open_end(session, table, quote(end.name), declared, strict) or open_end
         names = ["dl_hash"] if config.history_style == "sdlb" else [field.name for field in layout.others]
         others = (T.StructField(field.name, field.dataType) for name in names if (field := find(table.schema, name)))
         shape = Scd2Columns.model_validate({**layout.shape.model_dump(), "open_end": open_end})
@@ -75,15 +81,20 @@ class Scd2Layout:
             _UPDATED_AT.name: start,
         }
         others = {f.name: f"CAST({known.get(f.name.lower(), 'NULL')} AS {ddl(f.dataType)})" for f in self.others}
-        return {**others, self.shape.valid_from: start, self.shape.valid_to: self.shape.closing(end)}
+        return {**others, self.shape.valid_from: start, **self.ending(end)}
+
+    def ending(self, end: str) -> dict[str, str]:
+        """Those of the `values` that change when a version's end does."""
+        return {self.shape.valid_to: self.shape.closing(end)}
 
 
-def _open_end(session: Session, table: TableSnapshot, end: str, declared: object) -> datetime | None:
-    late = f"{end} >= {literal(_FAR_OFF)}" + (f" OR {end} = {literal(declared)}" if declared else "")
-    found = [row["t"] for row in session.rows(f"SELECT DISTINCT {end} AS t FROM {table.name.sql} WHERE {late} LIMIT 2")]
-    if len(found) > 1:
+def _open_end(session: Session, table: TableSnapshot, end: str, declared: object, strict: bool) -> datetime | None:
+    late = f"{end} >= {literal(FAR_OFF)}" + (f" OR {end} = {literal(declared)}" if declared else "")
+    query = f"SELECT {end} AS t FROM {table.name.sql} WHERE {late} GROUP BY 1 ORDER BY count(*) DESC, 1 DESC LIMIT 2"
+    found = [row["t"] for row in session.rows(query)]
+    if len(found) > 1 and strict:
         raise ValidationFailed(
             f"{table.name} marks open versions in two ways: {found[0].isoformat()} and {found[1].isoformat()}.",
-            "Update them to one value first.",
+            "`smartlake repair MODEL` makes them one.",
         )
     return found[0] if found else None

@@ -38,7 +38,7 @@ class Historize(LoadStrategy[HistorizeConfig]):
         super().__init__(config)
         self.layout = Scd2Layout.configured(config)
         self.latest_by = () if config.change_time else config.unique_key
-        self.restates_past = not config.change_time
+        self.restates_past, self.keeps_corrections = not config.change_time, config.keep_corrections
         self.closes_missing_keys = config.hard_deletes != "ignore" and not config.stored_filter
         #: Whether the load in hand has an extract that the table has no record of.
         self._has_new_time = False
@@ -69,7 +69,7 @@ class Historize(LoadStrategy[HistorizeConfig]):
             example = ", ".join(f"{name}={faults[0][name]}" for name in key)
             raise ValidationFailed(
                 f"{table.name} exists and is not a valid history: at {example}, {faults[0]['smartlake_fault']}.",
-                f"Correct its rows first. {HOW_TO_REBUILD}",
+                f"`smartlake repair MODEL` shows all its faults, and can mend them. {HOW_TO_REBUILD}",
             )
 
     def is_repeat(self, load: LoadContext) -> bool:
@@ -79,7 +79,7 @@ class Historize(LoadStrategy[HistorizeConfig]):
     def changes(self, load: LoadContext) -> WritePlan:
         config = self.config
         if config.change_time:
-            return Events(load, config, self.layout, self.compared(load)).changes()
+            return Events(load, config, self.layout, self.compared(load.schema.final)).changes()
         times, newest = load.coverage.extracts or [load.time], self._newest_load(load)
         if load.table is None and (archive := archive_of(load, config)):
             self._check_follows(archive, load, times[0])
@@ -106,7 +106,8 @@ class Historize(LoadStrategy[HistorizeConfig]):
 
     def _telling(self, load: LoadContext) -> list[str]:
         """The compared columns, but for those that only date the extract."""
-        return [name for name in self.compared(load) if name.lower() not in load.coverage.extract_time_columns]
+        dating = load.coverage.extract_time_columns
+        return [name for name in self.compared(load.schema.final) if name.lower() not in dating]
 
     def _into_the_past(self, load: LoadContext, spans: Spans, is_whole: bool) -> WritePlan:
         extracts, shape, time = self._extracts(load, spans), self.layout.shape, literal(load.time)
@@ -134,13 +135,14 @@ class Historize(LoadStrategy[HistorizeConfig]):
         # A changed key goes in twice: once to close its version, and once, matching nothing, to open the next.
         steps = {NEW: ["open"], CHANGED: ["close", "open"], DELETED: ["close"]}
         merge = keyed.merge(found, steps, on=f"new.{STEP} = 'close'")
-        merge.when_matched_update({config.valid_to: self.layout.shape.closing(f"new.{TIME}")})
+        merge.when_matched_update(self.layout.ending(f"new.{TIME}"))
         merge.when_not_matched_insert(self._version(keyed, "new._row", f"new.{TIME}"), f"new.{STEP} = 'open'")
         plan = keyed.write_plan(found, counts, merge, self._version(keyed, "new", literal(load.time)))
         return replace(plan, metrics={VERSIONS_REWRITTEN: 0})
 
-    def compared(self, load: LoadContext) -> list[str]:
-        config, schema = self.config, load.schema.final
+    def compared(self, schema: T.StructType) -> list[str]:
+        """Of the data columns."""
+        config = self.config
         if config.historize_whitelist:
             return resolve(schema, config.historize_whitelist, "historize_whitelist")
         if config.check_cols and config.check_cols != ["all"]:

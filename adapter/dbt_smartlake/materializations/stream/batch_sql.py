@@ -7,6 +7,7 @@ from typing import Any
 
 from pyspark.sql import types as T
 
+from dbt_smartlake.audit.metrics import ROWS_ERASED
 from dbt_smartlake.checks.contract import constrained
 from dbt_smartlake.checks.metrics import BEFORE_THE_WRITE, MetricCheckFailed, check_names, hits_among
 from dbt_smartlake.delta.schema.evolution import common_type
@@ -29,6 +30,7 @@ from dbt_smartlake.materializations.stream.sources import StreamSource, model_ov
 from dbt_smartlake.merge.duplicate_keys import KEY, in_sequence, shown_key
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import all_of, enclosed, literal, quote, quote_all, select_list
+from dbt_smartlake.state.erased_keys import IS_ERASED, ErasedKeys
 from dbt_smartlake.worker import stream as worker
 from dbt_smartlake.worker.stream import BATCH, BEFORE, CHANGES, DELETED, GONE, ORDER, PUT, REREAD, STEP, WHOLE
 
@@ -48,6 +50,7 @@ class Renderer:
         self._values = [field for field in self._named if field not in self._key]
         ignored = [DELETED] * config.ignore_delete + [BEFORE] * config.ignore_update_before
         self._heeded = all_of(f"{_KIND} != {kind}" for kind in ignored)
+        self._erased = ErasedKeys(sink.lake, sink.name)
 
     def render(self) -> worker.BatchStatements:
         changes, checks, counts, write = self._upsert() if self._key else self._append()
@@ -59,6 +62,9 @@ class Renderer:
         table = self._sink.table
         no_write = TableWriter(self._sink.lake, table.name, table).empty_commit_sql(table.schema.names[0])
         sql = worker.BatchStatements(self._constrained(changes), write, no_write, checks)
+        if self._erased.column_sets():
+            marked = self._erased.marked(self._model_rows(f"{BATCH} WHERE {_KIND} = {PUT}"), self._given, self._named)
+            sql.tallies = f"SELECT count_if({IS_ERASED}) AS {ROWS_ERASED} FROM ({marked})"
         if self._key and self._source.has_feed:
             self._keys_of_others = self._sink.keys_of_others([field.name for field in self._key])
             sql.delete_checks = {stream: self._deletes_among(keys) for stream, keys in self._keys_of_others.items()}
@@ -101,6 +107,13 @@ class Renderer:
         gone = GONE if self._key else "FALSE"
         return constrained(changes, {name: f"{gone} OR {enclosed(rule)}" for name, rule in rules.items()})
 
+    def _screened(self, rows: str) -> str:
+        """Those of a query's rows, which are in the sink's types, that may reach the sink."""
+        if not self._erased.column_sets():
+            return rows
+        marked = self._erased.marked(f"({rows})", self._named, self._named)
+        return f"SELECT * EXCEPT ({IS_ERASED}) FROM ({marked}) WHERE NOT {IS_ERASED}"
+
     def _model_rows(self, rows: str) -> str:
         return enclosed(model_over(self._model, f"(SELECT {quote_all(self._source.schema.names)} FROM {rows})"))
 
@@ -111,6 +124,7 @@ class Renderer:
             retracted = f"({self._netted()}) net WHERE {_KIND} != {PUT} AND {self._heeded}"
             checks["retracted"] = f"SELECT 1 AS found FROM {self._model_rows(retracted)} new LIMIT 1"
         changes = f"SELECT {columns('new', self._given, self._named)} FROM {self._model_rows(rows)} new"
+        changes = self._screened(changes)
         counts = f"SELECT count(*) AS inserted, 0 AS updated, 0 AS deleted, 0 AS unchanged FROM {CHANGES}"
         names = quote_all(self._named.names)
         return changes, checks, counts, f"INSERT INTO {self._sink.name.sql} ({names}) SELECT {names} FROM {CHANGES}"
@@ -150,7 +164,7 @@ class Renderer:
             f"FROM {CHANGES} new LEFT JOIN (SELECT *, 1 AS _smartlake_found FROM {sink}) existing ON {on}"
         )
         repeats = f"SELECT {shown_key('new', self._key)} AS shown FROM {CHANGES} new WHERE {_REPEATS} LIMIT 1"
-        return self._last_states(self._changed_rows()), {"repeats": repeats}, counts, merge.sql
+        return self._last_states(self._screened(self._changed_rows())), {"repeats": repeats}, counts, merge.sql
 
     def _has_key(self, row: str) -> str:
         """Whether `row` has the key of the change `new`."""
@@ -166,7 +180,7 @@ class Renderer:
         names = f"{_REPEATS}, {quote_all(self._named.names)}"
         both = (
             f"SELECT {KEY}, {GONE}, {_RESET}, {names} FROM {CHANGES} UNION ALL "
-            f"SELECT {KEY}, {GONE}, TRUE, {names} FROM ({self._last_states(remaining)})"
+            f"SELECT {KEY}, {GONE}, TRUE, {names} FROM ({self._last_states(self._screened(remaining))})"
         )
         judged = f"SELECT *, min({GONE}) OVER (PARTITION BY {KEY}) AS _smartlake_last FROM ({both})"
         return f"SELECT * EXCEPT (_smartlake_last) FROM ({judged}) WHERE {GONE} = _smartlake_last"

@@ -54,6 +54,8 @@ class BatchCommitMetadata(_Stored):
     fingerprint: str = ""
     started: float = 0
     rows_read: int = 0
+    #: Those that the commit's own do not tell.
+    metrics: dict[str, int] = {}
     position: SourceOffset
 
     @staticmethod

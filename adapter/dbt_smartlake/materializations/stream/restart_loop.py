@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timezone
 
-from dbt_smartlake.audit.metrics import Counts, metrics_before_commit, metrics_of_commit
+from dbt_smartlake.audit.metrics import Counts, metrics_before_commit, metrics_of_commit, remarks
 from dbt_smartlake.audit.record import OK
 from dbt_smartlake.audit.table import LoadsLog
 from dbt_smartlake.config.materializations.stream import StreamConfig
@@ -48,7 +48,7 @@ class StreamBatch:
 
     @property
     def metrics(self) -> dict[str, float]:
-        metrics = {**metrics_before_commit(self.counts), **metrics_of_commit(self.commit)}
+        metrics = {**metrics_before_commit(self.counts), **self.metadata.metrics, **metrics_of_commit(self.commit)}
         del metrics["pct_deleted"]  # Counting the sink would cost each batch a job.
         return {**metrics, "duration": round(max(0, self.commit.time.timestamp() - self.metadata.started), 3)}
 
@@ -114,7 +114,8 @@ class QueryRestartLoop:
 
     def described(self, metrics: dict[str, float]) -> str:
         new, changed, deleted = (int(metrics[f"rows_{what}"]) for what in ("inserted", "updated", "deleted"))
-        return f"{new} new, {changed} changed, {deleted} deleted" if self.config.unique_key else f"{new} appended"
+        counts = f"{new} new, {changed} changed, {deleted} deleted" if self.config.unique_key else f"{new} appended"
+        return counts + remarks(metrics)
 
     def _query(self, session: Session) -> None:
         if self.continuous:

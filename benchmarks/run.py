@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from late_extracts import archive, late
 from scenarios import Results, change_feed, full_extracts, nothing_changed
 
 SMALL, LARGE, MODELS = 10_000, 5_000_000, 20
@@ -17,7 +18,9 @@ SMALL, LARGE, MODELS = 10_000, 5_000_000, 20
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help="small, large, feed, many, skip. The default is all.")
+    parser.add_argument(
+        "workloads", nargs="*", help="small, large, feed, many, skip, archive, late. The default is all."
+    )
     parser.add_argument("--keys", type=int, help="in place of each workload's own number. Alone, it runs small.")
     parser.add_argument("--runs", type=int, default=3, help="timed commands per contender")
     parser.add_argument("--loads", type=int, default=100, help="by which feed ages its table")
@@ -33,6 +36,8 @@ def main() -> None:
         "feed": lambda root: change_feed(root, large, runs, options.loads),
         "many": lambda root: full_extracts(root, small, runs, models=MODELS),
         "skip": lambda root: nothing_changed(root, small, runs, MODELS),
+        "archive": lambda root: archive(root, small, runs),
+        "late": lambda root: late(root, large, runs),
     }
     if unknown := set(options.workloads) - workloads.keys():
         parser.error(f"there is no workload {', '.join(unknown)}")

@@ -39,11 +39,11 @@ def full_extracts(root: Path, keys: int, runs: int, *, models: int = 1, others: 
             contenders["snapshot, stock"] = Snapshot(root / "stock", queries, warm, tuned=False)
 
         for rows in itertools.islice(extracts(keys), WARM - 1):
-            _write(rows, extract)
+            write(rows, extract)
             warm.load("warm_up", timed=False)
         results: Results = {name: [] for name in contenders}
         for number, rows in enumerate(itertools.islice(extracts(keys), 1 + runs)):
-            _write(rows, extract)
+            write(rows, extract)
             for name, contender in contenders.items():
                 results[name].append(contender.load(timed=number > 0))
                 if contender is cold:
@@ -59,7 +59,7 @@ def full_extracts(root: Path, keys: int, runs: int, *, models: int = 1, others: 
 def change_feed(root: Path, keys: int, runs: int, loads: int) -> Results:
     """A Delta source of which each commit updates 0.1%: early loads, and those after `loads` of them."""
     query = {"history": "select * from {{ source('bench', 'customers') }}"}
-    _write(next(extracts(keys)), root / "extract.parquet")
+    write(next(extracts(keys)), root / "extract.parquet")
     last_compaction = loads // optimize.EVERY * optimize.EVERY
     timed = {
         "change_feed, warm engine": range(WARM + 1, WARM + 1 + runs),
@@ -95,7 +95,7 @@ def change_feed(root: Path, keys: int, runs: int, loads: int) -> Results:
 def nothing_changed(root: Path, keys: int, runs: int, models: int) -> Results:
     names = [f"extract{at}" for at in range(models)]
     for name in names:
-        _write(next(extracts(keys)), root / f"{name}.parquet")
+        write(next(extracts(keys)), root / f"{name}.parquet")
     sources = [
         {"name": n, "external": {"location": str(root / f"{n}.parquet"), "file_format": "parquet"}} for n in names
     ]
@@ -116,7 +116,7 @@ def _change_source(ours: Smartlake, number: int) -> None:
     ours.sql(*(tidy if number % optimize.EVERY == 0 else []), update)
 
 
-def _write(rows: pyarrow.Table, file: Path) -> None:
+def write(rows: pyarrow.Table, file: Path) -> None:
     pyarrow.parquet.write_table(rows, file, row_group_size=250_000)
 
 

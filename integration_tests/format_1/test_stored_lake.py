@@ -144,6 +144,19 @@ def test_input_that_joins_what_the_first_release_loaded_is_not_passed_over(shop)
     assert shop.contents(by_partition="id", by_extract="id") == {"by_partition": up_to(8), "by_extract": up_to(8)}
 
 
+@pytest.mark.slow
+def test_a_history_of_the_first_release_takes_a_late_extract(shop):
+    shop.write("extracts/2023-12-31.csv", "id,v\n1,a\n2,z\n")
+    shop.dbt("run", "-s", "from_extracts", vars=TODAY)
+    assert shop.contents(from_extracts=VERSIONS) == {"from_extracts": sorted(["1 a 31 2", "2 z 31 1", *HISTORY[1:]])}
+    late = {"reference_timestamp": "2024-01-01T12:00", "backfill": "history"}
+    shop.smartlake("restore", "history", "--yes")
+    shop.dbt("run", "-s", "history", vars=TODAY)
+    shop.dbt("run", "-s", "history", vars=late)
+    expected = ["1 a 1 1", "1 c 1", "2 a 1 1", "3 a 1 1", "3 c 1", "4 a 1"]
+    assert shop.contents(history=VERSIONS) == {"history": expected}
+
+
 def test_the_loads_log_and_the_job_history_go_on(shop):
     logged = shop.rows(
         "select reference_timestamp, run_id from shop__smartlake.loads where model = 'appended' order by ended_at"

@@ -62,12 +62,8 @@ def test_events_corrections_archive_backups_and_hidden_rows_are_erased(lake):
     history.load(MAY, [(key, v, "new", at) for key in ("a", GONE) for v, at in [("b", FEB), ("c", APR)]], columns)
     backups.backup(history.target)
     history.load(MAY, [(GONE, "late", "new", MAR)], columns)
-    kinds = {
-        path.relative_to(lake.path).parts[1].removeprefix(history.name.name).split("_")[2:3][0]
-        for path in holders(history)
-        if "__" in path.relative_to(lake.path).parts[1]
-    }
-    assert kinds == {"archive", "backup", "corrections", "events"}
+    held_in = " ".join(map(str, holders(history)))
+    assert all(f"__{kind}" in held_in for kind in ("archive", "backup", "corrections", "events"))
 
     erase(history, f"id={GONE}")
     assert holders(history) == []
@@ -97,10 +93,13 @@ def test_an_erasure_that_is_killed_is_finished_by_running_it_again(lake, monkeyp
     history = Loads(lake, "historize", new_schema(), unique_key="id", tblproperties={"delta.checkpointInterval": "5"})
     history.load(JAN, [("a", "x"), (GONE, "x")], PEOPLE)
     properties, checkpoint = history.table().properties, purge._checkpoint
+
+    def killed_after_it(*arguments):
+        checkpoint(*arguments)
+        raise KeyboardInterrupt
+
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(
-            purge, "_checkpoint", lambda *arguments: [checkpoint(*arguments), exec("raise KeyboardInterrupt")]
-        )
+        patch.setattr(purge, "_checkpoint", killed_after_it)
         erase(history, f"id={GONE}")
     erase(history, f"id={GONE}")
     assert (holders(history), history.table().properties) == ([], properties)
@@ -117,12 +116,8 @@ def test_a_load_that_could_not_leave_the_keys_out_is_refused(lake):
     with table.refused("id is int, and 'seven' is not"):
         erase(table, "id=seven")
     erase(table, "id=007")
-    assert (
-        table.load(FEB, "select cast(7 as decimal(12, 2)) as id, 'x' as v", allow_empty_input=True).metrics[
-            "rows_erased"
-        ]
-        == 1
-    )
+    widened = "select cast(7 as decimal(12, 2)) as id, 'x' as v"
+    assert table.load(FEB, widened, allow_empty_input=True).metrics["rows_erased"] == 1
     with table.refused("does not return id"):
         table.load(MAR, "select 'x' as v")
     with_profile(table, erase_secret=None)

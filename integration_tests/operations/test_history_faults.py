@@ -60,7 +60,8 @@ class TestAHistoryWithEveryFault:
 @pytest.mark.slow
 def test_a_history_of_smart_data_lake_builder_is_adopted_once_it_is_mended(lake):
     history = Loads(lake, "historize", unique_key="id", history_style="sdlb")
-    rows = "(1, 'a', '2024-01-01', '2024-02-01'), (1, 'b', '2024-02-01', '9999-12-31'), (2, 'a', '2024-01-01', '9999-12-31'), (3, 'a', '2024-01-01', '3000-01-01')"
+    rows = "(1, 'a', '2024-01-01', '2024-02-01'), (1, 'b', '2024-02-01', '9999-12-31'), "
+    rows += "(2, 'a', '2024-01-01', '9999-12-31'), (3, 'a', '2024-01-01', '3000-01-01')"
     typed = "id, v, timestamp(a) as dl_ts_captured, timestamp(b) as dl_ts_delimited"
     history.sql(f"create table {{this}} as select {typed} from values {rows} t(id, v, a, b)")
     with history.refused("smartlake repair"):

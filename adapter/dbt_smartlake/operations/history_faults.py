@@ -56,7 +56,7 @@ class HistoryRepair:
         self._data = T.StructType([field for field in table.schema if not find(meta, field.name)])
         self._key = [self._data[name] for name in resolve(self._data, config.unique_key, "unique_key")]
         dating = config.execution_mode.extract_time if isinstance(config.execution_mode, DatedExtracts) else None
-        ordering = [config.change_time, *config.sequence_by] if config.change_time else [dating]
+        ordering: list[object] = [config.change_time, *config.sequence_by] if config.change_time else [dating]
         idle = {name.lower() for name in ordering if isinstance(name, str)}
         self._compared = [self._data[name] for name in history.compared(self._data) if name.lower() not in idle]
         try:
@@ -108,8 +108,8 @@ class HistoryRepair:
         copy = f"row_number() OVER (PARTITION BY {KEY}, {_START}, {_END}, {values} ORDER BY {_PREFERRED} DESC)"
         sound = (
             f"SELECT *, CASE WHEN {_START} IS NULL THEN 'no start' WHEN {_END} = {_START} THEN 'empty interval' "
-            f"WHEN {_END} < {_START} THEN 'reversed interval' WHEN {copy} > 1 THEN 'exact duplicate' END AS _sl_unsound "
-            f"FROM ({rows})"
+            f"WHEN {_END} < {_START} THEN 'reversed interval' WHEN {copy} > 1 THEN 'exact duplicate' END "
+            f"AS _sl_unsound FROM ({rows})"
         )
         tied = f"PARTITION BY {KEY}, {_START}, _sl_unsound IS NULL"
         ranked = (
@@ -121,7 +121,8 @@ class HistoryRepair:
         best, state = f"IF(_sl_is_best, {values}, NULL)", comparable_row(self._compared)
         followed = (
             f"SELECT *, _sl_is_best AND min({best}) OVER ({tied}) != max({best}) OVER ({tied}) AS {_UNDECIDED}, "
-            f"lead({_START}) {in_time} AS _sl_next, count_if({_END} IS NULL) OVER (PARTITION BY {KEY}, _sl_is_kept) AS _sl_open, "
+            f"lead({_START}) {in_time} AS _sl_next, "
+            f"count_if({_END} IS NULL) OVER (PARTITION BY {KEY}, _sl_is_kept) AS _sl_open, "
             f"lag({state}) {in_time} <=> {state} AND (lag({_END}) {in_time} < {_START}) IS NOT TRUE AS _sl_joins "
             f"FROM ({ranked})"
         )

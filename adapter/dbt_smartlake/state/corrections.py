@@ -85,7 +85,7 @@ class Corrections:
     def as_known(self, history: TableSnapshot, relation: str, known_at: str) -> str:
         """A subquery for the rows that `relation`, which reads the history, had at the time `known_at`."""
         side = self._table.opened()
-        position = side and _position(side)
+        position = _position(side) if side else None
         unseen = self._unseen(history, position) if position else None
         if side is None or position is None or unseen is None or any(map(_changes_answers, unseen)):
             raise ConfigError(
@@ -99,7 +99,8 @@ class Corrections:
         version = [field for name in (*history.unique_key, history.history.valid_from) if (field := find(schema, name))]
         both = (
             f"SELECT {columns('c', side.schema, schema)}, {CHANGE}, {VERSION} FROM {side.name.sql} c "
-            f"WHERE {CHANGED_AT} > {known_at} UNION ALL SELECT {quote_all(schema.names)}, 'replaced', NULL FROM {relation}"
+            f"WHERE {CHANGED_AT} > {known_at} "
+            f"UNION ALL SELECT {quote_all(schema.names)}, 'replaced', NULL FROM {relation}"
         )
         # A version was then what the first later commit found. If that added it, it was not there.
         first = (

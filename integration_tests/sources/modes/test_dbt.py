@@ -1,5 +1,7 @@
 """What decides whether a model runs, and the modes that need a project."""
 
+import random
+
 import pytest
 import yaml
 
@@ -77,10 +79,19 @@ def test_a_custom_mode_and_a_python_model_on_a_feed(project):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not SP500.is_dir(), reason="the S&P 500 extracts are not beside the checkout")
-def test_real_extracts_load_in_one_run(project):
-    source(project, location=f"{SP500}/*.csv", options={"mode": "PERMISSIVE"})
+@pytest.mark.parametrize("deliveries", [[29], [1, 1, 1, 1, 2, 3, 8, 12]])
+def test_real_extracts_load_in_one_run_or_shuffled(project, deliveries):
+    source(project, location="landing", options={"mode": "PERMISSIVE"})
     mode = {"type": "dated_extracts", "extract_time": {"file_name": r"(\d{4}-\d\d-\d\d)"}}
     config = {"materialized": "historize", "unique_key": "Symbol", "allow_schema_evolution": True}
     project.model("history", model("select * from {{ source('crm', 'c') }}", execution_mode=mode, **config))
-    assert project.dbt("run").results["history"].message.startswith("29 extracts: ")
-    assert_gives_back(project.lake.session.rows(f"select * from {project.schema}.history"), sorted(SP500.glob("*.csv")))
+    extracts = sorted(SP500.glob("*.csv"))
+    waiting = random.Random(1).sample(extracts, len(extracts))
+    for count in deliveries:
+        files = [project.write(f"landing/{each.name}", each.read_bytes()) for each in waiting[:count]]
+        message = project.dbt("run").results["history"].message
+        assert count == 1 or message.startswith(f"{count} extracts: ")
+        del waiting[:count]
+        for file in files:
+            file.unlink()
+    assert_gives_back(project.lake.session.rows(f"select * from {project.schema}.history"), extracts)

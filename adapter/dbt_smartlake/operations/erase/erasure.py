@@ -119,10 +119,9 @@ class Erasure:
 
     def _kept(self) -> Iterator[TableSnapshot]:
         lake, owner = self._lake, self.target.name
-        for name, action in ((archive_name(owner), "archive"),):
-            with unless_missing():
-                if (table := reopen(lake, name)).action == action:
-                    yield table
+        with unless_missing():
+            if (archive := reopen(lake, archive_name(owner))).action == "archive":
+                yield archive
         # A state table that the catalog has lost is still on disk.
         names = set(listing.entries(lake.session, owner.schema + listing.STATE_SUFFIX))
         names |= set() if lake.profile.remote else {path.name for path in state_folder(lake, owner).glob("*")}

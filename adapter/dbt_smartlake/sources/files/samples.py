@@ -1,4 +1,4 @@
-"""Looking into files ahead of a read: at their first bytes, and at whether all their bytes fit the encoding."""
+"""Looking into files ahead of a read: at their first bytes or all, and at whether they fit the encoding."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import io
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from dbt_smartlake.errors import ConfigError, SmartlakeError, SparkError
 from dbt_smartlake.sources.files.folder import SourceFolder, bare_path
@@ -32,26 +32,13 @@ _END_BYTES = 4096
 
 def samples(folder: SourceFolder, files: Sequence[File], size: int) -> Iterator[tuple[File, Sample]]:
     """From this disk, through fsspec where a connection is set up for it, or from Spark."""
-    has_login = bool(folder.lake.profile.connection(folder.connection).storage_options)
-
-    def opened(file: File) -> IO[bytes] | None:
-        if _ending(file) in _ONLY_SPARK_UNPACKS:
-            return None
-        if local := folder.lake.local_path(file.location):
-            return local.open("rb")
-        if has_login:
-            with suppress(ConfigError):  # There is no driver, so Spark does it.
-                system, path = reach(folder.lake.profile, file.location, folder.connection, "A file source")
-                return cast("IO[bytes]", system.open(path, "rb", block_size=size))
-        return None
+    has_login = _has_login(folder)
 
     def fetch(file: File) -> Sample | None:
-        try:
-            with opened(file) or nullcontext() as stream:
-                return _sample(file, stream, size, whole=True) if stream else None
-        except OSError as error:
-            hint = " Check its storage_options." if has_login else ""
-            raise SmartlakeError(f"Cannot read {bare_path(file)}: {error.strerror or error}.{hint}") from None
+        if _ending(file) in _ONLY_SPARK_UNPACKS:
+            return None
+        with _opened(folder, file, size) as stream:
+            return _sample(file, stream, size, whole=True) if stream else None
 
     distant = []
     with ThreadPoolExecutor(16) as pool:
@@ -62,6 +49,23 @@ def samples(folder: SourceFolder, files: Sequence[File], size: int) -> Iterator[
                 distant.append(file)
     with spark_errors():
         yield from _through_spark(folder, distant, size)
+
+
+def contents(folder: SourceFolder, files: Sequence[File]) -> Iterator[tuple[File, bytes]]:
+    """All bytes of each file, by the same ways."""
+    distant = {}
+    for file in files:
+        with _opened(folder, file, file.size) as stream:
+            content = stream.read() if stream else None
+        if content is None:
+            distant[bare_path(file)] = file
+        else:
+            yield file, content
+    if distant:
+        with spark_errors():
+            scan = folder.scan("binaryFile", {}, [*distant.values()])
+            for path, data in scan.selectExpr(path_of(FILE_URI), "content").toLocalIterator():
+                yield distant[path], bytes(data)
 
 
 def validate(folder: SourceFolder, files: Sequence[File], encoding: str) -> None:
@@ -90,6 +94,28 @@ def stored_validation(folder: SourceFolder, encoding: str) -> str:
     """The same for a stored view: a query that gives no row, or fails."""
     scan = folder.stored_scan("text", folder.options | _line_options(folder, encoding), "TRUE")
     return f"SELECT 1 FROM (SELECT {RAW}, {FILE_URI} AS {URI} {scan}) AS lines WHERE {_fails(encoding)}"
+
+
+def _has_login(folder: SourceFolder) -> bool:
+    return bool(folder.lake.profile.connection(folder.connection).storage_options)
+
+
+@contextmanager
+def _opened(folder: SourceFolder, file: File, block_size: int) -> Iterator[IO[bytes] | None]:
+    """None where only Spark reaches the file."""
+    stream: IO[bytes] | None = None
+    try:
+        if local := folder.lake.local_path(file.location):
+            stream = local.open("rb")
+        elif _has_login(folder):
+            with suppress(ConfigError):  # There is no driver, so Spark does it.
+                system, path = reach(folder.lake.profile, file.location, folder.connection, "A file source")
+                stream = system.open(path, "rb", block_size=block_size)
+        with stream or nullcontext():
+            yield stream
+    except OSError as error:
+        hint = " Check its storage_options." if _has_login(folder) else ""
+        raise SmartlakeError(f"Cannot read {bare_path(file)}: {error.strerror or error}.{hint}") from None
 
 
 def _line_options(folder: SourceFolder, encoding: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from dbt_smartlake.config.base import Config, Settings, did_you_mean
+from dbt_smartlake.config.cell_range import cell_range
 
 #: Ours and Spark's, which passes over any that it does not know. One with a dot is a setting of Hadoop's.
 _OF_ANY_FORMAT = """
@@ -28,6 +29,11 @@ _OPTIONS = {
         inferSchema inferTimestamp prefersDecimal primitivesAsString useUnsafeRow
     """,
 }
+_OF_EXCEL = """
+    dateFormat decimal header mergedCells mergeSchema modifiedAfter modifiedBefore nullValue pathGlobFilter range
+    recursiveFileLookup sheet skipRows timestampFormat totals
+"""
+_EXCEL_CHOICES = {"totals": ("skip", "keep"), "mergedcells": ("repeat", "first")}
 
 
 class Expectations(Config):
@@ -55,8 +61,11 @@ class PartitionColumn(Config):
 class External(Config):
     location: str = Field(min_length=1)
     """Where the files are. A relative path is under the connection's `path_prefix`, or else the project."""
-    file_format: Annotated[Literal["csv", "parquet", "json", "delta"], BeforeValidator(lambda name: str(name).lower())]
-    """`jsonl` works too, for JSON Lines only. CSV and JSON may be gzipped, with names that end in `.gz`."""
+    file_format: Annotated[
+        Literal["csv", "parquet", "json", "xlsx", "delta"], BeforeValidator(lambda name: str(name).lower())
+    ]
+    """`jsonl` works too, for JSON Lines only. CSV and JSON may be gzipped, with names that end in `.gz`.
+    `xlsx` also takes the keys `sheet` and `range`, here or under `options`: see [Excel](excel.md)."""
     options: Settings = {}
     """How the files are written. Options win over what is detected, and an unknown one is an error."""
     connection: str | None = None
@@ -73,10 +82,32 @@ class External(Config):
             return {**values, "file_format": "json", "options": options}
         return values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _sheet_and_range_are_options(cls, values: object) -> object:
+        if not isinstance(values, Mapping) or not isinstance(options := values.get("options") or {}, Mapping):
+            return values
+        given = {key: str(values[key]) for key in ("sheet", "range") if values.get(key) is not None}
+        if given and str(values.get("file_format")).lower() != "xlsx":
+            raise ValueError(f"{min(given)} is only for file_format xlsx. Remove it.")
+        if twice := [key for key in options if given.get(str(key).lower(), str(options[key])) != str(options[key])]:
+            raise ValueError(f"{twice[0]} has another value under options. Remove one of the two.")
+        rest = {key: value for key, value in values.items() if key not in ("sheet", "range")}
+        return {**rest, "options": {**options, **given}} if given else rest
+
+    @model_validator(mode="after")
+    def _excel_options_are_valid(self) -> External:
+        for key, value in self.options.items() if self.file_format == "xlsx" else ():
+            if key.lower() == "range":
+                cell_range(value)
+            elif value not in (choices := _EXCEL_CHOICES.get(key.lower(), (value,))):
+                raise ValueError(f"options: {key} takes {' or '.join(choices)}.")
+        return self
+
     @model_validator(mode="after")
     def _options_are_read(self) -> External:
-        if self.file_format in _OPTIONS:
-            known = (_OF_ANY_FORMAT + _OPTIONS[self.file_format]).split()
+        if self.file_format in (*_OPTIONS, "xlsx"):
+            known = (_OF_EXCEL if self.file_format == "xlsx" else _OF_ANY_FORMAT + _OPTIONS[self.file_format]).split()
             for key in self.options:
                 if key.lower() not in map(str.lower, known) and "." not in key:
                     hint = did_you_mean(key, known, cutoff=0.7) or " Remove it."

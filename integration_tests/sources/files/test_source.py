@@ -82,7 +82,7 @@ def failures(lake, tmp_path_factory):
         ragged={"external": {"location": "ragged.csv", "file_format": "csv"}},
         broken={"external": {"location": "broken.json", "file_format": "json"}},
         absent={"external": {"location": "absent.csv", "file_format": "csv"}},
-        unknown={"external": {"location": "a.xlsx", "file_format": "xlsx"}},
+        unknown={"external": {"location": "a.ods", "file_format": "ods"}},
     )
     for name in ("ragged", "broken", "absent", "unknown"):
         project.model(name, f"{{{{ config(materialized='table') }}}} select id from {{{{ source('crm', '{name}') }}}}")

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 
 from dbt_smartlake.config.materializations.stream import StreamConfig
 from dbt_smartlake.delta.schema.types import column, find
-from dbt_smartlake.errors import NoData, ValidationFailed
+from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
 from dbt_smartlake.materializations.stream.offsets import SourceOffset
 from dbt_smartlake.materializations.stream.sources import RestartQuery, ResyncRequired, StreamSource
 from dbt_smartlake.sources.files.source import FileInput, no_files
@@ -32,6 +32,11 @@ class NoFilesYet(NoData):
 
 class FileSource(StreamSource):
     def __init__(self, files: FileInput, config: StreamConfig, owner: TableName) -> None:
+        if files.external.file_format == "xlsx":
+            raise ConfigError(
+                f"A stream cannot read the Excel files of {files.source.name}.\n"
+                "Load them with copy or deduplicate, and set execution_mode to new_files."
+            )
         if not files.files():
             raise no_files(files.source) if files.missing else NoFilesYet(f"{files.source.name} has no files")
         self._files, self._config, self._owner, self._lake = files, config, owner, files.lake

@@ -105,6 +105,11 @@ class Truncate(Materialization):
         if source.database:
             return JdbcTable(self, self.config, source, source.database)
         assert source.external
+        if source.external.file_format == "xlsx":
+            raise ConfigError(
+                f"truncate cannot empty the Excel files of {source.name}. Nothing was deleted.\n"
+                "Have the model that loads them archive or delete them, with the execution mode new_files."
+            )
         return Folder(self, self.config, source.name, source.external)
 
     def _condition(self) -> str:

@@ -15,6 +15,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.config.source import External
 from dbt_smartlake.delta.schema.types import ddl
 from dbt_smartlake.errors import SparkError, ValidationFailed
+from dbt_smartlake.sources.files.excel.workbook import LOCK_PREFIX
 from dbt_smartlake.sources.files.text.limits import remedy
 from dbt_smartlake.sources.files.text.reader import FILE_URI, matches, path_of, refusal
 from dbt_smartlake.sources.input import Input
@@ -79,6 +80,8 @@ class SourceFolder:
         fixed = next((at for at, step in enumerate(steps) if _WILDCARD.search(step)), len(steps))
         for location, size, modified in found:
             own = _steps(location)
+            if self.file_format == "xlsx" and own[-1].startswith(LOCK_PREFIX):
+                continue
             below = own[min(fixed, len(own) - 1) :]
             file = File("/".join(below), location, size, modified, {} if recursive else partition_of(below[:-1]))
             if recursive or all("=" in folder for folder in own[len(steps) : -1]):

@@ -18,7 +18,12 @@ from dbt_smartlake.sources.snapshot import File
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import literal
 
-_ENDINGS = {"csv": ("csv", "tsv", "psv"), "json": ("json", "jsonl", "ndjson"), "parquet": ("parquet",)}
+_ENDINGS = {
+    "csv": ("csv", "tsv", "psv"),
+    "json": ("json", "jsonl", "ndjson"),
+    "parquet": ("parquet",),
+    "xlsx": ("xlsx", "xlsm", "xls"),
+}
 _PACKED = r"(?:\.(?:gz|gzip|bz2|zst|zstd|lz4|snappy|deflate))?"
 #: Spark's first task writes a file even if it has no rows, and so does each task of an RDD, of Hadoop and of Hive.
 _OF_AN_IDLE_TASK = re.compile(rf"part-00000-.*c\d{{3}}\..*|(?:part-(?:[mr]-)?\d{{5}}|\d{{6}}_\d+){_PACKED}")

@@ -22,6 +22,7 @@ from dbt_smartlake.delta.table.snapshot import spark_detail
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.files import omissions
+from dbt_smartlake.sources.files.excel_files import ExcelFiles
 from dbt_smartlake.sources.files.folder import SourceFolder, bare_path
 from dbt_smartlake.sources.files.spark_reader import SparkReader, left_to_spark
 from dbt_smartlake.sources.files.text.csv_reader import CsvLayout
@@ -56,7 +57,8 @@ class FileInput(SourceSnapshot):
         self._frame: DataFrame | None = None
         self._has_all_columns = self._has_paths = False
         types = {} if external.file_format == "parquet" else source.column_types
-        self._text = TextFiles(self.folder, declared_schema(lake.session, types, f"Source {source.name}"))
+        reader = ExcelFiles if external.file_format == "xlsx" else TextFiles
+        self._text = reader(self.folder, declared_schema(lake.session, types, f"Source {source.name}"))
         data = omissions.named_like_data(external.file_format, self._all)
         #: The empty files that belong with the files to read. None where these say nothing of the rows that they lack.
         self._empty: list[File] | None = [file for file in listing.empty if re.fullmatch(data, bare_path(file))]
@@ -142,7 +144,7 @@ class FileInput(SourceSnapshot):
 
     def _refuse_empty_files(self) -> None:
         if self._empty is not None and self._files:
-            blank = [] if left_to_spark(self.folder) else self._text.by_layout(self._files).get(None, [])
+            blank = [] if left_to_spark(self.folder) else self._text.blank(self._files)
             omissions.refuse_empty(self.lake, self.source.name, [*self._empty, *blank])
 
     def partition_columns(self) -> list[T.StructField]:
@@ -205,7 +207,7 @@ class FileInput(SourceSnapshot):
 
     def _guess(self, name: str) -> T.DataType:
         values = {value for file in self._all if (value := file.partition[name]) is not None}
-        if self.external.file_format == "csv" or not values:
+        if self.external.file_format in ("csv", "xlsx") or not values:
             return T.StringType()
         fitting = (kind for form, kind in (*_GUESSES, _DATE) if all(re.fullmatch(form, value) for value in values))
         return next(fitting, T.StringType())

@@ -44,6 +44,8 @@ _NEWEST_WRITES = 8
 def left_to_spark(folder: SourceFolder) -> bool:
     """Whether the options ask for something that only Spark's own reader does."""
     options = folder.options
+    if folder.file_format == "xlsx":
+        return False
     if options.get("linesep", "").strip("\r\n") or "singlevariantcolumn" in options:
         return True
     if folder.file_format == "csv":

@@ -63,6 +63,10 @@ class TextFiles:
             queries.append(reader.query(scan, partition_values(partitions, URI)))
         return " UNION ALL ".join(queries)
 
+    def blank(self, files: Sequence[File]) -> list[File]:
+        """Those without a row or a header."""
+        return self.by_layout(files).get(None, [])
+
     def by_layout(self, files: Sequence[File]) -> dict[Layout, list[File]]:
         for size in SAMPLE_BYTES:
             self._sample([file for file in files if file.location not in self._layouts], size)
@@ -114,7 +118,10 @@ class TextFiles:
             middle = len(readers) // 2
             return self._union(readers[:middle], more).union(self._union(readers[middle:], more))
         reader, files = readers[0]
-        return reader.project(self.folder.scan(reader.format, reader.options, files, reader.schema), more)
+        return reader.project(self._scan(reader, files), more)
+
+    def _scan(self, reader: TextReader, files: Sequence[File]) -> DataFrame:
+        return self.folder.scan(reader.format, reader.options, files, reader.schema)
 
     def _aligned(self, readers: Readers) -> Readers:
         fields: dict[str, T.StructField] = {}

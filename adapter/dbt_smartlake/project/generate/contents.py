@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.sources.files.excel.table import read_table
+from dbt_smartlake.sources.files.excel.workbook import check_size
 from dbt_smartlake.sources.files.text.dialect import is_json_lines, sniff_csv
 from dbt_smartlake.sources.files.text.encodings import FIX, OPTION, codec_of, decode
 from dbt_smartlake.sources.files.text.limits import Unreadable
@@ -46,6 +48,8 @@ def contents_of(path: Path, file_format: str, encoding: str) -> FileContents:
     with reading(path, encoding):
         if file_format == "parquet":
             return _parquet(path)
+        if file_format == "xlsx":
+            return _excel(path)
         with _open(path, "rb") as file:
             start = file.read(_SAMPLE_BYTES + 1)
         found = (_csv if file_format == "csv" else _json)(path, start, encoding)
@@ -91,6 +95,14 @@ def _json(path: Path, start: bytes, encoding: str) -> FileContents:
     columns = list(dict.fromkeys(key for each in itertools.islice(objects(), _SAMPLE_ROWS) for key in each))
     options = {} if by_line else {"multiLine": "true"}
     return FileContents(columns, lambda names: ([each.get(name) for name in names] for each in objects()), options)
+
+
+def _excel(path: Path) -> FileContents:
+    check_size(path.stat().st_size)
+    texts = {column.name: column.texts for column in read_table(path.read_bytes(), {})}
+    if not texts:
+        raise ValueError("it is empty. Get the file again.")
+    return FileContents(list(texts), lambda names: zip(*(texts[name] for name in names), strict=True))
 
 
 def _parquet(path: Path) -> FileContents:

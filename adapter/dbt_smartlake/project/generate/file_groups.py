@@ -12,10 +12,14 @@ from pathlib import Path
 
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.project.generate.contents import contents_of
+from dbt_smartlake.sources.files.excel.workbook import LOCK_PREFIX
 from dbt_smartlake.storage.hive_paths import is_hidden
 from dbt_smartlake.storage.locations import no_glob
 
-_ENDING = re.compile(r"\.(csv|tsv|psv|json|jsonl|ndjson)(\.gz)?$|(?:\.snappy|\.zstd|\.gz)?\.(parquet)$", re.IGNORECASE)
+_ENDING = re.compile(
+    r"\.(csv|tsv|psv|json|jsonl|ndjson)(\.gz)?$|(?:\.snappy|\.zstd|\.gz)?\.(parquet|xls[xm])$",
+    re.IGNORECASE,
+)
 _HEADERS_COMPARED = 20
 _DAYS = ("%Y-%m-%d", "%Y_%m_%d", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y")
 _TIMES = ("%H%M%S", "%H-%M-%S", "%H_%M_%S", "%H%M", "%H-%M")
@@ -81,7 +85,7 @@ def group_files(root: Path, log: Callable[[str], None], encoding: str) -> list[G
             plain[os.path.dirname(path), file_format].append(path)
     if foreign:
         shown = ", ".join(foreign[:3]) + (f" and {len(foreign) - 3} more" if foreign[3:] else "")
-        log(f"Not named as CSV, JSON or Parquet, and so left out: {shown}")
+        log(f"Not named as CSV, JSON, Parquet or Excel (.xlsx), and so left out: {shown}")
 
     for (base, file_format), files in partitioned.items():
         whole = len(files) == sum(path.startswith(os.path.join(base, "")) for path in paths)
@@ -148,6 +152,8 @@ def _name(path: str) -> str:
 def _format_of(path: str) -> str | None:
     found = _ENDING.search(path)
     ending = (found[1] or found[3]).lower() if found else ""
+    if ending.startswith("xls"):
+        return "xlsx"
     return "csv" if ending.endswith("sv") else "json" if "json" in ending else ending or None
 
 
@@ -164,5 +170,5 @@ def _walk(root: Path) -> Iterator[str]:
         folders[:] = sorted(name for name in folders if not is_hidden(name))
         for name in sorted(files):
             path = Path(folder, name)
-            if not is_hidden(name) and path.is_file() and path.stat().st_size:
+            if not (is_hidden(name) or name.startswith(LOCK_PREFIX)) and path.is_file() and path.stat().st_size:
                 yield (below + name).lstrip("/")

@@ -36,7 +36,7 @@ def find_files(folder: Path, project_root: Path, log: Callable[[str], None], enc
     codec_of(encoding)  # An unknown one is no fault of a table.
     groups = group_files(root, log, encoding)
     if not groups:
-        raise ConfigError(f"{folder} holds no CSV, JSON or Parquet files. Name the folder of the extracts.")
+        raise ConfigError(f"{folder} holds no CSV, JSON, Parquet or Excel files. Name the folder of the extracts.")
     inside = next((each for each in (root, root.resolve()) if each.is_relative_to(project_root)), None)
     prefix = no_glob(str(inside.relative_to(project_root) if inside else root))
     most_rows = min(_MOST_ROWS, max(_FEWEST_ROWS, _TOTAL_ROWS // len(groups)))

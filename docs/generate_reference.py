@@ -38,7 +38,7 @@ from dbt_smartlake.config.modes import Mode
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.config.run import USER_VALUES, Run
 from dbt_smartlake.config.sftp import SftpOptions
-from dbt_smartlake.config.source import Expectations, External
+from dbt_smartlake.config.source import External, Requirements
 from dbt_smartlake.config.transformers import Transformer
 from dbt_smartlake.materializations.registry import config_classes
 
@@ -95,7 +95,7 @@ def config_page() -> str:
         "These keys go under a source table's `external`.",
         "### File sources",
         "See [Reading files](../guides/file-sources.md).",
-        _keys(External, Expectations),
+        _keys(External, Requirements),
         "### Database sources",
         "See [Reading databases](../guides/database-sources.md). `schema_min` applies as for files.",
         _keys(JdbcSource),

@@ -13,3 +13,9 @@
 {% macro smartlake_join_as_of(relation, alias, on, at, join='left') -%}
   {{ return(adapter.smartlake_history('join_as_of', relation, alias, on, at, join)) }}
 {%- endmacro %}
+
+{# A subquery that joins histories by their unique keys, with a row for each time in which none of `columns` changes. #}
+{% macro smartlake_timeline(histories, columns=none) -%}
+  {%- set listed = histories if histories is sequence and histories is not mapping and histories is not string else [histories] -%}
+  {{ return(adapter.smartlake_history('timeline', listed[0], listed[1:], columns)) }}
+{%- endmacro %}

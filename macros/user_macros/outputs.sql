@@ -4,3 +4,8 @@
   {% if not execute %}{{ return(relation) }}{% endif %}
   {{ return(relation.incorporate(path={'identifier': adapter.smartlake_output_name(relation, name)})) }}
 {% endmacro %}
+
+{# The table of the rows that a model's row checks have quarantined. #}
+{% macro smartlake_quarantine(relation) -%}
+  {{ return(relation.incorporate(path={'identifier': relation.identifier ~ '__quarantine'})) }}
+{%- endmacro %}

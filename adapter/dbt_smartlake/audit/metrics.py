@@ -8,7 +8,13 @@ from dataclasses import asdict, astuple, dataclass
 from dbt_smartlake.delta.log.history import Commit
 
 VERSIONS_REWRITTEN, ROWS_ERASED = "versions_rewritten", "rows_erased"
-_REMARKS = {VERSIONS_REWRITTEN: "past versions rewritten", ROWS_ERASED: "rows of erased keys left out"}
+ROWS_QUARANTINED, ROWS_DROPPED, VIOLATIONS = "rows_quarantined", "rows_dropped", "violations"
+_REMARKS = {
+    VERSIONS_REWRITTEN: "past versions rewritten",
+    ROWS_QUARANTINED: "quarantined",
+    ROWS_DROPPED: "dropped",
+    ROWS_ERASED: "rows of erased keys left out",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,17 @@ def metrics_before_commit(counts: Counts) -> dict[str, float]:
     metrics: dict[str, float] = asdict(counts)
     before = metrics.pop("rows_before")
     return metrics | {"pct_deleted": 100 * counts.rows_deleted / before if before else 0.0}
+
+
+def share_of(metric: str) -> str | None:
+    """The name of the metric that gives a row check's count as a percentage of the rows read."""
+    is_counted = metric in (ROWS_QUARANTINED, ROWS_DROPPED) or metric.startswith(f"{VIOLATIONS}.")
+    return f"pct_{metric.removeprefix('rows_')}" if is_counted else None
+
+
+def with_shares(metrics: Mapping[str, float]) -> dict[str, float]:
+    read = metrics.get("rows_read") or 1
+    return {**metrics, **{share: 100 * count / read for key, count in metrics.items() if (share := share_of(key))}}
 
 
 def remarks(metrics: Mapping[str, float]) -> str:

@@ -36,7 +36,7 @@ _OF_EXCEL = """
 _EXCEL_CHOICES = {"totals": ("skip", "keep"), "mergedcells": ("repeat", "first")}
 
 
-class Expectations(Config):
+class Requirements(Config):
     """What readers check. A source declares it under `external`, and a model in its config."""
 
     schema_min: dict[str, str] = {}
@@ -68,6 +68,8 @@ class External(Config):
     `xlsx` also takes the keys `sheet` and `range`, here or under `options`: see [Excel](excel.md)."""
     options: Settings = {}
     """How the files are written. Options win over what is detected, and an unknown one is an error."""
+    on_bad_value: Literal["fail", "quarantine"] = "fail"
+    """With `quarantine`, a load sets a row aside if a cell does not fit its declared type. Other readers still fail."""
     connection: str | None = None
     """A connection of the target."""
     partitions: list[Annotated[PartitionColumn, BeforeValidator(_as_column)]] = []
@@ -106,6 +108,8 @@ class External(Config):
 
     @model_validator(mode="after")
     def _options_are_read(self) -> External:
+        if self.on_bad_value == "quarantine" and self.file_format in ("parquet", "delta"):
+            raise ValueError(f"on_bad_value does not apply to {self.file_format}, whose values have their types.")
         if self.file_format in (*_OPTIONS, "xlsx"):
             known = (_OF_EXCEL if self.file_format == "xlsx" else _OF_ANY_FORMAT + _OPTIONS[self.file_format]).split()
             for key in self.options:

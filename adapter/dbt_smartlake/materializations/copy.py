@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -137,6 +137,7 @@ class Copy(LoadStrategy[CopyConfig]):
         plan = WritePlan(counts, f"SELECT * FROM {new}", preview=load.preview(shown))
         if load.table is None:
             return plan
+        plan = replace(plan, after=_replacing(inside, new))
         if replaced:  # The rows of new partitions go in with the same statement.
             statement = f"INSERT INTO {load.name.sql} REPLACE WHERE {inside} {plan.sql}"
             return replace(plan, sql=statement, settings={_OVERWRITE_MODE: "static", _CHECKS_REPLACE_WHERE: "false"})
@@ -181,7 +182,8 @@ class Copy(LoadStrategy[CopyConfig]):
             replacing = f"OVERWRITE {table.name.sql} ({quote_all(load.schema.written.names)})"
         statement = f"INSERT {replacing} {plan.sql}" if counts.rows_read or counts.rows_deleted else None
         mode = "dynamic" if keeps_others and not named else "static"
-        return replace(plan, sql=statement, settings={_OVERWRITE_MODE: mode})
+        after = _replacing(_in_partitions_of(load, rows) if mode == "dynamic" else inside, rows)
+        return replace(plan, sql=statement, settings={_OVERWRITE_MODE: mode}, after=after)
 
     def _named(self, load: LoadContext) -> list[Partition] | None:
         """The partitions that an overwrite replaces, whichever its rows fall in."""
@@ -215,6 +217,21 @@ def _count(load: LoadContext, rows: str, named: Sequence[Partition] | None, stor
             "Filter the model to those partitions, or name the others too.",
         )
     return Counts(rows_read=written, rows_inserted=written, records_written=written, **found)
+
+
+def _replacing(condition: str, rows: str) -> Callable[[str, Sequence[str]], str]:
+    """For `WritePlan.after`, where the view `rows` takes the place of the stored rows that meet `condition`."""
+    return lambda stored, names: (
+        f"SELECT {quote_all(names)} FROM ({stored}) old WHERE ({condition}) IS NOT TRUE "
+        f"UNION ALL SELECT {quote_all(names)} FROM {rows}"
+    )
+
+
+def _in_partitions_of(load: LoadContext, rows: str) -> str:
+    assert load.table
+    names, schema = load.table.partition_by, load.schema.written
+    same = all_of(f"old.{quote(name)} <=> new.{quote(name)}" for name in names)
+    return f"EXISTS (SELECT 1 FROM (SELECT {columns('r', schema, schema, names)} FROM {rows} r) new WHERE {same})"
 
 
 def _marked(load: LoadContext, condition: str) -> str:

@@ -18,7 +18,7 @@ from dbt_smartlake.config.materializations.files import TRANSFER, TRANSFORM
 from dbt_smartlake.config.materializations.stream import STREAM, StreamConfig
 from dbt_smartlake.config.materializations.transform import OutputsConfig
 from dbt_smartlake.config.materializations.truncate import TruncateConfig
-from dbt_smartlake.config.source import Expectations
+from dbt_smartlake.config.source import Requirements
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.materializations.registry import config_classes, strategy_names
 
@@ -34,7 +34,7 @@ _SNAPSHOT_ONLY = {"strategy", "updated_at", "invalidate_hard_deletes", "snapshot
 _SNAPSHOT = {"unique_key", "check_cols", "hard_deletes", "dbt_valid_to_current", *_SNAPSHOT_ONLY}
 _KEYS: dict[str, set[str]] = {
     **{kind: set(config.model_fields) for kind, config in config_classes().items()},
-    STREAM: set(StreamConfig.model_fields) - {"max_shrink_pct"},
+    STREAM: set(StreamConfig.model_fields) - {"max_shrink_pct", "test_before_commit"},
     "truncate": set(TruncateConfig.model_fields) - {"skip_unchanged"},
     "table": set(PlainTableConfig.model_fields),
     "seed": set(PlainTableConfig.model_fields),
@@ -50,7 +50,7 @@ _SPELLINGS = {_squeezed(name): name for name in (*_OURS, *_SNAPSHOT_ONLY, *_OTHE
 _DBT_KEYS = {"full_refresh", "column_types"}
 #: They only tune, label or permit, or the model's readers act on them.
 _HARMLESS = {
-    *Expectations.model_fields,
+    *Requirements.model_fields,
     *(PlainTableConfig.model_fields.keys() - {"location_root"}),
     *("feed", "write_options", "retention_hours", "parallelism", "files_per_partition", "trigger_interval"),
     *("allow_full_refresh", "allow_empty_input", "allow_repeated_keys", "delete_unloaded_rows"),
@@ -97,9 +97,11 @@ def check_keys(kind: str, config: Mapping[str, Any], own: Collection[str], code:
 def _unmet_needs(kind: str, config: Mapping[str, Any]) -> dict[str, str]:
     """Keys of the materialization that do nothing beside the model's other keys, with what each needs."""
     if kind == "copy" and str(config.get("save_mode")).lower() != "merge":
-        return dict.fromkeys(("unique_key", "sequence_by"), "save_mode: merge")
+        return dict.fromkeys(("unique_key", "sequence_by", "on_duplicate_key"), "save_mode: merge")
+    if kind == "historize" and config.get("hard_deletes") != "new_record":
+        return {"is_deleted_column": "hard_deletes: new_record"}
     if kind == "stream" and not config.get("unique_key"):
-        return {"sequence_by": "a unique_key"}
+        return dict.fromkeys(("sequence_by", "on_duplicate_key"), "a unique_key")
     if kind != "incremental":
         return {}
     strategy = config.get("incremental_strategy") or "append"

@@ -135,6 +135,9 @@ class KeyDiff:
         if counted:
             left_out = totals["rows_before"] - count[CHANGED] - count[DELETED] - count[UNCHANGED]
             count[UNCHANGED], rows_read = count[UNCHANGED] + left_out, rows_read + left_out
+        if count[DELETED] and self._load.rejected:
+            view = self._without_rejected_keys(view)
+            count[DELETED] = self._totals(view, 0)[DELETED]
         found = DiffResult(view, count, rows_read, totals["rows_before"], not where, taking_part)
         if not (where and self.stored_key(found, f"{current} AND {enclosed(where)} IS NOT TRUE")):
             return found
@@ -142,6 +145,20 @@ class KeyDiff:
         where = f"{enclosed(where)} OR EXISTS (SELECT 1 FROM ({_keys(found, NEW)}) moved WHERE {same_key})"
         wider = self.compare(decision, current=current, where=where, on=on, gone=gone, count_all=count_all)
         return replace(wider, within=current)
+
+    def _without_rejected_keys(self, view: str) -> str:
+        """A key is not missing if its row was rejected. The table's row stays as it is."""
+        on = f"found.{KEY} = held.{KEY} AND NOT found._smartlake_read"
+        query = f"SELECT * FROM {view} found ANTI JOIN ({self.rejected_keys()}) held ON {on}"
+        return self._load.session.checkpoint(query, "compared")
+
+    def rejected_keys(self, *more: str) -> str:
+        """A query for the KEY of each rejected row, and `more` values of it."""
+        load, key = self._load, T.StructType(self.key)
+        typed = ", ".join(
+            [columns("given", load.schema.incoming, key, load.table.partition_by if load.table else ()), *more]
+        )
+        return f"SELECT {self.key_of('new', key)}, * FROM (SELECT {typed} FROM {load.rejected} given) new"
 
     def stored_key(self, found: DiffResult, condition: str = "TRUE") -> str | None:
         """A key, as users read it, that is NEW although one of the table's rows which meet `condition` has it."""
@@ -185,7 +202,9 @@ class KeyDiff:
         plan = WritePlan(counts, merge.sql if keys else None, counts_all=found.counts_all, preview=load.preview(rows))
         if load.table is None:
             return replace(plan, sql=f"SELECT {select_list(first)} FROM ({rows[NEW]}) new")
-        return replace(plan, settings=merge_settings(load.lake, load.table, found.rows_before, keys))
+        return replace(
+            plan, settings=merge_settings(load.lake, load.table, found.rows_before, keys), after=merge.as_query
+        )
 
     def values(self, row: str) -> dict[str, str]:
         """Each data column of the table, from a row of the comparison."""

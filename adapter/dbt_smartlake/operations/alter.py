@@ -11,7 +11,17 @@ from pyspark.sql import types as T
 from dbt_smartlake.delta.catalog.listing import type_text
 from dbt_smartlake.delta.schema.evolution import common_type, plan_schema
 from dbt_smartlake.delta.schema.required_columns import shortfalls
-from dbt_smartlake.delta.schema.types import comparable, convert, find, renamed, resolve, row_of, storable_schema
+from dbt_smartlake.delta.schema.scd2_columns import Scd2Columns
+from dbt_smartlake.delta.schema.types import (
+    comparable,
+    comparable_row,
+    convert,
+    find,
+    renamed,
+    resolve,
+    row_of,
+    storable_schema,
+)
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, count_rows
 from dbt_smartlake.errors import ConfigError, SparkError, ValidationFailed
@@ -21,9 +31,11 @@ from dbt_smartlake.operations.repair import RepairTarget
 from dbt_smartlake.pipeline.strategy import LoadStrategy
 from dbt_smartlake.sql.quoting import quote
 from dbt_smartlake.state.erased_keys import ErasedKeys
+from dbt_smartlake.state.history_refill import Refill
 from dbt_smartlake.state.pending_alter import Differences, PendingAlter
 
 _RECREATE = "Or rebuild the table with --recreate."
+_FILLED_COLUMNS = ("surrogate_key_column", "is_current_column", "is_deleted_column")
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,7 @@ class AlterPlan:
             lines.append(f"change the key from ({', '.join(table.unique_key)}) to ({', '.join(wanted.unique_key)})")
         if found.repartitioned:
             lines.append(f"partition by ({', '.join(wanted.partition_by)}), not ({', '.join(table.partition_by)})")
-        return lines
+        return [*lines, *(wanted.refill.described() if wanted.refill and found.refilled else ())]
 
 
 def plan_alter(shape: ModelShape, renames: Mapping[str, str], recreate: bool) -> AlterPlan:
@@ -63,6 +75,7 @@ def plan_alter(shape: ModelShape, renames: Mapping[str, str], recreate: bool) ->
             renames=_checked(renames, table.schema, wanted),
             partition_by=resolve(wanted, config.partition_by, "partition_by"),
             unique_key=resolve(wanted, config.unique_key, "unique_key"),
+            refill=_refill(strategy, wanted, renames) if isinstance(strategy, Historize) and not recreate else None,
         )
     found, rows = pending.differences(table), count_rows(target.lake, table.name)
     if recreate:
@@ -70,6 +83,7 @@ def plan_alter(shape: ModelShape, renames: Mapping[str, str], recreate: bool) ->
             shape, table, pending, found, rows, [f"all {rows} rows, and the table's progress"] * bool(rows)
         )
     losses = _losses(target, table, pending, found)
+    losses += _refill_losses(target, table, pending, pending.refill) if pending.refill else []
     key = resolve(pending.wanted, strategy.config.unique_key, "unique_key")
     if strategy.merges and (found.rekeyed or any(new.name in key for _, new in found.retyped)):
         _check_key(target, strategy, key, pending.wanted, pending.new_rows(table))
@@ -82,7 +96,8 @@ def _wanted(shape: ModelShape, table: TableSnapshot, renames: Mapping[str, str],
     unstored = strategy.unstored_columns(shape.columns, table.schema)
     data = T.StructType([field for field in shape.columns if field.name not in unstored])
     meta = T.StructType(list(strategy.meta_columns().values()))
-    if lacking := [field.name for field in meta if not find(table.schema, field.name) and not recreate]:
+    needed = (field for key, field in strategy.meta_columns().items() if key not in _FILLED_COLUMNS)
+    if lacking := [field.name for field in needed if not find(table.schema, field.name) and not recreate]:
         raise ConfigError(
             f"{table.name} has no column {lacking[0]}, which {strategy.name} needs. Set its name back. {_RECREATE}"
         )
@@ -90,6 +105,44 @@ def _wanted(shape: ModelShape, table: TableSnapshot, renames: Mapping[str, str],
     have = renamed(table.schema, renames)
     typed = [(find(have, f.name) or f) if isinstance(f.dataType, T.NullType) else f for f in data]
     return T.StructType([*plan_schema(None, T.StructType(typed), strategy.config).final, *meta])
+
+
+def _refill(history: Historize, wanted: T.StructType, renames: Mapping[str, str]) -> Refill | None:
+    layout, config = history.layout, history.config
+    if layout.stored is None or not layout.unfilled():
+        return None
+    new_name = {old.lower(): new for old, new in renames.items()}
+    before = layout.stored.model_dump()
+    before |= {key: new_name.get(name.lower(), name) for key, name in before.items() if isinstance(name, str)}
+    before["overwritten"] = [new_name.get(name, name).lower() for name in before["overwritten"]]
+    meta = {field.name for field in layout.columns().values()}
+    data = T.StructType([field for field in wanted if field.name not in meta])
+    sent = resolve(data, [*config.unique_key, *filter(None, [config.change_time]), *config.sequence_by], "The config")
+    roles = history.roles(data)
+    return Refill(
+        before=Scd2Columns.model_validate(before),
+        after=layout.shape,
+        unsent=[name for name in data.names if name not in sent],
+        compared=[field.name for field in roles.compared if field.name not in sent],
+        in_place=[field.name for field in roles.in_place],
+    )
+
+
+def _refill_losses(target: RepairTarget, table: TableSnapshot, pending: PendingAlter, refill: Refill) -> list[str]:
+    """The stored values that filling replaces."""
+    (rows, have), session, losses = pending.renamed_rows(table), target.lake.session, []
+    key = comparable_row(field for name in pending.unique_key if (field := find(have, name)))
+    for field in filter(None, (find(have, name) for name in refill.overwrites)):
+        value = comparable(quote(field.name), field.dataType)
+        latest = f"max_by({value}, {quote(refill.before.valid_from)}) OVER (PARTITION BY {key})"
+        query = f"SELECT count_if(NOT same) AS n FROM (SELECT {value} <=> {latest} AS same FROM ({rows}))"
+        if count := session.rows(query)[0]["n"]:
+            losses.append(f"{count} earlier values of {field.name}")
+    for role in ("surrogate_key", "is_current", "is_deleted"):
+        name = getattr(refill.after, role)
+        if name and find(have, name) and not getattr(refill.before, role):
+            losses.append(f"the values that the model has given {name}")
+    return losses
 
 
 def _of_a_sink(shape: ModelShape, table: TableSnapshot, renames: Mapping[str, str], recreate: bool) -> PendingAlter:

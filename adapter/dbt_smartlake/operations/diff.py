@@ -25,7 +25,7 @@ def diff(target: RepairTarget, start: datetime, end: datetime, limit: int) -> tu
     if properties.HISTORY not in table.properties:
         raise ConfigError(f"{target.model} is not a history. Name a historize model.")
     shape, key = Scd2Columns.model_validate_json(table.properties[properties.HISTORY]), table.unique_key
-    meta = {name.lower() for name in (shape.valid_from, shape.valid_to, *OTHER_COLUMNS, *key)}
+    meta = {name.lower() for name in (*shape.names, *OTHER_COLUMNS, *key)}
     data = [field for field in table.schema if field.name.lower() not in meta]
 
     def at(time: datetime) -> str:

@@ -21,7 +21,7 @@ from dbt_smartlake.sources.modes.base import InputCoverage
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import literal, quote, select_list
 from dbt_smartlake.state.event_store import TIME, EventStore
-from dbt_smartlake.state.extract_times import EXTRACTS, ExtractTimes
+from dbt_smartlake.state.extract_times import EXTRACTS, REWOUND_FROM, ExtractTimes
 from dbt_smartlake.state.processed_items import ProcessedItems
 from dbt_smartlake.state.repair_commit import rewrite
 
@@ -32,6 +32,7 @@ class Rewind:
     def __init__(self, target: RepairTarget, history: Historize, to: datetime) -> None:
         table, session = target.table(), target.lake.session
         history.adapt_to(session, table)
+        history.check_config(table)
         self.target, self.table, self.history, self.to = target, table, history, to
         #: The last load up to then. None if there was none, or if no record of it is left.
         self.state: CommitMetadata | None = None
@@ -60,7 +61,7 @@ class Rewind:
 
     def apply(self) -> str:
         def step(record: AuditRecord) -> str:
-            table, metadata = self.target.table(agreed=self.table), self._metadata()
+            table, metadata = self.target.table(agreed=self.table), self._noting_how_far(self._metadata())
             if _has_events(metadata):
                 writer = rewrite(self.target.lake, table, table, self._from_events(metadata), metadata)
             else:
@@ -74,6 +75,13 @@ class Rewind:
             return f"Rewound {table.name} to {self.to.isoformat()}."
 
         return self.target.repair("rewind", step)
+
+    def _noting_how_far(self, metadata: CommitMetadata) -> CommitMetadata:
+        now = self.table.metadata
+        if not (now and now.loaded_until):
+            return metadata
+        reached = max(now.loaded_until, instant(now.state.get(REWOUND_FROM, now.loaded_until)))
+        return metadata.model_copy(update={"state": {**metadata.state, REWOUND_FROM: reached.isoformat()}})
 
     def _metadata(self) -> CommitMetadata:
         progress, now, run = self.table.progress, self.table.metadata, self.target.run
@@ -136,7 +144,8 @@ class Rewind:
         data = T.StructType([field for field in table.schema if not find(meta, field.name)])
         schema, shape = plan_schema(None, data, history.config), history.layout.shape
         load = LoadContext(lake, table.name, 0, None, "", schema, self.to, InputCoverage())
-        replayed = Events(load, history.config, history.layout, history.compared(data)).replayed(state)
+        roles = history.roles(schema.final)
+        replayed = Events(load, history.config, history.layout, roles).replayed(state)
 
         def key(row: str) -> str:
             return row_of([comparable(f"{row}.{quote(name)}", data[name].dataType) for name in table.unique_key])
@@ -148,10 +157,10 @@ class Rewind:
 
         gone, start = f"({events(table.metadata)} EXCEPT ALL {events(state)}) gone", quote(shape.valid_from)
         kept = f"SELECT * FROM {table.name.sql} h ANTI JOIN {gone} ON {key('h')} = gone.key"
+        follows = {name.lower() for name in (*history.layout.ending("NULL"), *(field.name for field in roles.in_place))}
+        is_new = f"old.{start} IS NULL OR {shape.marks_deletion('new')} OR {shape.marks_deletion('old')}"
         values = {
-            name: f"IF(old.{start} IS NULL, new.{quote(name)}, old.{quote(name)})"
-            if name.lower() != shape.valid_to.lower()
-            else f"new.{quote(name)}"
+            name: f"IF({'TRUE' if name.lower() in follows else is_new}, new.{quote(name)}, old.{quote(name)})"
             for name in table.schema.names
         }
         return f"""{kept} UNION ALL

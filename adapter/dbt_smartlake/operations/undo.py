@@ -24,6 +24,7 @@ from dbt_smartlake.operations.backups import backup_table, keep_only_copy
 from dbt_smartlake.operations.repair import RepairTarget
 from dbt_smartlake.operations.stream_offsets import landing_at, properties_at, streams_of
 from dbt_smartlake.sql.quoting import TableName
+from dbt_smartlake.state.quarantine import Quarantine
 from dbt_smartlake.state.repair_commit import finish_rewrite, rewrite
 
 #: A load makes these just before its rows, so they go with it.
@@ -60,6 +61,11 @@ class Undo:
 
         def step(record: AuditRecord) -> str:
             table = target.table(agreed=self.table)
+            if quarantine := Quarantine.of(lake, target.name):
+                quarantine.catch_up(table.location)
+                quarantine.clear()
+                if not self.consumed:  # The next run reads them again.
+                    quarantine.remove_run(self.run_id)
             state, changes = (table.metadata, _NOTHING_LOADED) if self.version < 0 else (self.state(), {})
             metadata = table.progress.next_change(state, target.run, repair="undo", back_to=self.version, **changes)
             rows = f"SELECT * FROM {self.before}"

@@ -38,13 +38,13 @@ class TableMaintenance:
         wanted = {**(target.continued.properties if target.continued else {}), **config.tblproperties}
         if config.retention_hours is not None:
             vacuum.check_retention(self._lake, config.retention_hours, wanted, is_new=target.continued is None)
-        if permissions := self._permissions(target.location):
+        if permissions := self.permissions(target.location):
             permissions.check()
         schema = target.whole_schema(plan)
         partition_by = [schema[name] for name in target.partition_by(plan)]
         partition_retention.check_housekeeping(self._lake.session, self._housekeeping, partition_by, wanted)
         if (due := self._housekeeping.archive) and not target.run.empty_or_sample:
-            found, _ = Archive(target.resolver, schema, self.settings, self._permissions).open()
+            found, _ = Archive(target.resolver, schema, self.settings, self.permissions).open()
             # Where a column such as captured_at splits the table, a row that comes again lands in a new partition.
             if all(find(plan.incoming, field.name) for field in partition_by):
                 self.archive_rule = ArchiveRule(due, partition_by, found if isinstance(found, TableSnapshot) else None)
@@ -52,7 +52,7 @@ class TableMaintenance:
 
     def make_folder(self) -> None:
         """Before the commit, so that no file is ever more readable than the `acl` says."""
-        if permissions := self._permissions(self._target.location):
+        if permissions := self.permissions(self._target.location):
             permissions.make_folder()
             guard_state_tables(self._lake, self._model.relation, permissions)
 
@@ -127,7 +127,7 @@ class TableMaintenance:
         retention = PartitionRetention(self._lake, table, writer, self.settings)
         # First, so that a partition which meets both conditions is not lost.
         if rules.archive:
-            archive = Archive(self._target.resolver, table.schema, self.settings, self._permissions)
+            archive = Archive(self._target.resolver, table.schema, self.settings, self.permissions)
             retention.archive(rules.archive, archive)
         if rules.retain:
             retention.retain(rules.retain)
@@ -135,13 +135,13 @@ class TableMaintenance:
             retention.compact(rules.compact)
 
     def _apply_acl(self, writer: TableWriter) -> None:
-        if writer.location and (permissions := self._permissions(writer.location)):
+        if writer.location and (permissions := self.permissions(writer.location)):
             permissions.apply()
             apply_to_state_tables(self._lake, self._model.relation, permissions)
             archive = self._housekeeping.archive and registered_location(self._lake, archive_name(self._model.relation))
-            if archive and (permissions := self._permissions(archive)):
+            if archive and (permissions := self.permissions(archive)):
                 permissions.apply()
 
-    def _permissions(self, location: str) -> FolderPermissions | None:
+    def permissions(self, location: str) -> FolderPermissions | None:
         acl = self._config.acl or self._lake.profile.connection(self._config.connection).acl
         return configured_permissions(self._lake, acl, location)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.config.base import Config
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.sql.quoting import TableName
+
+if TYPE_CHECKING:
+    from dbt_smartlake.checks.data_tests import DataTests
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Model:
     contract: Contract | None = None
     #: For a stream: the relations of all the project's streams, which tell a renamed one from a second one.
     streams: frozenset[str] = frozenset()
+    #: For `test_before_commit`.
+    tests: DataTests | None = None
 
     def input(self, relation: TableName) -> Input | None:
         return next((found for found in self.inputs if found.relation.key == relation.key), None)

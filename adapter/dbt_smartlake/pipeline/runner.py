@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
-from dbt_smartlake.audit.metrics import Counts, total
+from dbt_smartlake.audit.metrics import Counts, total, with_shares
 from dbt_smartlake.audit.record import NO_DATA, OK, AuditRecord
 from dbt_smartlake.delta.table.lock import table_lock
 from dbt_smartlake.delta.table.writer import CommitConflict
@@ -147,6 +147,6 @@ def _combined(materialization: Materialization, results: list[RunResult]) -> Run
     if len(loads) < 2:
         return (loads or results)[0]
     counts, extracts = total(each.counts for each in loads), sum(each.extracts for each in loads)
-    metrics = {key: sum(each.metrics.get(key, 0) for each in loads) for key in loads[0].metrics}
+    metrics = with_shares({key: sum(each.metrics.get(key, 0) for each in loads) for key in loads[0].metrics})
     metrics["pct_deleted"] = max(each.metrics["pct_deleted"] for each in loads)
     return RunResult(OK, f"{extracts} extracts: {materialization.summary_of_several(counts, metrics)}", metrics, counts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar, Generic, TypeVar
@@ -14,7 +14,7 @@ from dbt_smartlake.audit.metrics import Counts
 from dbt_smartlake.config.materializations.common import TableConfig
 from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.delta.schema.evolution import SchemaPlan
-from dbt_smartlake.delta.schema.types import columns, find
+from dbt_smartlake.delta.schema.types import columns, comparable_row, find
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.sources import partitions as parts
@@ -42,6 +42,10 @@ class LoadContext:
     #: Whether the user has agreed to let this run through a check that asks for it, and how they can.
     confirmed: bool = False
     how_to_confirm: str = ""
+    #: A subquery for the keys of the rows that row checks have kept out, and which are not missing for that.
+    rejected: str | None = None
+    #: The times of the extracts that have such rows.
+    rejected_at: Collection[datetime] = ()
 
     @property
     def session(self) -> Session:
@@ -107,6 +111,8 @@ class WritePlan:
     metrics: Mapping[str, float] = field(default_factory=dict)
     #: Where the rows are several extracts: the counts of each, by its time.
     extracts: Mapping[datetime, Counts] = field(default_factory=dict)
+    #: Where `sql` is a statement: given a query for the table's rows and their columns, one for the rows afterwards.
+    after: Callable[[str, Sequence[str]], str] | None = None
 
 
 C = TypeVar("C", bound=TableConfig)
@@ -146,8 +152,15 @@ class LoadStrategy(abc.ABC, Generic[C]):
     def properties(self) -> dict[str, str]:
         return {}
 
+    def check_config(self, table: TableSnapshot) -> None:
+        """Refuse a config that only `smartlake alter` can give an existing table."""
+
     def check_table(self, session: Session, table: TableSnapshot) -> None:
         """Refuse an existing table that this strategy cannot continue."""
+
+    def repeats(self, incoming: T.StructType) -> tuple[Sequence[str], str]:
+        """For a strategy that merges: the columns in which two rows are repeats, and what they must then agree in."""
+        return self.config.unique_key, comparable_row(incoming)
 
     def is_repeat(self, load: LoadContext) -> bool:
         """Whether a load that changes no row has nothing to record either."""

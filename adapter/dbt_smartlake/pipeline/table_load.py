@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -15,20 +16,23 @@ from pyspark.sql import types as T
 from dbt_smartlake.audit.metrics import Counts, metrics_before_commit, metrics_of_commit, remarks
 from dbt_smartlake.audit.record import AuditRecord
 from dbt_smartlake.checks.contract import constrained
+from dbt_smartlake.checks.data_tests import run_data_tests
 from dbt_smartlake.checks.metrics import check_metrics
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.delta.schema.evolution import SchemaPlan
-from dbt_smartlake.delta.schema.types import find
+from dbt_smartlake.delta.schema.types import columns, find
 from dbt_smartlake.errors import ConfigError, NoData, SparkError, ValidationFailed
 from dbt_smartlake.pipeline import validate
+from dbt_smartlake.pipeline.bad_values import BadValues
 from dbt_smartlake.pipeline.maintenance import TableMaintenance
 from dbt_smartlake.pipeline.materialization import Materialization, Plan, sample_rows
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.model_rows import model_rows, transform
+from dbt_smartlake.pipeline.quarantining import Quarantining
 from dbt_smartlake.pipeline.reading.change_feed import follow_changes
 from dbt_smartlake.pipeline.reading.many_extracts import ManyExtracts, about_extract
 from dbt_smartlake.pipeline.reading.read_plan import ReadPlan
-from dbt_smartlake.pipeline.screening import screen
+from dbt_smartlake.pipeline.screening import Screening
 from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, WritePlan
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources.binder import Binder
@@ -67,6 +71,7 @@ class TableLoad(Materialization):
         if binder.coverage.extracts:
             return self._plan_extracts(record, binder.coverage)
         rows, coverage = follow_changes(self.target, self.reading.selection, binder, self.rows)
+        self.bad_values.look_in(binder)
         plan = self.plan_rows(rows, coverage)
         validate.check_totals(self.strategy, binder, rows, plan.counts)
         self.reading.check_read()
@@ -76,7 +81,8 @@ class TableLoad(Materialization):
     def _plan_extracts(self, record: AuditRecord, coverage: InputCoverage) -> TablePlan:
         assert self.reading.selection
         try:
-            rows = ManyExtracts(self.target, self.reading, self.transformed).rows(self.reading.selection.extracts)
+            many = ManyExtracts(self.target, self.reading, self.transformed, self.bad_values)
+            rows = many.rows(self.reading.selection.extracts)
             plan = self.plan_rows(rows, coverage)
             self.reading.check_read()
         except (ValidationFailed, ConfigError, SparkError):
@@ -95,8 +101,10 @@ class TableLoad(Materialization):
         self.target = TargetTable(self.lake, self.model, self.strategy, self.run, self.model_schema)
         record.location = self.target.writer.location
         self.maintenance = TableMaintenance(self.target)
+        self.quarantine = Quarantining(self.target, self.maintenance.permissions)
         order = {"any_order": self.takes_any_order, "one_by_one": self._one_by_one}
         self.reading = ReadPlan(self.target, record.fingerprint, **order)
+        self.bad_values = BadValues(self.model, self.rows)
         self._is_open = True
 
     def bind(self) -> Binder:
@@ -126,21 +134,30 @@ class TableLoad(Materialization):
         load = LoadContext(
             self.lake, self.model.relation, seq, target.continued, view, schema, self._time, coverage, *confirmation
         )
-        screened = screen(load, target)
-        load = screened.load
+        screening = Screening(target, self.bad_values)
+        load = screening.by_row(load)
         if self.maintenance.archive_rule:
             load = strategy.beside_archive(load, self.maintenance.archive_rule)
-        changes = strategy.changes(replace(load, rows=validate.without_superseded(load, strategy.latest_by)))
-        changes = replace(changes, metrics={**changes.metrics, **screened.metrics})
+        latest = screening.by_key(replace(load, rows=validate.without_superseded(load, strategy.latest_by)))
+        with screening.explained():
+            changes = strategy.changes(latest)
+        changes = replace(changes, metrics={**changes.metrics, **screening.metrics()})
+        self.bad_values.check_closes_no_unknown_key(changes.counts)
         for time, counts in changes.extracts.items():
             with about_extract(time):
                 strategy.check_not_emptied(counts, "close all {} open keys")
                 validate.check_not_cut(strategy, load, counts)
-                metrics = {**metrics_before_commit(counts), **changes.metrics}
+                metrics = {**metrics_before_commit(counts), **changes.metrics, **screening.metrics(time)}
                 check_metrics(session, self.model.name, strategy.config.metrics_fail_condition, metrics)
         if not changes.extracts:
             validate.check_not_cut(strategy, load, changes.counts)
-        return TablePlan(self, load, changes, is_placeholder or bool(self.run.empty_or_sample))
+        return TablePlan(self, load, changes, screening, is_placeholder or bool(self.run.empty_or_sample))
+
+    def check(self, plan: Plan) -> None:
+        super().check(plan)
+        if self.strategy.config.test_before_commit and self.model.tests and not self.run.empty_or_sample:
+            assert isinstance(plan, TablePlan)
+            run_data_tests(self.lake, self.model.name, self.model.tests(plan.rows_after()))
 
     def without_data(self) -> None:
         if not self._is_open or self.target.is_skipped:  # The table is paused, or this run is not to touch it.
@@ -150,6 +167,7 @@ class TableLoad(Materialization):
         is_sampled = last and last.is_placeholder and last.counts.get("records_written")
         if table := self.target.continued:
             self.maintenance.keep_corrections()
+            self.quarantine.catch_up()
             if table.metadata and (inputs := self.reading.refreshed()):
                 writer.commit_empty(writer.progress.next_carried_forward(inputs=inputs), table)
             self.reading.finish(committed=False)
@@ -206,7 +224,10 @@ class TableLoad(Materialization):
 
 
 class TablePlan(Plan):
-    def __init__(self, of: TableLoad, load: LoadContext, changes: WritePlan, is_placeholder: bool) -> None:
+    def __init__(
+        self, of: TableLoad, load: LoadContext, changes: WritePlan, screening: Screening, is_placeholder: bool
+    ) -> None:
+        self._screening = screening
         self.of, self._load, self._changes, self._is_placeholder = of, load, changes, is_placeholder
         self.counts, self.extracts = changes.counts, len(changes.extracts) or 1
         self.summary = f"{self.extracts} extracts: " * bool(changes.extracts)
@@ -226,6 +247,18 @@ class TablePlan(Plan):
         preview = self._changes.preview
         return sample_rows(self._load.session, preview, limit) if preview else []
 
+    def rows_after(self) -> str:
+        """A view of the table as it would be after the commit."""
+        load, changes, whole = self._load, self._changes, self.of.target.whole_schema(self._load.schema)
+        rows = changes.sql
+        if load.table:
+            rows = f"SELECT {columns('h', load.table.schema, whole)} FROM {load.name.sql} h"
+            if changes.sql and not changes.after:
+                raise ConfigError(f"{self.of.strategy.name} does not support test_before_commit. Remove that key.")
+            rows = changes.after(rows, whole.names) if changes.sql and changes.after else rows
+        kept = T.StructType([*load.schema.final, *self.of.strategy.meta_columns().values()])
+        return load.session.view(load.session.sql(f"SELECT {columns('t', whole, kept)} FROM ({rows}) t"), "after")
+
     def commit(self) -> None:
         of, load, changes, writer = self.of, self._load, self._changes, self.of.target.writer
         of.maintenance.make_folder()
@@ -242,8 +275,12 @@ class TablePlan(Plan):
             unchanged = changes.sql is None and inputs == (of.target.metadata.inputs if of.target.metadata else {})
             if unchanged and not of.always_commits and of.strategy.is_repeat(load):
                 self._written = metrics_of_commit(None)
+                of.quarantine.catch_up()
                 return
             statement = changes.sql or writer.empty_commit_sql(load.schema.written.names[0])
+        load_id, screening = uuid.uuid4().hex, self._screening
+        staged = None if self._is_placeholder else screening.quarantined(load)
+        of.quarantine.stage(screening.quarantine_columns(load), staged, load_id)
         counts, last = asdict(self.counts), of.target.metadata
         if changes.counts_all:  # The table's size after the commit spares the next load a count.
             counts["rows_after"] = self.counts.rows_before + self.counts.rows_inserted - self.counts.rows_deleted
@@ -252,6 +289,7 @@ class TablePlan(Plan):
             of.audit,
             statement,
             {**of.maintenance.settings, **_WRITE_SETTINGS, **changes.settings},
+            load_id=load_id,
             reference_timestamp=load.time,
             inputs=inputs,
             state={} if self._is_placeholder else {**(last.state if last else {}), **changes.state()},
@@ -264,6 +302,7 @@ class TablePlan(Plan):
 
     def after_commit(self) -> None:
         of, selection = self.of, self.of.reading.selection
+        of.quarantine.publish()  # Before any input is removed.
         of.maintenance.keep_corrections()
         of.target.writer.drop_columns(self._load.schema)
         of.reading.finish(committed=True)

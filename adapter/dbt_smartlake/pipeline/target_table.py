@@ -220,6 +220,7 @@ class TargetTable:
             )
         if table.protected and (table.action != strategy.name or not strategy.protected):
             raise refuse_replacement(table, f"this {strategy.name} model")
+        strategy.check_config(table)
         for key, wanted in strategy.meta_columns().items():
             field = find(table.schema, wanted.name)
             if field is None or field.dataType != wanted.dataType:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pyspark.sql import types as T
 
 from dbt_smartlake.config.materializations.historize import HistorizeConfig
 from dbt_smartlake.config.run import instant
 from dbt_smartlake.delta.catalog.resolve import unless_missing
 from dbt_smartlake.delta.schema.scd2_columns import Scd2Columns
+from dbt_smartlake.delta.schema.timeline import Strand, timeline
 from dbt_smartlake.delta.schema.types import resolve
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import read_table
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.materializations.builtin.node import table_at
-from dbt_smartlake.materializations.historize.columns import Scd2Layout
+from dbt_smartlake.materializations.historize.columns import OTHER_COLUMNS, Scd2Layout
 from dbt_smartlake.materializations.historize.materialization import Historize
 from dbt_smartlake.materializations.registry import load_strategy
-from dbt_smartlake.project.manifest import Nodes, config_of
+from dbt_smartlake.project.manifest import Nodes, config_of, relation_of
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
 from dbt_smartlake.sql.quoting import enclosed, literal, quote
@@ -47,12 +51,40 @@ class HistoryQueries:
         return f"{join.upper()} JOIN (SELECT * FROM {self.relation}) {quote(alias)} ON {enclosed(on)} AND {valid}"
 
     def faults(self) -> str:
+        """Compiling needs no table, and under `test_before_commit` the first load has yet to make it."""
         columns, key = self._described()
-        everything = f"SELECT * FROM {self.relation}"
+        schema = self._schema(self.relation) or T.StructType([T.StructField(name, T.StringType()) for name in key])
+        return columns.faults(self.relation, resolve(schema, key, "unique_key"), schema)
+
+    def timeline(self, others: Sequence[object], columns: object = None) -> str:
+        if not others:
+            raise ConfigError("smartlake_timeline takes a list of two or more histories, as in [ref('a'), ref('b')].")
+        strands = [replace(self, relation=str(each))._strand() for each in (self.relation, *others)]
+        if not all(strands):  # Compiling needs no table, and running will say that it is missing.
+            missing = (self.relation, *others)[strands.index(None)]
+            return f"(SELECT * FROM {missing})"
+        found = list(filter(None, strands))
+        if columns is None:
+            return timeline(found)
+        every = T.StructType([field for each in found for field in each.columns])
+        given = [str(name) for name in columns] if isinstance(columns, list | tuple) else [str(columns)]
+        wanted = {name.lower() for name in resolve(every, given, "smartlake_timeline: columns")}
+        return timeline([replace(s, columns=[f for f in s.columns if f.name.lower() in wanted]) for s in found])
+
+    def _strand(self) -> Strand | None:
+        shape, key = self._described()
+        name = next(iter(relations(self.relation)), None) or relation_of(self.nodes.behind_fixture(self.relation))
+        if (schema := self._schema(name.sql)) is None:
+            return None
+        left_out = {each.lower() for each in (*shape.names, *OTHER_COLUMNS, *key)} - {
+            (shape.surrogate_key or "").lower()
+        }
+        return Strand(name.name, self.relation, shape, key, [f for f in schema if f.name.lower() not in left_out])
+
+    def _schema(self, relation: str) -> T.StructType | None:
         with unless_missing(), spark_errors():
-            schema = self.lake.session.sql(everything).schema
-            return columns.faults(self.relation, resolve(schema, key, "unique_key"), schema)
-        return everything  # Compiling needs no table, and running will say that it is missing.
+            return self.lake.session.sql(f"SELECT * FROM {relation}").schema
+        return None
 
     def _as_known(self, time: str) -> str:
         """Compiling needs no table, and a unit test's fixture has no past."""
@@ -72,7 +104,7 @@ class HistoryQueries:
         if node is None or node.config.materialized != Historize.name:
             raise ConfigError(f"{name or self.relation} is not a history. Pass the ref() of a historize model.")
         config: HistorizeConfig = load_strategy(Historize.name, config_of(node)).config
-        return Scd2Layout.configured(config).shape, config.unique_key
+        return Scd2Layout.of(self.lake.session, config, None).shape, config.unique_key
 
 
 def _moment(time: object) -> str:

@@ -10,7 +10,7 @@ from dbt_smartlake.config.base import did_you_mean, parse, pick_config
 from dbt_smartlake.config.database import JdbcSource, is_database
 from dbt_smartlake.config.materializations.stream import StreamConfig
 from dbt_smartlake.config.materializations.transform import OutputsConfig, output_table
-from dbt_smartlake.config.source import Expectations, External
+from dbt_smartlake.config.source import External, Requirements
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.sql.quoting import TableName
@@ -129,7 +129,7 @@ class Nodes:
             elif not parent.is_ephemeral_model:
                 # Which of a transform's tables a view reads is not known, so such a view is not seen through.
                 is_view = parent.config.materialized == "view" and not self._reads_a_transform(parent)
-                expected = pick_config(Expectations, config_of(parent), f"config of {parent.name}")
+                expected = pick_config(Requirements, config_of(parent), f"config of {parent.name}")
                 parents = tuple(self._inputs(parent)) if is_view else ()
                 yield Input(parent.name, relation_of(parent), None, expected, parents)
 
@@ -154,7 +154,7 @@ def config_of(node: Any) -> dict[str, Any]:
 def _external(source: Any) -> dict[str, Any]:
     values = {} if source.external is None else source.external.to_dict(omit_none=True)
     # With `using`, the block is for the dbt_external_tables package, which makes a catalog table of it.
-    return {} if "using" in values else {key: values[key] for key in values if key not in Expectations.model_fields}
+    return {} if "using" in values else {key: values[key] for key in values if key not in Requirements.model_fields}
 
 
 def _compares(config: Any) -> bool:
@@ -170,7 +170,7 @@ def _source_input(source: Any, archives: tuple[str, ...]) -> Input:
     database = parse(JdbcSource, values, where) if is_database(values) else None
     external = parse(External, values, where) if values and not database else None
     types = {key: column.data_type for key, column in source.columns.items() if column.data_type}
-    expected = pick_config(Expectations, given, where)
+    expected = pick_config(Requirements, given, where)
     return Input(
         name, relation_of(source), external, expected, column_types=types, database=database, archives=archives
     )

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timezone
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.audit.buffer import AuditBuffer
 from dbt_smartlake.config.base import did_you_mean
@@ -20,6 +21,9 @@ from dbt_smartlake.project.profiles import ProjectOptions, dbt_flags, load_targe
 from dbt_smartlake.spark.client import Client
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
+
+if TYPE_CHECKING:
+    from dbt_smartlake.checks.data_tests import DataTest, DataTests
 
 
 class Workspace:
@@ -63,9 +67,28 @@ class Workspace:
         """The model as a run would get it now."""
         from dbt_smartlake.project.models import model_of
 
-        results = self._dbt(["compile", "--no-write-json", "--select", _selector_of(node)])
-        code = next(each.node.compiled_code for each in results if each.node.unique_id == node.unique_id)
-        return model_of(self.nodes, node, code)
+        return model_of(self.nodes, node, self._compiled([node])[0].compiled_code)
+
+    def data_tests(self, node: Any, lake: Lake) -> DataTests:
+        """For a plan. They are compiled against the table as it is."""
+        from dbt_smartlake.project.model_tests import data_test, standing_in, tests_of
+        from dbt_smartlake.sources.binder import Binder
+
+        def on(view: str) -> list[DataTest]:
+            binder, tests = (
+                Binder(lake.session, lake.profile, self.nodes.external_source),
+                tests_of(self.nodes, node, self._log),
+            )
+            compiled = self._compiled(tests) if tests else []
+            lake.session.activate()
+            return [data_test(each, lambda sql: binder.bind(standing_in(sql, node, view))) for each in compiled]
+
+        return on
+
+    def _compiled(self, nodes: Sequence[Any]) -> list[Any]:
+        results = self._dbt(["compile", "--no-write-json", "--select", *map(_selector_of, nodes)])
+        found = {each.node.unique_id: each.node for each in results}
+        return [found[node.unique_id] for node in nodes]
 
     def next_run(self, node: Any, full_refresh: bool) -> Run:
         """The run that `dbt run` would make now."""
@@ -140,4 +163,4 @@ class Workspace:
 
 def _selector_of(node: Any) -> str:
     """A name alone also picks the folder of that name."""
-    return f"fqn:{'.'.join(node.fqn)},file:{node.path.rsplit('/', 1)[-1]}"
+    return f"fqn:{'.'.join(node.fqn)},file:{Path(node.original_file_path).name}"

@@ -24,7 +24,8 @@ Inputs = Callable[[TableName], "Input | None"]
 
 
 class Binder:
-    def __init__(self, session: Session, profile: Profile, inputs: Inputs) -> None:
+    def __init__(self, session: Session, profile: Profile, inputs: Inputs, *, can_quarantine: bool = False) -> None:
+        self._can_quarantine = can_quarantine
         self._lake = Lake(session, profile, lambda line: None)
         self.session = session
         self._inputs = inputs
@@ -41,7 +42,7 @@ class Binder:
             if source.database:
                 self._opened[key] = DatabaseInput(self._lake, source, source.database)
             elif source.external:
-                self._opened[key] = open_files(self._lake, source, source.external)
+                self._opened[key] = open_files(self._lake, source, source.external, can_quarantine=self._can_quarantine)
             else:
                 self._opened[key] = open_table(self._lake, source, self.open)
         return self._opened[key]
@@ -51,6 +52,13 @@ class Binder:
         binder._narrowed = {each.source.relation.key: each for each in inputs}
         binder._views, binder.coverage = {}, coverage
         return binder
+
+    def with_input(self, given: SourceSnapshot) -> Binder:
+        return self.narrowed([*self._narrowed.values(), given], self.coverage)
+
+    def bound(self, source: Input) -> SourceSnapshot:
+        """What the input's name stands for."""
+        return self._narrowed.get(source.relation.key) or self.open(source)
 
     def is_narrowed(self, source: Input) -> bool:
         key = source.relation.key
@@ -68,7 +76,7 @@ class Binder:
     def view(self, name: TableName) -> str | None:
         if name.key not in self._views:
             source = self._inputs(name)
-            self._views[name.key] = self._bind(self._narrowed.get(name.key) or self.open(source)) if source else None
+            self._views[name.key] = self._bind(self.bound(source)) if source else None
         return self._views[name.key]
 
     def _bind(self, opened: SourceSnapshot) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dbt_smartlake.config.database import JdbcSource
-from dbt_smartlake.config.source import Expectations, External
+from dbt_smartlake.config.source import External, Requirements
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sql.quoting import TableName
 
@@ -17,7 +17,7 @@ class Input:
     name: str
     relation: TableName
     external: External | None = None
-    expected: Expectations = field(default_factory=Expectations)
+    expected: Requirements = field(default_factory=Requirements)
     #: What it reads in turn, where it is a view of this project.
     parents: tuple[Input, ...] = ()
     #: The `data_type` of each of a source's `columns` that declares one.

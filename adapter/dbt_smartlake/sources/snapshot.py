@@ -17,7 +17,7 @@ from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
-from dbt_smartlake.sql.quoting import quote
+from dbt_smartlake.sql.quoting import enclosed, quote
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,10 @@ class SourceSnapshot(abc.ABC):
         with spark_errors():
             return self.frame().schema
 
+    def bad_rows(self) -> DataFrame | None:
+        """Those that `frame` leaves out under `on_bad_value`, with their PATH and MISFITS."""
+        return None
+
     def partition_columns(self) -> list[T.StructField]:
         return []
 
@@ -83,7 +87,10 @@ class SourceSnapshot(abc.ABC):
             return [dict(zip((each.name for each in columns), row, strict=True)) for row in values.collect()]
 
     def within(self, partitions: Sequence[Partition]) -> SourceSnapshot:
-        return FilteredSource(self, self.frame().where(parts.within(partitions, self.schema().fields)))
+        return self.where(parts.within(partitions, self.schema().fields))
+
+    def where(self, condition: str) -> SourceSnapshot:
+        return FilteredSource(self, self.frame().where(condition), condition)
 
     def files(self) -> list[File]:
         raise ConfigError(
@@ -103,9 +110,15 @@ class SourceSnapshot(abc.ABC):
 class FilteredSource(SourceSnapshot):
     """Some rows of another input."""
 
-    def __init__(self, whole: SourceSnapshot, rows: DataFrame) -> None:
+    def __init__(self, whole: SourceSnapshot, rows: DataFrame, condition: str = "TRUE") -> None:
+        """`condition` holds for all of the `rows`."""
         super().__init__(whole.lake, whole.source)
-        self._rows = rows
+        self._whole, self._rows, self._condition = whole, rows, condition
+
+    def bad_rows(self) -> DataFrame | None:
+        """Where a bad cell hides whether a row belongs here, it does."""
+        rows = self._whole.bad_rows()
+        return None if rows is None else rows.where(f"{enclosed(self._condition)} IS NOT FALSE")
 
     def frame(self) -> DataFrame:
         return self._rows

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from dbt_smartlake.config.run import instant
@@ -21,6 +22,8 @@ from dbt_smartlake.state.processed_items import ProcessedItems
 
 #: Its key in the commit metadata's `state`.
 EXTRACTS = "extracts"
+#: Beside it: the latest time that the history had reached when it was rewound.
+REWOUND_FROM = "rewound_from"
 _READ_EVERYTHING = (None, "dated_extracts", "change_feed")
 
 
@@ -44,8 +47,7 @@ class ExtractTimes:
         times, wanted = sorted({*self.whole, *late}), set(late)
         for time in sorted(late):
             following = times[bisect_right(times, time) :]
-            if following and not (are_whole and (following[0] in wanted or self.whole[following[0]])):
-                return sorted({*wanted, *following})
+            wanted.update(takewhile(lambda each: not (are_whole and (each in late or self.whole[each])), following))
         return sorted(wanted)
 
     def spans(self, loaded: Collection[datetime]) -> dict[datetime, datetime | None]:

@@ -26,6 +26,7 @@ from dbt_smartlake.sql.quoting import quote, select_list
 from dbt_smartlake.state.corrections import Corrections
 from dbt_smartlake.state.erased_keys import ErasedKeys
 from dbt_smartlake.state.event_store import reshaped_events
+from dbt_smartlake.state.history_refill import Refill
 from dbt_smartlake.state.repair_commit import finish_rewrite, rewrite
 
 
@@ -40,6 +41,7 @@ class PendingAlter(BaseModel):
     renames: dict[str, str] = {}
     partition_by: list[str] = []
     unique_key: list[str] = []
+    refill: Refill | None = None
     #: The one run that may load the table while it is paused for this change.
     run_id: str = ""
     backup: str | None = None
@@ -74,7 +76,11 @@ class PendingAlter(BaseModel):
             kept != [field.name.lower() for field, old in pairs if old],
             changed(sorted(table.unique_key), sorted(self.unique_key)),
             changed(table.partition_by, self.partition_by),
+            self._refills(table),
         )
+
+    def _refills(self, table: TableSnapshot) -> bool:
+        return self.refill is not None and table.history != self.refill.after
 
     def renamed_rows(self, table: TableSnapshot) -> tuple[str, T.StructType]:
         have = renamed(table.schema, self.renames)
@@ -83,6 +89,8 @@ class PendingAlter(BaseModel):
 
     def new_rows(self, table: TableSnapshot) -> str:
         rows, have = self.renamed_rows(table)
+        if self.refill and self._refills(table):
+            return self.refill.rows(rows, have, self.wanted, self.unique_key)
         return f"SELECT {columns('old', have, self.wanted)} FROM ({rows}) old"
 
     def apply(self, lake: Lake, table: TableSnapshot, run: Run) -> TableSnapshot:
@@ -91,13 +99,18 @@ class PendingAlter(BaseModel):
         found, rows, state = self.differences(table), count_rows(lake, table.name), table.metadata
         inputs = dict(state.inputs) if state else {}
         if "events" in inputs:
-            meta = json.loads(table.properties[properties.HISTORY]).values()
+            shape = self.refill.after if self.refill else table.history
+            meta = shape.names if shape else []
             data = T.StructType([field for field in self.wanted if field.name not in meta])
             seq = table.progress.seq + 1
             inputs["events"] = reshaped_events(lake, table.name, inputs["events"], self.renames, data, seq)
         Corrections(lake, table.name).reshape(self.renames, self.wanted)
         ErasedKeys(lake, table.name).rename(self.renames)
         key = {properties.UNIQUE_KEY: json.dumps(self.unique_key)}
+        if self.refill and found.refilled:
+            key[properties.HISTORY] = self.refill.after.as_property
+            if not self.refill.keeps_row_count:
+                rows = lake.session.rows(f"SELECT count(*) AS n FROM ({self.new_rows(table)})")[0]["n"]
         # Under the id of the run that goes on to load, a retry would take this for the load, and `undo` for part of it.
         own = f"alter-{uuid.uuid4().hex[:12]}"
         metadata = table.progress.next_change(state, run, repair="alter", inputs=inputs, fingerprint="", run_id=own)
@@ -158,6 +171,7 @@ class Differences:
     reordered: bool
     rekeyed: bool
     repartitioned: bool
+    refilled: bool
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -166,4 +180,4 @@ class Differences:
     def in_place(self) -> bool:
         """Whether Delta can do it without writing the rows again."""
         widens = (common_type(old.dataType, new.dataType) == storable(new.dataType) for old, new in self.retyped)
-        return all(widens) and not self.repartitioned
+        return all(widens) and not (self.repartitioned or self.refilled)

@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pyspark.errors import PySparkException
+from pyspark.sql.functions import lit
 
 from dbt_smartlake.worker.commits import CONFLICTS, TXN_APP_ID, TXN_VERSION, USER_METADATA
 
@@ -28,6 +29,10 @@ QUESTION, ANSWER, ARRIVED = "smartlake.stream.question", "smartlake.stream.answe
 RESTART, NEW_CHECKPOINT, REFUSED, FAILED = "again", "new checkpoint", "refused", "failed"
 #: Views of a batch: the source's rows, and what they do to the sink.
 BATCH, CHANGES = "smartlake_stream_batch", "smartlake_stream_changes"
+#: Under row checks: the model's rows with what each breaks, and the rows of its files that have bad values.
+SCREENED, BAD_ROWS = "smartlake_stream_screened", "smartlake_stream_bad_rows"
+#: Under quarantine: the rows that the batch has staged.
+STAGED = "smartlake_stream_staged"
 #: For a batch that deletes, a view of the whole source as the batch leaves it.
 WHOLE = "smartlake_stream_whole"
 #: ORDER is STEP times the row's source version or its file's time, plus the kind of the change.
@@ -179,6 +184,29 @@ def _ask(spark: Any, question: list[int]) -> dict[str, Any]:
 
 
 @dataclass
+class BatchQuarantine:
+    #: A query for the rows to set aside, and the folder in which they wait for the commit.
+    rows: str
+    folder: str
+    #: Inserts STAGED into the quarantine table.
+    publish: str
+
+    def stage(self, spark: Any, metadata: dict[str, Any]) -> None:
+        """It replaces those of earlier batches, which have been published."""
+        tags = {f"smartlake_{key}": lit(metadata[key]) for key in ("run_id", "load_id")}
+        staged = spark.sql(self.rows).withColumns(tags).localCheckpoint()
+        staged.createOrReplaceTempView(STAGED)
+        staged.write.parquet(self.folder, mode="overwrite")
+
+    def release(self, spark: Any, metadata: dict[str, Any]) -> None:
+        spark.conf.set(TXN_APP_ID, f"smartlake-{metadata['load_id']}")
+        spark.conf.set(TXN_VERSION, 1)
+        spark.sql(self.publish)
+        for key in (TXN_APP_ID, TXN_VERSION):
+            spark.conf.unset(key)
+
+
+@dataclass
 class BatchStatements:
     #: A query for what the batch does to the sink, and the statement that does it.
     changes: str
@@ -193,6 +221,9 @@ class BatchStatements:
     delete_checks: dict[str, str] = field(default_factory=dict)
     #: A query for one row of further metrics.
     tallies: str | None = None
+    #: Queries that come first. Each is checkpointed as SCREENED.
+    screening: list[str] = field(default_factory=list)
+    quarantine: BatchQuarantine | None = None
 
 
 @dataclass
@@ -237,7 +268,11 @@ class BatchWriter:
             raise _Ended(NEW_CHECKPOINT, "its checkpoint does not match the sink")
         rows = rows.coalesce(1) if self.parallelism == 1 else rows.repartition(self.parallelism)
         rows.createOrReplaceTempView(BATCH)
+        for query in self.sql.screening:
+            spark.sql(query).localCheckpoint().createOrReplaceTempView(SCREENED)
         read, changed, gone = self._work_out(spark, self.sql.changes)
+        tallies = spark.sql(self.sql.tallies).collect()[0].asDict() if self.sql.tallies else {}
+        read += tallies.get("violations.bad_value", 0)
         checks = self.sql.checks
         if gone and self.sql.revised:
             self.source.whole(spark, position["version"]).createOrReplaceTempView(WHOLE)
@@ -247,9 +282,13 @@ class BatchWriter:
             if found := spark.sql(query).collect():
                 raise _Ended(REFUSED, name, [row.asDict(recursive=True) for row in found])
         own = {"load_id": uuid.uuid4().hex, "started": started, "rows_read": read, "position": position}
-        own["metrics"] = spark.sql(self.sql.tallies).collect()[0].asDict() if self.sql.tallies else {}
-        metadata = {**self.metadata, **own, "seq": self.metadata["seq"] + 1}
+        metadata = {**self.metadata, **own, "metrics": tallies, "seq": self.metadata["seq"] + 1}
+        quarantine = self.sql.quarantine if tallies.get("rows_quarantined") else None
+        if quarantine:
+            quarantine.stage(spark, metadata)
         self._commit(spark, self.sql.write if changed else self.sql.no_write, metadata)
+        if quarantine:
+            quarantine.release(spark, metadata)
 
     def _work_out(self, spark: Any, query: str) -> tuple[int, int, int]:
         """Checkpoint the changes. Counts the rows read, the changes, and the deletes among them."""

@@ -68,6 +68,8 @@ class ContextMixin(SparkAdapter):
         #: Tables whose model has asked, with allow_full_refresh and --full-refresh, to replace them.
         self._given_up: set[str] = set()
         self._first_use = threading.Lock()
+        #: While a model's tests are compiled before its commit, its `bind` puts a view in the place of its table.
+        self._stand_in = threading.local()
 
     @for_macros
     def smartlake_inline_sources(self, sql: str) -> str:
@@ -112,6 +114,7 @@ class ContextMixin(SparkAdapter):
             return self._kept
 
     def _bind_sources(self, sql: str) -> str:
+        sql = getattr(self._stand_in, "bind", str)(sql)
         if not hasattr(self.get_macro_resolver(), "sources") or not self._nodes().external_sources:
             return with_named_inputs(sql)
         if re.match(r"(create (or replace )?|alter )view\b", " ".join(words(sql)[:4])):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dbt.adapters.base.relation import BaseRelation
 from dbt.adapters.contracts.relation import RelationType
@@ -20,6 +22,9 @@ from dbt_smartlake.project.manifest import relation_of
 from dbt_smartlake.project.runs import command
 from dbt_smartlake.sql.quoting import setting_text
 
+if TYPE_CHECKING:
+    from dbt_smartlake.checks.data_tests import DataTest
+
 
 class MacroCallsMixin(ProtectionMixin):
     @for_macros
@@ -31,6 +36,7 @@ class MacroCallsMixin(ProtectionMixin):
         from dbt_smartlake.pipeline import runner
 
         lake, model = self._lake(), self.smartlake_model(unique_id, code)
+        model = replace(model, tests=lambda view: self._data_tests(unique_id, view))
         run = self._current_run().model_copy(update={"full_refresh": full_refresh})
         with lake.session.recording(lambda statement: logger.debug("{}", statement)) as statements:
             try:
@@ -45,6 +51,21 @@ class MacroCallsMixin(ProtectionMixin):
         written = int(result.metrics.get("records_written", 0))
         response = SmartlakeResponse(result.message, result.code, written, metrics=result.metrics)
         return response, "".join(f"{statement};\n\n" for statement in statements)
+
+    def _data_tests(self, unique_id: str, view: str) -> list[DataTest]:
+        """Whatever their macros ask about the model's table, the `view` answers."""
+        from dbt.compilation import Compiler
+
+        from dbt_smartlake.project.model_tests import data_test, standing_in, tests_of
+
+        nodes, compiler = self._nodes(), Compiler(self.config)
+        model = nodes.manifest.nodes[unique_id]
+        self._stand_in.bind = lambda sql: standing_in(sql, model, view)
+        try:
+            tests = map(copy.deepcopy, tests_of(nodes, model, self._lake().log))
+            return [data_test(compiler.compile_node(t, nodes.manifest, write=False), self._bind_sources) for t in tests]
+        finally:
+            del self._stand_in.bind
 
     @for_macros
     def smartlake_truncate(self, model: object, dry_run: object) -> None:

@@ -53,8 +53,8 @@ def test_late_events_leave_the_earlier_answers(lake):
 def test_the_next_run_keeps_what_a_killed_one_has_not(lake, monkeypatch):
     history = Loads(lake, "historize", unique_key="id")
     history.load(JAN, [(1, "a")])
-    history.config["keep_corrections"] = True
     history.load(FEB, [(1, "b")])
+    history.config["keep_corrections"] = True
     before, rows = now(), history.rows()
     with killed_after_the_commit(monkeypatch):
         history.load(MAR, [(1, "c")])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from dbt_smartlake.config.source import Expectations
+from dbt_smartlake.config.source import Requirements
 from dbt_smartlake.materializations.historize.materialization import Historize
 from integration_tests.support.loads import APR, FEB, JAN, MAR, Loads, counts, file_source, table_source, write
 
@@ -65,7 +65,7 @@ class TestNamedPartitions:
         write(folder / "c=DE" / "x.csv", "id\n9\n")
 
         def load(time, *countries, code=ALL, expected=None, **config):
-            source = replace(file_source(folder), expected=Expectations(expected_partitions_condition=expected))
+            source = replace(file_source(folder), expected=Requirements(expected_partitions_condition=expected))
             run = {"partition_values": [{"c": c} for c in countries]}
             return history.load(time, code, inputs=[source], run=run, **config)
 

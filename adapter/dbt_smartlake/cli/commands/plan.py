@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -45,6 +46,7 @@ def plan(options: ProjectOptions, selector: str, rows: int, full_refresh: bool, 
         )
     model = project.compiled(node)
     with project.lake() as lake:
+        model = replace(model, tests=project.data_tests(node, lake))
         try:
             found = dry_run(registry.materialization(lake, model, project.next_run(node, full_refresh)))
             sample = found.sample(rows) if rows else []

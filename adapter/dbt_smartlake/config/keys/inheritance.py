@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-_LISTS = ("column_blacklist", "transformers")
+_LISTS = ("column_blacklist", "transformers", "expectations")
 _MAPPINGS = ("additional_columns", "acl")
 
 

@@ -36,15 +36,15 @@ MEANINGS = (
         "snapshot_meta_column_names validity_column_names valid_from_name",
     ),
     Meaning("valid_to_column snapshot_meta_column_names", "valid_to_name"),
-    Meaning("dbt_valid_to_current", "active_record_timestamp"),
+    Meaning("valid_to_current dbt_valid_to_current", "active_record_timestamp"),
     Meaning(
         "merge_predicate filter_clause incremental_predicates save_mode_options truncate_partitions",
         "predicates merge_mode_additional_join_predicate additional_merge_predicate merge_filter replace_where",
         needs_earlier_rows=True,
     ),
     Meaning(
-        "save_mode_options merge_update_columns merge_exclude_columns",
-        "update_columns update_condition insert_condition insert_columns_to_ignore when_matched matched_condition "
+        "save_mode_options merge_update_columns merge_exclude_columns update_columns",
+        "update_condition insert_condition insert_columns_to_ignore when_matched matched_condition "
         "not_matched_condition not_matched_by_source_action not_matched_by_source_condition skip_matched_step "
         "skip_not_matched_step",
         needs_earlier_rows=True,
@@ -56,6 +56,7 @@ MEANINGS = (
         needs_earlier_rows=True,
     ),
     Meaning("execution_mode batch_size begin lookback", "time_column cursor_path compare_column max_partitions"),
+    Meaning("expectations", "expect expect_all expect_all_or_drop expect_all_or_fail audits"),
     Meaning("main_input", "main_input_id"),
     Meaning("main_output", "main_output_id"),
     Meaning("inputs_to_ignore_filter", "input_ids_to_ignore_filter"),

@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field, field_validator
 from dbt_smartlake.config.base import Config, Names, Settings
 from dbt_smartlake.config.maintenance import MaintenanceConfig
 from dbt_smartlake.config.modes import ExecutionMode
-from dbt_smartlake.config.source import Expectations
+from dbt_smartlake.config.row_checks import RowChecksConfig
+from dbt_smartlake.config.source import Requirements
 from dbt_smartlake.config.transformers import TransformersConfig
 from dbt_smartlake.sql.quoting import setting_text
 
@@ -31,7 +32,7 @@ class ActionConfig(Config):
     """A SQL condition on the load's metrics. If one meets it, the model fails and writes nothing."""
 
 
-class TableConfig(ActionConfig, Expectations, MaintenanceConfig, TransformersConfig):
+class TableConfig(ActionConfig, Requirements, MaintenanceConfig, TransformersConfig, RowChecksConfig):
     unique_key: Names = []
     """The column or columns that identify a row, for models that merge. NULL is a value like any other."""
     partition_by: Names = []
@@ -52,6 +53,8 @@ class TableConfig(ActionConfig, Expectations, MaintenanceConfig, TransformersCon
     """Lets an empty input close or delete every row."""
     max_shrink_pct: float | None = Field(default=None, ge=0, le=100)
     """By how many percent a load may shrink the table. It is 20 where a cut input would do lasting harm."""
+    test_before_commit: bool = False
+    """Runs the model's data tests on the table as it would be after the load. If one fails, nothing is written."""
     allow_full_refresh: bool = False
     """Lets `--full-refresh` rebuild a protected table."""
 

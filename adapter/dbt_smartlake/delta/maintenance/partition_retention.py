@@ -209,7 +209,7 @@ class PartitionRetention:
         """How many partitions have rows to give up, and a condition for those rows that no clock can change."""
         table = self._table
         # Without its open version, a key would come back as new with the next load.
-        closed = [f"NOT ({table.is_current('')})"] if properties.HISTORY in table.properties else []
+        closed = [f"NOT ({table.history.is_open('')})"] if table.history else []
         rows = f"{table.name.sql} WHERE {all_of([condition, *closed])}"
         partitions = self._lake.session.rows(f"SELECT DISTINCT {quote_all(table.partition_by)} FROM {rows}")
         named = (all_of(f"{quote(name)} <=> {literal(value)}" for name, value in each.items()) for each in partitions)

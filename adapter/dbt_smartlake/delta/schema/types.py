@@ -138,6 +138,13 @@ def comparable_row(fields: Iterable[T.StructField], row: str = "") -> str:
     return row_of([comparable(prefix + quote(field.name), field.dataType) for field in fields] or ["0"])
 
 
+def as_text(value: str, kind: T.DataType) -> str:
+    """For people to read."""
+    if isinstance(kind, T.StructType | T.ArrayType | T.MapType):
+        return f"to_json({value})"
+    return f"hex({value})" if isinstance(kind, T.BinaryType) else f"CAST({value} AS STRING)"
+
+
 def ordered(value: str, kind: T.DataType) -> str:
     """A stand-in that sorts as users expect. A CSV's numbers are text, and 10 must still come after 9."""
     if isinstance(kind, T.StringType):

@@ -59,8 +59,8 @@ class TableSnapshot:
         return Scd2Columns.model_validate_json(stored) if stored else None
 
     def is_current(self, row: str) -> str:
-        """A condition that leaves out a history's closed versions."""
-        return self.history.is_open(row) if self.history else "TRUE"
+        """A condition that leaves out a history's closed versions, and its records of deleted keys."""
+        return self.history.is_live(row) if self.history else "TRUE"
 
     @property
     def current_rows(self) -> int | None:

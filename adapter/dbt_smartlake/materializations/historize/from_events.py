@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from pyspark.sql import types as T
@@ -14,12 +13,13 @@ from dbt_smartlake.delta.schema.types import columns, comparable_row, ddl, resol
 from dbt_smartlake.delta.table.snapshot import reopen
 from dbt_smartlake.errors import ConfigError, ValidationFailed
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
-from dbt_smartlake.materializations.historize.restatement import CHANGE, END, FRESH, Restatement, archive_of
+from dbt_smartlake.materializations.historize.dimension import END, FRESH, GONE
+from dbt_smartlake.materializations.historize.restatement import CHANGE, ColumnRoles, Restatement, archive_of
 from dbt_smartlake.merge.diff import KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY, in_sequence, shown_key
 from dbt_smartlake.pipeline.run_columns import run_columns
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
-from dbt_smartlake.sql.quoting import enclosed, quote, quote_all
+from dbt_smartlake.sql.quoting import enclosed, quote, quote_all, select_list
 from dbt_smartlake.state.event_store import DELETED, TIME, EventStore
 from dbt_smartlake.state.extract_times import EXTRACTS
 
@@ -27,7 +27,7 @@ _REMOVED = "_smartlake_removed"
 
 
 class Events:
-    def __init__(self, load: LoadContext, config: HistorizeConfig, layout: Scd2Layout, compared: Sequence[str]) -> None:
+    def __init__(self, load: LoadContext, config: HistorizeConfig, layout: Scd2Layout, roles: ColumnRoles) -> None:
         self._load, self._config, self._layout, self._session = load, config, layout, load.session
         self._keyed = KeyDiff(load, config.unique_key, config.sequence_by)
         self._data = load.schema.final
@@ -35,11 +35,13 @@ class Events:
         self._time = self._data[resolve(self._data, [time], "change_time")[0]]
         # These differ from one event to the next, and are no change in themselves.
         ordering = (self._time, *self._keyed.sequence)
-        self._compared = [self._data[name] for name in compared if self._data[name] not in ordering]
+        self._compared = [field for field in roles.compared if field not in ordering]
+        self._in_place = roles.in_place
+        self._may_be_unsent = [field for field in self._data if field not in (*ordering, *self._keyed.key)]
         # An event is the same one whichever run brings it.
         own = self._keyed.changing(self._data.names, run_columns(config) - {self._time.name.lower()})
         self._own = [field for field in self._data if field.name in own or field in self._compared]
-        self._restatement = Restatement(load, self._keyed, layout, self._own)
+        self._restatement = Restatement(load, self._keyed, layout, replace(roles, compared=self._compared), self._own)
         self._store = self._store_at(load.table.metadata if load.table else None)
 
     def changes(self) -> WritePlan:
@@ -113,7 +115,7 @@ class Events:
         """The events that would have made a history which was loaded from extracts."""
         assert self._load.table
         following = f"lead({TIME}) OVER (PARTITION BY {KEY} ORDER BY {TIME}) AS _smartlake_next"
-        versions = f"SELECT *, {following} FROM ({self._restatement.stored(self._load.table)})"
+        versions = f"SELECT *, {following} FROM ({self._restatement.stored(self._load.table)}) WHERE NOT {GONE}"
         data = quote_all(self._data.names)
         return (
             f"SELECT {TIME}, FALSE AS {DELETED}, {data} FROM ({versions}) UNION ALL "
@@ -138,9 +140,10 @@ class Events:
         return f"SELECT * EXCEPT (_smartlake_repeat), {place} FROM ({marked}) e WHERE NOT _smartlake_repeat"
 
     def _check_conflicts(self, events: str) -> None:
+        said = self._state("e", *self._in_place)
         conflicts = self._session.rows(
             f"SELECT {shown_key('e', self._keyed.key)} AS key, {TIME} AS time FROM {events} e "
-            f"WHERE _smartlake_place = 1 GROUP BY {KEY}, {TIME} HAVING count(DISTINCT {self._state('e')}) > 1 LIMIT 1"
+            f"WHERE _smartlake_place = 1 GROUP BY {KEY}, {TIME} HAVING count(DISTINCT {said}) > 1 LIMIT 1"
         )
         if conflicts:
             key = conflicts[0]["key"]
@@ -176,8 +179,9 @@ class Events:
         """
         # A window, since a join by range would pair each of a key's events with each of its versions.
         times = (
-            f"SELECT {KEY}, {TIME}, coalesce(unix_micros({END}), {2**63 - 1}) AS until FROM ({stored}) UNION ALL "
-            f"SELECT {KEY}, {TIME}, NULL FROM {events} e WHERE _smartlake_place = 1 AND NOT {FRESH} AND NOT {DELETED}"
+            f"SELECT {KEY}, {TIME}, coalesce(unix_micros({END}), {2**63 - 1}) AS until FROM ({stored}) "
+            f"WHERE NOT {GONE} UNION ALL SELECT {KEY}, {TIME}, NULL FROM {events} e "
+            f"WHERE _smartlake_place = 1 AND NOT {FRESH} AND NOT {DELETED}"
         )
         covered = f"max(until) OVER (PARTITION BY {KEY} ORDER BY {TIME}) > unix_micros({TIME})"
         return (
@@ -190,6 +194,8 @@ class Events:
         # Events that tie may still differ in columns that are not compared. A fixed rule picks the same one each time.
         pick = f"row_number() OVER (PARTITION BY {KEY}, {TIME} ORDER BY {comparable_row(self._own, 'e')})"
         ignored = f"AND NOT {DELETED}" if self._config.hard_deletes == "ignore" else ""
+        if self._config.null_mode == "skip":
+            events = f"({self._filled(events)})"
         ranked = f"SELECT *, {pick} AS _smartlake_pick FROM {events} e WHERE _smartlake_place = 1"
         counting = f"SELECT * FROM ({ranked}) e WHERE _smartlake_pick = 1 {ignored}"
         if removed:
@@ -202,14 +208,34 @@ class Events:
             f"SELECT *, NOT {self._state('e')} <=> lag({self._state('e')}) {in_time} AS _smartlake_turn "
             f"FROM ({counting}) e"
         )
+        if names := [field.name for field in self._in_place]:
+            runs = f"SELECT *, count_if(_smartlake_turn) {in_time} AS _smartlake_run FROM ({turns})"
+            last = {name: f"max_by({quote(name)}, {TIME}) OVER (PARTITION BY {KEY}, _smartlake_run)" for name in names}
+            turns = f"SELECT * EXCEPT ({quote_all(names)}), {select_list(last)} FROM ({runs})"
         spans = f"SELECT *, lead({TIME}) {in_time} AS {END} FROM ({turns}) e WHERE _smartlake_turn"
         data = quote_all(self._data.names)
         return f"SELECT {KEY}, {TIME}, {END}, {FRESH}, {data} FROM ({spans}) e WHERE NOT {DELETED}"
 
+    def _filled(self, events: str) -> str:
+        """Each NULL gets the value that was sent last, unless the key has been deleted since.
+
+        An event is FRESH if one before it is, from which it may have a value.
+        """
+        so_far = (
+            f"ORDER BY {TIME}, _smartlake_place DESC, {comparable_row(self._own, 'e')} DESC ROWS UNBOUNDED PRECEDING"
+        )
+        ends = "FALSE" if self._config.hard_deletes == "ignore" else DELETED
+        lives = f"SELECT *, count_if({ends}) OVER (PARTITION BY {KEY} {so_far}) AS _smartlake_life FROM {events} e"
+        values = {FRESH: f"max({FRESH}) OVER (PARTITION BY {KEY} {so_far})"}
+        for name in (field.name for field in self._may_be_unsent):
+            sent = f"IF({DELETED}, NULL, {quote(name)})"
+            values[name] = f"last_value({sent}, TRUE) OVER (PARTITION BY {KEY}, _smartlake_life {so_far})"
+        return f"SELECT * EXCEPT (_smartlake_life, {quote_all(values)}), {select_list(values)} FROM ({lives}) e"
+
     def _totals(self, steps: str, events: str) -> dict[str, int]:
         """The counts of keys, those of the restatement, and the number of events that are `fresh`."""
         table, restatement = self._load.table, self._restatement
-        before = f"{table.name.sql} h WHERE {self._layout.shape.is_open('h')}" if table else "range(0)"
+        before = f"{table.name.sql} h WHERE {self._layout.shape.is_live('h')}" if table else "range(0)"
         return self._session.rows(
             f"SELECT * FROM (SELECT count_if({CHANGE} = 'new') AS rows_inserted, "
             f"count_if({CHANGE} = 'changed') AS rows_updated, count_if({CHANGE} = 'deleted') AS rows_deleted, "
@@ -218,6 +244,7 @@ class Events:
             f"CROSS JOIN (SELECT count(*) AS rows_before FROM {before})"
         )[0]
 
-    def _state(self, row: str) -> str:
+    def _state(self, row: str, *more: T.StructField) -> str:
         """What an event says of its key. All deletes say the same."""
-        return row_of([f"{row}.{DELETED}", f"IF({row}.{DELETED}, NULL, {comparable_row(self._compared, row)})"])
+        values = comparable_row((*self._compared, *more), row)
+        return row_of([f"{row}.{DELETED}", f"IF({row}.{DELETED}, NULL, {values})"])

@@ -15,10 +15,11 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.audit.metrics import Counts, total
 from dbt_smartlake.config.materializations.historize import HistorizeConfig
-from dbt_smartlake.delta.schema.types import comparable_row, ddl, row_of
+from dbt_smartlake.delta.schema.types import columns, comparable_row, ddl, row_of
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
-from dbt_smartlake.materializations.historize.restatement import END, FRESH, STEP, Restatement
+from dbt_smartlake.materializations.historize.dimension import END, FRESH, GONE, OLD_END, STEP
+from dbt_smartlake.materializations.historize.restatement import ColumnRoles, Restatement
 from dbt_smartlake.merge.diff import CHANGED, DELETED, NEW, STATE, DiffResult, KeyDiff
 from dbt_smartlake.merge.duplicate_keys import COPIES, KEY, without_repeats
 from dbt_smartlake.pipeline.run_columns import run_columns
@@ -32,6 +33,7 @@ from dbt_smartlake.state.event_store import TIME
 Spans = Mapping[datetime, datetime | None]
 
 _JOINS, _IS_LAST, _REPEATS = "_smartlake_joins", "_smartlake_is_last", "_smartlake_repeats"
+_HELD = "_smartlake_held"
 _SINCE, _UNTIL = "_smartlake_since", "_smartlake_until"
 # Spark sorts by a number far faster than by a struct.
 _IN_TIME = f"OVER (PARTITION BY xxhash64({KEY}), {KEY} ORDER BY {TIME})"
@@ -40,15 +42,15 @@ _SPELLINGS = ("yyyy-MM-dd HH:mm:ss", "yyyy-MM-dd'T'HH:mm:ss", "yyyy-MM-dd", "yyy
 
 class Extracts:
     def __init__(
-        self, load: LoadContext, config: HistorizeConfig, layout: Scd2Layout, compared: Sequence[str], spans: Spans
+        self, load: LoadContext, config: HistorizeConfig, layout: Scd2Layout, roles: ColumnRoles, spans: Spans
     ) -> None:
         self._load, self._config, self._spans, self._session = load, config, spans, load.session
         self._keyed, self._data = KeyDiff(load, config.unique_key, config.sequence_by), load.schema.final
-        self._compared = [self._data[name] for name in compared]
+        self._compared, self._in_place = roles.compared, roles.in_place
         own = self._keyed.changing(self._data.names, run_columns(config))
         #: The columns in which a corrected extract may differ from its first delivery.
         self.own = [field for field in self._data if field.name in own or field in self._compared]
-        self._restatement = Restatement(load, self._keyed, layout, self.own)
+        self._restatement = Restatement(load, self._keyed, layout, roles, self.own)
         self._names = quote_all(self._data.names)
 
     def of_differences(self, found: DiffResult) -> WritePlan:
@@ -72,11 +74,12 @@ class Extracts:
         stays = self._stays_when_missing()
         kept = stored and self._outside(stored, stays)
         dated = self._dated_rows()
-        versions = session.checkpoint(self._joined(self._filling(dated, stays), kept), "versions")
+        versions = session.checkpoint(self._joined(self._filling(dated, stays), kept, self._held(dated)), "versions")
         read = keys = self._rows_of_each(dated)
         if session.rows(f"SELECT 1 FROM {versions} WHERE {_REPEATS} LIMIT 1"):
             dated = self._without_repeats(dated)
-            versions, keys = f"({self._joined(self._filling(dated, stays), kept)})", self._rows_of_each(dated)
+            versions = f"({self._joined(self._filling(dated, stays), kept, self._held(dated))})"
+            keys = self._rows_of_each(dated)
         steps = self._restatement.steps(f"SELECT * FROM {versions}", stored)
         each = self._counts_of_each(steps, read, keys)
         counts = replace(total(each.values()), rows_before=each[min(each)].rows_before)
@@ -94,7 +97,8 @@ class Extracts:
         """Of a version that was open, an end before the newest extract is a change to the past too."""
         last = self._load.table and self._load.table.metadata
         newest = literal(last.loaded_until if last else None)
-        totals = self._restatement.totals(steps, rewrites=f"{STEP} = 'update' AND ({END} > {newest}) IS NOT TRUE")
+        rewrites = f"{STEP} = 'update' AND NOT {END} <=> {OLD_END} AND ({END} > {newest}) IS NOT TRUE"
+        totals = self._restatement.totals(steps, rewrites)
         return self._restatement.write_plan(steps, self._session.rows(totals)[0], counts)
 
     def _stays_when_missing(self) -> str:
@@ -122,6 +126,19 @@ class Extracts:
             f"FROM {dated} existing JOIN {_table('spans', [*self._spans.items()])} ON {TIME} = {_SINCE}"
         )
 
+    def _held(self, dated: str) -> str | None:
+        """A piece without values for each extract that has only rejected rows of a key."""
+        load, keyed = self._load, self._keyed
+        if load.rejected is None:
+            return None
+        time = EXTRACT if load.coverage.extracts else literal(load.time)
+        keys = f"SELECT DISTINCT {KEY}, {TIME} FROM ({keyed.rejected_keys(f'{time} AS {TIME}')})"
+        return (
+            f"SELECT {KEY}, {TIME}, {_UNTIL} AS {END}, {columns('held', T.StructType(), self._data)} "
+            f"FROM (SELECT * FROM ({keys}) rejected ANTI JOIN {dated} good USING ({KEY}, {TIME})) held "
+            f"JOIN {_table('spans', [*self._spans.items()])} ON {TIME} = {_SINCE}"
+        )
+
     def _outside(self, stored: str, stays: str = "FALSE") -> str:
         """The parts of the stored versions that lie outside the extracts' spans."""
         edges = [None, *(time for span in self._spans.items() for time in span), None]
@@ -131,7 +148,7 @@ class Extracts:
         return (
             f"SELECT /*+ BROADCAST(gaps) */ {KEY}, greatest({TIME}, {_SINCE}) AS {TIME}, {end} AS {END}, "
             f"{select_list(values)} FROM ({stored}) existing JOIN {_table('gaps', gaps)} "
-            f"ON ({TIME} >= {_UNTIL}) IS NOT TRUE AND ({END} <= {_SINCE}) IS NOT TRUE"
+            f"ON ({TIME} >= {_UNTIL}) IS NOT TRUE AND ({END} <= {_SINCE}) IS NOT TRUE WHERE NOT {GONE}"
         )
 
     def _value_from(self, start: str, field: T.StructField) -> str:
@@ -147,23 +164,38 @@ class Extracts:
         whens = (f"WHEN {value} = {spelt(f'existing.{TIME}', each)} THEN {spelt(start, each)}" for each in _SPELLINGS)
         return f"CASE {' '.join(whens)} ELSE {value} END"
 
-    def _joined(self, fresh: str, kept: str | None) -> str:
-        """The versions that these pieces make. A key that is twice in an extract shows in `_REPEATS`."""
-        pieces = f"SELECT *, TRUE AS {FRESH} FROM ({fresh})" + (
-            f" UNION ALL SELECT *, FALSE FROM ({kept})" if kept else ""
+    def _joined(self, fresh: str, kept: str | None, held: str | None = None) -> str:
+        """The versions that these pieces make. A key that is twice in an extract shows in `_REPEATS`.
+
+        A `held` piece prolongs the one before it, and is dropped where there is none.
+        """
+        kinds = ((fresh, "TRUE", "FALSE"), (kept, "FALSE", "FALSE"), (held, "FALSE", "TRUE"))
+        pieces = " UNION ALL ".join(
+            f"SELECT *, {is_fresh} AS {FRESH}, {is_held} AS {_HELD} FROM ({rows})"
+            for rows, is_fresh, is_held in kinds
+            if rows
         )
+        if held:
+            pieces = f"SELECT * EXCEPT ({_REPEATS}) FROM ({self._runs(pieces, _HELD, ())}) WHERE NOT {_HELD}"
         state = comparable_row(self._compared)
+        same = f"({FRESH} OR lag({FRESH}) {_IN_TIME}) AND lag({state}) {_IN_TIME} <=> {state}"
+        return self._runs(pieces, same, self._in_place)
+
+    def _runs(self, pieces: str, joins: str, from_the_last: Sequence[T.StructField]) -> str:
+        """A piece that `joins` the one which it touches becomes one with it, and has the values of the first."""
         touches = f"lag({TIME}) {_IN_TIME} IS NOT NULL AND (lag({END}) {_IN_TIME} < {TIME}) IS NOT TRUE"
         repeats = f"lag({TIME}) {_IN_TIME} <=> {TIME} AND {FRESH}"
         marked = (
             f"SELECT * EXCEPT ({END}), least({END}, lead({TIME}) {_IN_TIME}) AS {END}, {repeats} AS {_REPEATS}, "
-            f"{touches} AND NOT ({repeats}) AND ({FRESH} OR lag({FRESH}) {_IN_TIME}) "
-            f"AND lag({state}) {_IN_TIME} <=> {state} AS {_JOINS} FROM ({pieces})"
+            f"{touches} AND NOT ({repeats}) AND {joins} AS {_JOINS} FROM ({pieces})"
         )
         edges = f"SELECT *, lead({_JOINS}) {_IN_TIME} IS NOT TRUE AS {_IS_LAST} FROM ({marked})"
+        values = {name: quote(name) for name in self._data.names}
+        for name in (END, *(field.name for field in from_the_last)):
+            values[name] = f"IF({_IS_LAST}, {quote(name)}, lead({quote(name)}) {_IN_TIME})"
         ended = (
-            f"SELECT {KEY}, {TIME}, IF({_IS_LAST}, {END}, lead({END}) {_IN_TIME}) AS {END}, {FRESH}, {_JOINS}, "
-            f"{_REPEATS}, {self._names} FROM ({edges}) WHERE {_IS_LAST} OR NOT {_JOINS}"
+            f"SELECT {KEY}, {TIME}, {FRESH}, {_HELD}, {_JOINS}, {_REPEATS}, {select_list(values)} FROM ({edges}) "
+            f"WHERE {_IS_LAST} OR NOT {_JOINS}"
         )
         return f"SELECT * EXCEPT ({_JOINS}) FROM ({ended}) WHERE NOT {_JOINS}"
 
@@ -185,7 +217,7 @@ class Extracts:
     def _counts_of_each(self, steps: str, read: Counter[datetime], keys: Counter[datetime]) -> dict[datetime, Counts]:
         """Each extract against the one before it."""
         follows = f"lag({END}) {_IN_TIME} <=> {TIME} AS follows"
-        versions = f"SELECT {TIME}, {END}, {follows} FROM {steps} WHERE {STEP} != 'delete'"
+        versions = f"SELECT {TIME}, {END}, {follows} FROM {steps} WHERE {STEP} != 'delete' AND NOT {GONE}"
         edges = f"SELECT stack(2, {TIME}, 1, int(follows), 0, {END}, 0, 0, 1) AS (time, opens, follows, ends)"
         found = self._session.rows(
             f"SELECT time, sum(opens) AS opened, sum(follows) AS changed, sum(ends) AS closed "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -10,7 +11,8 @@ from pyspark.sql import types as T
 from dbt_smartlake.audit.metrics import VERSIONS_REWRITTEN, Counts
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
 from dbt_smartlake.config.materializations.historize import HistorizeConfig
-from dbt_smartlake.delta.schema.types import find, resolve
+from dbt_smartlake.config.run import instant
+from dbt_smartlake.delta.schema.types import comparable_row, find, resolve, row_of
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.errors import ValidationFailed
@@ -18,15 +20,15 @@ from dbt_smartlake.materializations.historize.columns import Scd2Layout
 from dbt_smartlake.materializations.historize.from_events import Events
 from dbt_smartlake.materializations.historize.from_spans import Extracts, Spans
 from dbt_smartlake.materializations.historize.late_checks import check_late
-from dbt_smartlake.materializations.historize.restatement import archive_of
+from dbt_smartlake.materializations.historize.restatement import ColumnRoles, archive_of
 from dbt_smartlake.merge.diff import CHANGED, DELETED, NEW, STEP, TIME, UNCHANGED, UNMATCHED, KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY
 from dbt_smartlake.pipeline.run_columns import run_columns
 from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, WritePlan
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.spark.session import Session
-from dbt_smartlake.sql.quoting import literal, quote
-from dbt_smartlake.state.extract_times import ExtractTimes
+from dbt_smartlake.sql.quoting import enclosed, literal, quote
+from dbt_smartlake.state.extract_times import REWOUND_FROM, ExtractTimes
 
 
 class Historize(LoadStrategy[HistorizeConfig]):
@@ -51,7 +53,10 @@ class Historize(LoadStrategy[HistorizeConfig]):
         return self.layout.columns()
 
     def properties(self) -> dict[str, str]:
-        return {properties.HISTORY: self.layout.shape.model_dump_json()}
+        return {properties.HISTORY: self.layout.shape.as_property}
+
+    def check_config(self, table: TableSnapshot) -> None:
+        self.layout.check_filled(table)
 
     def check_table(self, session: Session, table: TableSnapshot) -> None:
         if table.action == self.name:
@@ -72,6 +77,14 @@ class Historize(LoadStrategy[HistorizeConfig]):
                 f"`smartlake repair MODEL` shows all its faults, and can mend them. {HOW_TO_REBUILD}",
             )
 
+    def repeats(self, incoming: T.StructType) -> tuple[Sequence[str], str]:
+        config = self.config
+        if not config.change_time:
+            return super().repeats(incoming)
+        roles, is_delete = self.roles(incoming), f"{enclosed(config.delete_when or 'FALSE')} IS TRUE"
+        values = comparable_row((*roles.compared, *roles.in_place))
+        return [*config.unique_key, config.change_time], row_of([is_delete, f"IF({is_delete}, NULL, {values})"])
+
     def is_repeat(self, load: LoadContext) -> bool:
         newest = None if self.config.change_time else self._newest_load(load)
         return newest is not None and load.time <= newest and not self._has_new_time
@@ -79,7 +92,7 @@ class Historize(LoadStrategy[HistorizeConfig]):
     def changes(self, load: LoadContext) -> WritePlan:
         config = self.config
         if config.change_time:
-            return Events(load, config, self.layout, self.compared(load.schema.final)).changes()
+            return Events(load, config, self.layout, self.roles(load.schema.final)).changes()
         times, newest = load.coverage.extracts or [load.time], self._newest_load(load)
         if load.table is None and (archive := archive_of(load, config)):
             self._check_follows(archive, load, times[0])
@@ -99,25 +112,43 @@ class Historize(LoadStrategy[HistorizeConfig]):
             plan = self._after_the_newest(load)
             if is_late:  # It has changed nothing, and is not taken for an extract of that time.
                 return plan
-        return replace(plan, state=lambda: known.save(dict.fromkeys(times, is_whole)))
+        # Where a key's row was rejected, the extract before decides what the key holds.
+        whole = {time: is_whole and time not in load.rejected_at for time in times}
+        return replace(plan, state=lambda: known.save(whole))
 
     def _extracts(self, load: LoadContext, spans: Spans) -> Extracts:
-        return Extracts(load, self.config, self.layout, self._telling(load), spans)
+        return Extracts(load, self.config, self.layout, self._roles(load), spans)
 
-    def _telling(self, load: LoadContext) -> list[str]:
-        """The compared columns, but for those that only date the extract."""
-        dating = load.coverage.extract_time_columns
-        return [name for name in self.compared(load.schema.final) if name.lower() not in dating]
+    def _roles(self, load: LoadContext) -> ColumnRoles:
+        """A column that only dates the extract is not compared."""
+        roles, dating = self.roles(load.schema.final), load.coverage.extract_time_columns
+        return replace(roles, compared=[field for field in roles.compared if field.name.lower() not in dating])
+
+    def _same(self, load: LoadContext, keyed: KeyDiff) -> str:
+        roles = self._roles(load)
+        return keyed.same(field.name for field in (*roles.compared, *roles.in_place))
+
+    def _reaches_other_versions(self, load: LoadContext) -> bool:
+        """Whether it takes more than closing and opening versions.
+
+        After a rewind, a version that an extract had moved may have the surrogate key that this load would derive.
+        """
+        config, last = self.config, load.table and load.table.metadata
+        reached = config.surrogate_key_column and last and last.state.get(REWOUND_FROM)
+        may_clash = reached and load.time <= instant(reached)
+        return bool(
+            load.table and (config.update_columns or config.overwrite_columns or config.is_deleted or may_clash)
+        )
 
     def _into_the_past(self, load: LoadContext, spans: Spans, is_whole: bool) -> WritePlan:
         extracts, shape, time = self._extracts(load, spans), self.layout.shape, literal(load.time)
-        if len(spans) > 1 or not is_whole:
+        if len(spans) > 1 or not is_whole or load.rejected:
             plan = extracts.of_all_rows()
         else:
             keyed = KeyDiff(load, self.config.unique_key, self.config.sequence_by)
             # A version has the other values of the extract that opened it.
             corrects = f"{shape.start('existing')} = {time} AND NOT {keyed.same(field.name for field in extracts.own)}"
-            decision = _decision(f"{keyed.same(self._telling(load))} AND NOT ({corrects})")
+            decision = _decision(f"{self._same(load, keyed)} AND NOT ({corrects})")
             found = keyed.compare(decision, current=shape.holds("existing", time), gone="TRUE", in_the_past=True)
             plan = extracts.of_differences(found)
         self.check_not_emptied(plan.counts, "close all {} open keys")
@@ -126,12 +157,14 @@ class Historize(LoadStrategy[HistorizeConfig]):
     def _after_the_newest(self, load: LoadContext) -> WritePlan:
         config = self.config
         keyed = KeyDiff(load, config.unique_key, config.sequence_by)
-        decision, is_open = _decision(keyed.same(self._telling(load))), self.layout.shape.is_open("existing")
-        found = keyed.compare(decision, current=is_open, where=config.stored_filter, gone=self._gone(load))
+        decision, is_live = _decision(self._same(load, keyed)), self.layout.shape.is_live("existing")
+        found = keyed.compare(decision, current=is_live, where=config.stored_filter, gone=self._gone(load))
         opened, closed = found.count[NEW] + found.count[CHANGED], found.count[CHANGED] + found.count[DELETED]
         counts = found.counts(records_written=opened + closed)
         self.check_not_emptied(counts, "close all {} open keys")
         self._check_order(load, counts, load.time)
+        if self._reaches_other_versions(load):
+            return replace(self._extracts(load, {load.time: None}).of_differences(found), counts_all=found.counts_all)
         # A changed key goes in twice: once to close its version, and once, matching nothing, to open the next.
         steps = {NEW: ["open"], CHANGED: ["close", "open"], DELETED: ["close"]}
         merge = keyed.merge(found, steps, on=f"new.{STEP} = 'close'")
@@ -140,8 +173,17 @@ class Historize(LoadStrategy[HistorizeConfig]):
         plan = keyed.write_plan(found, counts, merge, self._version(keyed, "new", literal(load.time)))
         return replace(plan, metrics={VERSIONS_REWRITTEN: 0})
 
-    def compared(self, schema: T.StructType) -> list[str]:
+    def roles(self, schema: T.StructType) -> ColumnRoles:
         """Of the data columns."""
+        updated, overwritten = (
+            [schema[name] for name in resolve(schema, getattr(self.config, key), key)]
+            for key in ("update_columns", "overwrite_columns")
+        )
+        in_place = [*updated, *overwritten]
+        compared = [schema[name] for name in self._checked(schema) if schema[name] not in in_place]
+        return ColumnRoles(compared, in_place, overwritten)
+
+    def _checked(self, schema: T.StructType) -> list[str]:
         config = self.config
         if config.historize_whitelist:
             return resolve(schema, config.historize_whitelist, "historize_whitelist")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pyspark.sql import types as T
 
@@ -11,9 +11,21 @@ from dbt_smartlake.audit.metrics import VERSIONS_REWRITTEN, Counts
 from dbt_smartlake.config.materializations.historize import HistorizeConfig
 from dbt_smartlake.delta.catalog.ownership import registered_location
 from dbt_smartlake.delta.maintenance.partition_retention import archive_name
-from dbt_smartlake.delta.schema.types import columns, comparable_row
+from dbt_smartlake.delta.schema.scd2_columns import surrogate_key
+from dbt_smartlake.delta.schema.types import columns, comparable_row, find
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
+from dbt_smartlake.materializations.historize.dimension import (
+    END,
+    FRESH,
+    GONE,
+    OLD_END,
+    STEP,
+    SURROGATE,
+    overwritten,
+    with_deletions,
+    with_surrogate_keys,
+)
 from dbt_smartlake.merge.diff import KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY
 from dbt_smartlake.merge.join_strategy import HASH
@@ -23,14 +35,22 @@ from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import quote, select_list
 from dbt_smartlake.state.event_store import TIME
 
-#: A version holds from TIME until just before END, which is NULL while it is open. It is FRESH if its values are
-#: those of the load in hand.
-END, FRESH = "_smartlake_end", "_smartlake_fresh"
-#: What happens to a version, and to a key.
-STEP, CHANGE = "_smartlake_step", "_smartlake_change"
-#: Whether the stored version was open, and whether more happens to it than that it ends.
+#: What happens to a key.
+CHANGE = "_smartlake_change"
+#: Whether the stored version was open, and whether more happens to it than that it ends or follows later values.
 _WAS_OPEN, _IS_REWRITTEN = "_smartlake_was_open", "_smartlake_rewritten"
 _MOVING = f"{STEP} IN ('insert', 'update', 'delete')"
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    """What a change in each of a history's data columns does."""
+
+    #: It makes a version.
+    compared: Sequence[T.StructField]
+    #: It is written into the version that holds, or also into all others of the key.
+    in_place: Sequence[T.StructField]
+    overwritten: Sequence[T.StructField]
 
 
 def archive_of(load: LoadContext, config: HistorizeConfig) -> TableSnapshot | None:
@@ -39,32 +59,60 @@ def archive_of(load: LoadContext, config: HistorizeConfig) -> TableSnapshot | No
 
 
 class Restatement:
-    def __init__(self, load: LoadContext, keyed: KeyDiff, layout: Scd2Layout, own: Sequence[T.StructField]) -> None:
+    def __init__(
+        self, load: LoadContext, keyed: KeyDiff, layout: Scd2Layout, roles: ColumnRoles, own: Sequence[T.StructField]
+    ) -> None:
         """A FRESH version replaces the values of a stored one if they differ in the columns `own`."""
-        self._load, self._keyed, self._layout, self._own = load, keyed, layout, own
-        self._data = load.schema.final
+        self._load, self._keyed, self._layout, self._roles = load, keyed, layout, roles
+        self._data, self._own = load.schema.final, [field for field in own if field not in roles.in_place]
 
     def stored(self, table: TableSnapshot) -> str:
-        """A query for its versions: KEY, TIME, END and the data columns."""
+        """A query for its versions: KEY, TIME, END, GONE, SURROGATE and the data columns."""
         shape = self._layout.shape
+        has_key = shape.surrogate_key and find(table.schema, shape.surrogate_key)
+        surrogate = f"h.{quote(has_key.name)}" if has_key else "CAST(NULL AS STRING)"
+        gone = shape.marks_deletion("h") if find(table.schema, shape.is_deleted or "") else "FALSE"
         return (
             f"SELECT {self._keyed.key_of('h', table.schema)}, {shape.start('h')} AS {TIME}, "
-            f"{shape.until('h')} AS {END}, {columns('h', table.schema, self._data)} FROM {table.name.sql} h"
+            f"{shape.until('h')} AS {END}, {gone} AS {GONE}, {surrogate} AS {SURROGATE}, "
+            f"{columns('h', table.schema, self._data)} FROM {table.name.sql} h"
         )
 
     def rows(self, versions: str) -> str:
         """The `versions` in the table's columns."""
-        return f"SELECT {select_list(self._values())} FROM ({versions}) new"
+        return self._in_columns(self._inserted(self._finished(versions, None)))
 
     def steps(self, versions: str, stored: str | None) -> str:
         """A checkpoint of each version of the keys, old or new, with what must happen to it."""
-        query = f"SELECT *, 'insert' AS {STEP}, FALSE AS {_WAS_OPEN}, FALSE AS {_IS_REWRITTEN} FROM ({versions})"
-        query = self._beside_stored(versions, stored) if stored else query
-        return self._load.session.checkpoint(f"SELECT xxhash64({KEY}) AS {HASH}, * FROM ({query})", "versions")
+        session, shape = self._load.session, self._layout.shape
+        if shape.is_deleted and stored:  # They are read twice.
+            versions = f"SELECT * FROM {session.checkpoint(versions, 'versions')}"
+        versions = self._finished(versions, stored)
+        query = self._beside_stored(versions, stored) if stored else self._inserted(versions)
+        steps = session.checkpoint(f"SELECT xxhash64({KEY}) AS {HASH}, * FROM ({query})", "versions")
+        if not (shape.surrogate_key and stored):
+            return steps
+        state = (comparable_row(self._roles.compared, "new"), comparable_row(self._roles.compared, "old"))
+        return session.checkpoint(with_surrogate_keys(steps, state, self._load.seq), "versions")
+
+    def _finished(self, versions: str, stored: str | None) -> str:
+        versions = overwritten(versions, [field.name for field in self._roles.overwritten])
+        if self._layout.shape.is_deleted:
+            return with_deletions(versions, stored, self._data.names)
+        return f"SELECT *, FALSE AS {GONE} FROM ({versions})"
+
+    def _inserted(self, versions: str) -> str:
+        return (
+            f"SELECT *, {surrogate_key(KEY, TIME) if self._layout.shape.surrogate_key else 'NULL'} AS {SURROGATE}, "
+            f"'insert' AS {STEP}, {END} AS {OLD_END}, FALSE AS {_WAS_OPEN}, FALSE AS {_IS_REWRITTEN} FROM ({versions})"
+        )
+
+    def _in_columns(self, steps: str) -> str:
+        return f"SELECT {select_list(self._values())} FROM ({steps}) new"
 
     def keys(self, steps: str) -> str:
         """A query for the CHANGE that the load makes to each key."""
-        is_open, was_open = f"bool_or({STEP} != 'delete' AND {END} IS NULL)", f"bool_or({_WAS_OPEN})"
+        is_open, was_open = f"bool_or({STEP} != 'delete' AND {END} IS NULL AND NOT {GONE})", f"bool_or({_WAS_OPEN})"
         return f"""SELECT {KEY},
   CASE WHEN bool_and({STEP} = 'insert') OR {is_open} AND NOT {was_open} THEN 'new'
        WHEN {was_open} AND NOT {is_open} THEN 'deleted'
@@ -85,21 +133,30 @@ FROM {steps} GROUP BY {KEY}"""
         counts = replace(counts, records_written=totals["written"])
         metrics = {VERSIONS_REWRITTEN: totals["rewritten"]}
         if load.table is None:
-            return WritePlan(counts, self.rows(moving), preview=preview, metrics=metrics)
+            return WritePlan(counts, self._in_columns(moving), preview=preview, metrics=metrics)
         settings = merge_settings(load.lake, load.table, counts.rows_before, totals["moved"])
-        sql = self._merge(moving).sql if totals["moved"] else None
-        return WritePlan(counts, sql, settings, preview=preview, metrics=metrics)
+        merge = self._merge(moving)
+        sql = merge.sql if totals["moved"] else None
+        return WritePlan(counts, sql, settings, preview=preview, metrics=metrics, after=merge.as_query)
 
     def _beside_stored(self, versions: str, stored: str) -> str:
-        keeps_values = f"(NOT new.{FRESH} OR {comparable_row(self._own, 'new')} <=> {comparable_row(self._own, 'old')})"
+        def same(fields: Sequence[T.StructField]) -> str:
+            return f"{comparable_row(fields, 'new')} <=> {comparable_row(fields, 'old')}"
+
+        keeps_values = f"(new.{GONE} = old.{GONE} AND (NOT new.{FRESH} OR {same(self._own)}))"
         # Only new input changes a stored version's values, so what was corrected or blanked by hand stays so.
         stays = f"old.{KEY} IS NOT NULL AND (new.{KEY} IS NULL OR {keeps_values})"
-        data = {name: f"IF({stays}, old.{quote(name)}, new.{quote(name)})" for name in self._data.names}
+        data = {
+            field.name: f"IF({f'new.{KEY} IS NULL' if field in self._roles.in_place else stays}, "
+            f"old.{quote(field.name)}, new.{quote(field.name)})"
+            for field in self._data
+        }
         return f"""SELECT coalesce(new.{KEY}, old.{KEY}) AS {KEY}, coalesce(new.{TIME}, old.{TIME}) AS {TIME},
-  new.{END}, {select_list(data)},
+  new.{END}, old.{END} AS {OLD_END}, coalesce(new.{GONE}, old.{GONE}) AS {GONE}, old.{SURROGATE}, {select_list(data)},
   CASE WHEN old.{KEY} IS NULL THEN 'insert' WHEN new.{KEY} IS NULL THEN 'delete'
-       WHEN new.{END} <=> old.{END} AND {keeps_values} THEN 'keep' ELSE 'update' END AS {STEP},
-  old.{KEY} IS NOT NULL AND old.{END} IS NULL AS {_WAS_OPEN},
+       WHEN new.{END} <=> old.{END} AND {keeps_values} AND {same(self._roles.in_place)} THEN 'keep'
+       ELSE 'update' END AS {STEP},
+  old.{KEY} IS NOT NULL AND old.{END} IS NULL AND NOT old.{GONE} AS {_WAS_OPEN},
   old.{KEY} IS NOT NULL AND (new.{KEY} IS NULL OR NOT {keeps_values}
     OR old.{END} IS NOT NULL AND NOT new.{END} <=> old.{END}) AS {_IS_REWRITTEN}
 FROM ({versions}) new FULL JOIN ({stored}) old
@@ -115,4 +172,7 @@ ON new.{KEY} = old.{KEY} AND new.{TIME} = old.{TIME}"""
         return merge.when_not_matched_insert(values, f"new.{STEP} = 'insert'")
 
     def _values(self) -> dict[str, str]:
-        return self._keyed.values("new") | self._layout.values(f"new.{KEY}", f"new.{TIME}", f"new.{END}")
+        meta = self._layout.values(f"new.{KEY}", f"new.{TIME}", f"new.{END}", f"new.{GONE}")
+        if name := self._layout.shape.surrogate_key:
+            meta[name] = f"new.{SURROGATE}"
+        return self._keyed.values("new") | meta

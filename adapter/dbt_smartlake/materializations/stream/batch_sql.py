@@ -7,9 +7,11 @@ from typing import Any
 
 from pyspark.sql import types as T
 
-from dbt_smartlake.audit.metrics import ROWS_ERASED
+from dbt_smartlake.audit.metrics import VIOLATIONS, share_of
 from dbt_smartlake.checks.contract import constrained
 from dbt_smartlake.checks.metrics import BEFORE_THE_WRITE, MetricCheckFailed, check_names, hits_among
+from dbt_smartlake.checks.row_checks import BROKEN
+from dbt_smartlake.config.row_checks import BAD_VALUE, DUPLICATE_KEY
 from dbt_smartlake.delta.schema.evolution import common_type
 from dbt_smartlake.delta.schema.types import (
     columns,
@@ -25,14 +27,14 @@ from dbt_smartlake.delta.schema.types import (
 )
 from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.errors import ValidationFailed
+from dbt_smartlake.materializations.stream.row_checks import StreamScreening
 from dbt_smartlake.materializations.stream.sink import Sink
 from dbt_smartlake.materializations.stream.sources import StreamSource, model_over
 from dbt_smartlake.merge.duplicate_keys import KEY, in_sequence, shown_key
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import all_of, enclosed, literal, quote, quote_all, select_list
-from dbt_smartlake.state.erased_keys import IS_ERASED, ErasedKeys
 from dbt_smartlake.worker import stream as worker
-from dbt_smartlake.worker.stream import BATCH, BEFORE, CHANGES, DELETED, GONE, ORDER, PUT, REREAD, STEP, WHOLE
+from dbt_smartlake.worker.stream import BATCH, BEFORE, CHANGES, DELETED, GONE, ORDER, PUT, REREAD, SCREENED, STEP, WHOLE
 
 _RESET, _REPEATS = "_smartlake_reset", "_smartlake_repeats"
 _VERSION, _KIND = f"{ORDER} DIV {STEP}", f"{ORDER} % {STEP}"
@@ -50,21 +52,26 @@ class Renderer:
         self._values = [field for field in self._named if field not in self._key]
         ignored = [DELETED] * config.ignore_delete + [BEFORE] * config.ignore_update_before
         self._heeded = all_of(f"{_KIND} != {kind}" for kind in ignored)
-        self._erased = ErasedKeys(sink.lake, sink.name)
+        self.screening = StreamScreening(sink, source, self._named)
+        self._checks = self.screening.checks
+        #: The statements that make SCREENED.
+        self._screens: list[str] = []
 
     def render(self) -> worker.BatchStatements:
         changes, checks, counts, write = self._upsert() if self._key else self._append()
         if changed := _changed_values(self._given, self._named):
             rows = self._model_rows(f"{BATCH} WHERE {_KIND} = {PUT}")
             checks["cast"] = f"SELECT shown FROM (SELECT {changed} AS shown FROM {rows} new) WHERE shown != '' LIMIT 1"
+        if self._checks.names("fail"):
+            checks = {"expectations": self._checks.failing(self.screening.counted, self._named), **checks}
         if self._config.metrics_fail_condition:
             checks["metrics"] = self._metrics_check(self._config.metrics_fail_condition, counts)
         table = self._sink.table
         no_write = TableWriter(self._sink.lake, table.name, table).empty_commit_sql(table.schema.names[0])
         sql = worker.BatchStatements(self._constrained(changes), write, no_write, checks)
-        if self._erased.column_sets():
-            marked = self._erased.marked(self._model_rows(f"{BATCH} WHERE {_KIND} = {PUT}"), self._given, self._named)
-            sql.tallies = f"SELECT count_if({IS_ERASED}) AS {ROWS_ERASED} FROM ({marked})"
+        if self._checks:
+            sql.screening, sql.tallies = self._screens, self.screening.tallies()
+            sql.quarantine = self.screening.quarantine()
         if self._key and self._source.has_feed:
             self._keys_of_others = self._sink.keys_of_others([field.name for field in self._key])
             sql.delete_checks = {stream: self._deletes_among(keys) for stream, keys in self._keys_of_others.items()}
@@ -76,6 +83,8 @@ class Renderer:
         if check == "metrics":
             hits = {row["key"]: row["value"] for row in rows}
             return MetricCheckFailed(self._config.metrics_fail_condition or "", hits, rows[0]["metrics"])
+        if check == "expectations":
+            return self._checks.refusal(rows)
         if check == "repeats":
             return ValidationFailed(
                 f"unique_key ({', '.join(field.name for field in self._key)}) repeats with different values in rows "
@@ -108,11 +117,10 @@ class Renderer:
         return constrained(changes, {name: f"{gone} OR {enclosed(rule)}" for name, rule in rules.items()})
 
     def _screened(self, rows: str) -> str:
-        """Those of a query's rows, which are in the sink's types, that may reach the sink."""
-        if not self._erased.column_sets():
-            return rows
-        marked = self._erased.marked(f"({rows})", self._named, self._named)
-        return f"SELECT * EXCEPT ({IS_ERASED}) FROM ({marked}) WHERE NOT {IS_ERASED}"
+        """A query's rows with BROKEN, from a checkpoint."""
+        self.screening.declare(rows)
+        self._screens.append(self.screening.judged(rows))
+        return f"SELECT * FROM {SCREENED}"
 
     def _model_rows(self, rows: str) -> str:
         return enclosed(model_over(self._model, f"(SELECT {quote_all(self._source.schema.names)} FROM {rows})"))
@@ -124,7 +132,9 @@ class Renderer:
             retracted = f"({self._netted()}) net WHERE {_KIND} != {PUT} AND {self._heeded}"
             checks["retracted"] = f"SELECT 1 AS found FROM {self._model_rows(retracted)} new LIMIT 1"
         changes = f"SELECT {columns('new', self._given, self._named)} FROM {self._model_rows(rows)} new"
-        changes = self._screened(changes)
+        if self._checks:
+            screened = self._screened(f"SELECT {PUT}L AS {ORDER}, * FROM ({changes})")
+            changes = f"SELECT {quote_all(self._named.names)} FROM ({screened}) WHERE {self._checks.passes}"
         counts = f"SELECT count(*) AS inserted, 0 AS updated, 0 AS deleted, 0 AS unchanged FROM {CHANGES}"
         names = quote_all(self._named.names)
         return changes, checks, counts, f"INSERT INTO {self._sink.name.sql} ({names}) SELECT {names} FROM {CHANGES}"
@@ -164,7 +174,18 @@ class Renderer:
             f"FROM {CHANGES} new LEFT JOIN (SELECT *, 1 AS _smartlake_found FROM {sink}) existing ON {on}"
         )
         repeats = f"SELECT {shown_key('new', self._key)} AS shown FROM {CHANGES} new WHERE {_REPEATS} LIMIT 1"
-        return self._last_states(self._screened(self._changed_rows())), {"repeats": repeats}, counts, merge.sql
+        rows = self._screened(self._changed_rows()) if self._checks else self._changed_rows()
+        if DUPLICATE_KEY in self._checks.actions:
+            self._screens.append(self._with_repeats_broken(rows))
+        return self._last_states(rows), {"repeats": repeats}, counts, merge.sql
+
+    def _with_repeats_broken(self, rows: str) -> str:
+        undecided = f"SELECT {KEY} FROM ({self._last_states(rows)}) WHERE {_REPEATS}"
+        is_repeat = f"new.{KEY} IS NOT NULL AND {_KIND} >= {PUT} AND {self._checks.passes}"
+        return (
+            f"SELECT given.* EXCEPT ({BROKEN}), {BROKEN} || IF({is_repeat}, '{DUPLICATE_KEY},', '') AS {BROKEN} "
+            f"FROM ({rows}) given LEFT JOIN ({undecided}) new ON {self._has_key('given')}"
+        )
 
     def _has_key(self, row: str) -> str:
         """Whether `row` has the key of the change `new`."""
@@ -178,9 +199,10 @@ class Renderer:
             f"LEFT SEMI JOIN (SELECT * FROM {CHANGES} WHERE {GONE}) new ON {self._has_key('kept')}"
         )
         names = f"{_REPEATS}, {quote_all(self._named.names)}"
+        remaining = self.screening.judged(remaining) if self._checks else remaining
         both = (
             f"SELECT {KEY}, {GONE}, {_RESET}, {names} FROM {CHANGES} UNION ALL "
-            f"SELECT {KEY}, {GONE}, TRUE, {names} FROM ({self._last_states(self._screened(remaining))})"
+            f"SELECT {KEY}, {GONE}, TRUE, {names} FROM ({self._last_states(remaining)})"
         )
         judged = f"SELECT *, min({GONE}) OVER (PARTITION BY {KEY}) AS _smartlake_last FROM ({both})"
         return f"SELECT * EXCEPT (_smartlake_last) FROM ({judged}) WHERE {GONE} = _smartlake_last"
@@ -214,17 +236,21 @@ class Renderer:
     def _events(self, rows: str) -> str:
         sequence = [in_sequence("new", self._sequence)] if self._sequence else []
         rank = row_of([ORDER, *sequence] if self._source.has_feed else [*sequence, _VERSION])
+        passes = self._checks.passes if self._checks else "TRUE"
         return (
             f"SELECT *, {comparable_row(self._key, 'new')} AS {KEY}, {rank} AS _smartlake_rank, "
-            f"{_KIND} >= {PUT} AS _smartlake_put FROM ({rows}) new"
+            f"{_KIND} >= {PUT} AS _smartlake_came, {_KIND} >= {PUT} AND {passes} AS _smartlake_put FROM ({rows}) new"
         )
 
     def _last_states(self, rows: str) -> str:
         """One row per key: what is left of it after all of its changes, in their order."""
-        row, tied = comparable_row(self._values), f"OVER (PARTITION BY {KEY}, _smartlake_rank)"
-        # A key that is retracted and put in one commit was updated. Only one that is not put again has left.
+        row, tied = (
+            f"IF(_smartlake_put, {comparable_row(self._values)}, NULL)",
+            f"OVER (PARTITION BY {KEY}, _smartlake_rank)",
+        )
+        # A key that is retracted and comes again in one commit was updated, even if its new row is rejected.
         judged = (
-            f"SELECT *, max(_smartlake_put) OVER (PARTITION BY {KEY}, {_VERSION}) AS _smartlake_stays, "
+            f"SELECT *, max(_smartlake_came) OVER (PARTITION BY {KEY}, {_VERSION}) AS _smartlake_stays, "
             f"_smartlake_put AND min({row}) {tied} != max({row}) {tied} AS _smartlake_tie FROM ({self._events(rows)})"
         )
         left = f"max(IF(_smartlake_stays, NULL, {ORDER})) OVER (PARTITION BY {KEY})"
@@ -239,17 +265,27 @@ class Renderer:
             for name in self._named.names
         }
         # A tie that a later row has overtaken decides nothing, unless that row's NULLs let its values through.
-        tie = "max(_smartlake_tie)" if skips else "max_by(_smartlake_tie, _smartlake_rank)"
+        tie = (
+            "max(_smartlake_tie)"
+            if skips
+            else "max_by(_smartlake_tie, _smartlake_rank) FILTER (WHERE _smartlake_put OR NOT _smartlake_came)"
+        )
         return (
             f"SELECT {KEY}, NOT max(_smartlake_live) AS {GONE}, max({_RESET}) AS {_RESET}, "
             f"{tie} AS {_REPEATS}, {select_list(latest)} FROM ({marked}) GROUP BY {KEY} "
-            f"HAVING min({_KIND}) < {REREAD}"
+            f"HAVING min({_KIND}) < {REREAD} AND (max(_smartlake_live) OR max({_RESET}))"
         )
 
     def _metrics_check(self, condition: str, counts: str) -> str:
-        check_names("metrics_fail_condition", condition, self._model.name, BEFORE_THE_WRITE)
+        tallies = {name: quote(name) for name in self._checks.tallies_as_sql()}
+        read = f"((SELECT count(*) FROM {BATCH}) + {tallies.get(f'{VIOLATIONS}.{BAD_VALUE}', 0)})"
+        shares = {share: f"100 * {value} / {read}" for name, value in tallies.items() if (share := share_of(name))}
+        check_names("metrics_fail_condition", condition, self._model.name, [*BEFORE_THE_WRITE, *tallies, *shares])
+        counts = f"SELECT * FROM ({counts}) CROSS JOIN ({self.screening.tallies()})" if tallies else counts
         values = {
-            "rows_read": f"(SELECT count(*) FROM {BATCH})",
+            **tallies,
+            **shares,
+            "rows_read": read,
             **{f"rows_{what}": what for what in ("inserted", "updated", "deleted", "unchanged")},
             "pct_deleted": f"coalesce(try_divide(100 * deleted, (SELECT count(*) FROM {self._sink.name.sql})), 0)",
             "records_written": "inserted + updated",

@@ -17,11 +17,12 @@ from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
 from dbt_smartlake.materializations.stream.offsets import SourceOffset
 from dbt_smartlake.materializations.stream.sources import RestartQuery, ResyncRequired, StreamSource
 from dbt_smartlake.sources.files.source import FileInput, no_files
+from dbt_smartlake.sources.files.text.reader import MISFITS, PATH
 from dbt_smartlake.sources.snapshot import File, digest, identity, is_same
 from dbt_smartlake.sql.quoting import TableName, select_list
 from dbt_smartlake.state.processed_items import ProcessedItems
 from dbt_smartlake.worker import stream as worker
-from dbt_smartlake.worker.stream import ARRIVED, FILE, ORDER, PUT, REREAD
+from dbt_smartlake.worker.stream import ARRIVED, BAD_ROWS, FILE, ORDER, PUT, REREAD
 
 _LISTING = "path STRING, modificationTime TIMESTAMP, length LONG, content BINARY"
 
@@ -72,7 +73,8 @@ class FileSource(StreamSource):
         return reader.load(self._pattern).select("path"), worker.BatchSource(ordered=bool(self._config.unique_key))
 
     def answer(self, count: int, position: SourceOffset) -> dict[str, Any]:
-        now, keyed = FileInput(self._lake, self._files.source, self._files.external), self._config.unique_key
+        now = FileInput(self._lake, self._files.source, self._files.external, can_quarantine=True)
+        keyed = self._config.unique_key
         new = sorted(self._unread(now.files(), position), key=lambda file: (file.modified, file.name))
         if self._config.reader_options.keys() & {"maxfilespertrigger", "maxbytespertrigger"}:
             # Files of one time stay together, or the later batch would win their ties.
@@ -108,6 +110,10 @@ class FileSource(StreamSource):
             raise RestartQuery("the columns of its files have changed")
         values = select_list({field.name: column("file", have, field) for field in self.schema})
         view = f"{ARRIVED}_{kind}"
+        if kind == PUT and (bad := part.bad_rows()) is not None:
+            bad.createOrReplaceTempView(f"{BAD_ROWS}_read")
+            typed = self._lake.session.sql(f"SELECT {values}, {PATH}, {MISFITS} FROM {BAD_ROWS}_read file")
+            typed.createOrReplaceTempView(BAD_ROWS)
         rows.alias("file").selectExpr("*", f"input_file_name() AS {FILE}").createOrReplaceTempView(view)
         return self._lake.session.sql(f"SELECT {values}, {kind}L AS {ORDER}, {FILE} FROM {view} file")
 

@@ -36,7 +36,7 @@ from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.source import FileInput
 from dbt_smartlake.sources.row_wise_check import NotRowWise, check_row_wise
 from dbt_smartlake.sources.table import DeltaInput
-from dbt_smartlake.spark.session import Session, error_from_text, spark_errors
+from dbt_smartlake.spark.session import error_from_text, spark_errors
 from dbt_smartlake.sql.quoting import select_list
 from dbt_smartlake.storage.locations import no_glob
 from dbt_smartlake.worker import stream as worker
@@ -73,8 +73,9 @@ class Query:
         if sink.is_read_only:
             raise NoData(f"read_only_sources spares {sink.name}, which is outside this target's schemas")
         self._renderer = Renderer(sink, self.source, self.schema)
-        self._statements = self._renderer.render()
-        _check_changes(sink.lake.session, self._statements.changes)
+        with _deterministic():
+            self._statements = self._renderer.render()
+            sink.lake.session.sql(self._statements.changes)
         self.sink_state = sink.state(self.source)
         sink.show_keys(self.source, self.schema)
         self.position = self.sink_state.position or SourceOffset(source=self.source.id)
@@ -119,6 +120,10 @@ class Query:
         if self._running:
             with suppress(SparkError), spark_errors():
                 self._running.stop()
+
+    def settle(self) -> None:
+        """After the last batch, whose quarantined rows are still staged too."""
+        self._renderer.screening.settle()
 
     def _answer(self) -> None:
         if not isinstance(self.source, FileSource):
@@ -196,7 +201,7 @@ def _open_source(sink: Sink) -> StreamSource:
         names = ", ".join(each.name for each in model.inputs) or "nothing with ref() or source()"
         raise ConfigError(f"A stream reads one source, and this model reads {names}. Join in a later model.")
     source = model.inputs[0]
-    opened = Binder(lake.session, lake.profile, model.input).open(source)
+    opened = Binder(lake.session, lake.profile, model.input, can_quarantine=True).open(source)
     found: StreamSource
     if isinstance(opened, DeltaInput):
         if not sink.own and same_place(lake, opened.location, sink.open().location):
@@ -235,9 +240,10 @@ def _model_schema(sink: Sink, source: StreamSource) -> T.StructType:
         return rows.schema
 
 
-def _check_changes(session: Session, changes: str) -> None:
+@contextmanager
+def _deterministic() -> Iterator[None]:
     try:
-        session.sql(changes)
+        yield
     except SparkError as error:
         if "NON_DETERMINISTIC" not in (error.condition or ""):
             raise

@@ -11,7 +11,14 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timezone
 
-from dbt_smartlake.audit.metrics import Counts, metrics_before_commit, metrics_of_commit, remarks
+from dbt_smartlake.audit.metrics import (
+    VIOLATIONS,
+    Counts,
+    metrics_before_commit,
+    metrics_of_commit,
+    remarks,
+    with_shares,
+)
 from dbt_smartlake.audit.record import OK
 from dbt_smartlake.audit.table import LoadsLog
 from dbt_smartlake.config.materializations.stream import StreamConfig
@@ -49,6 +56,7 @@ class StreamBatch:
     @property
     def metrics(self) -> dict[str, float]:
         metrics = {**metrics_before_commit(self.counts), **self.metadata.metrics, **metrics_of_commit(self.commit)}
+        metrics = with_shares(metrics)
         del metrics["pct_deleted"]  # Counting the sink would cost each batch a job.
         return {**metrics, "duration": round(max(0, self.commit.time.timestamp() - self.metadata.started), 3)}
 
@@ -110,7 +118,10 @@ class QueryRestartLoop:
 
     def committed(self, batch: StreamBatch) -> None:
         self.batches += 1
-        self.metrics = {key: self.metrics.get(key, 0) + value for key, value in batch.metrics.items()}
+        self.metrics = with_shares({key: self.metrics.get(key, 0) + value for key, value in batch.metrics.items()})
+        for each in self.config.expectations:
+            if each.on_violation == "warn" and (count := batch.metadata.metrics.get(f"{VIOLATIONS}.{each.name}")):
+                self.lake.log(f"{self.model.name}: warning: the expectation {each.name} is violated by {count} rows.")
 
     def described(self, metrics: dict[str, float]) -> str:
         new, changed, deleted = (int(metrics[f"rows_{what}"]) for what in ("inserted", "updated", "deleted"))
@@ -132,6 +143,7 @@ class QueryRestartLoop:
         if is_behind or self.continuous:
             self._run_to_its_end(query)
         if not self.continuous:
+            query.settle()
             query.sink.maintain(query.schema)
 
     def _run_to_its_end(self, query: Query) -> None:

@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.checks.contract import check_contract
 from dbt_smartlake.checks.protection import check_replaceable
 from dbt_smartlake.config.materializations.stream import StreamConfig
+from dbt_smartlake.config.row_checks import RowChecksConfig
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.delta.catalog import listing
 from dbt_smartlake.delta.catalog.resolve import A_VIEW, NOT_IN_CATALOG, describe_intact
@@ -225,10 +226,11 @@ class Sink:
     def _load_nothing(self, schema: T.StructType, run: Run) -> None:
         lake = self.lake
         rows = select_list({field.name: f"CAST(NULL AS {ddl(storable(field.dataType))})" for field in schema})
-        of_batches = ("metrics_fail_condition", "execution_condition", "skip_unchanged", "main_input")
+        of_batches = {"metrics_fail_condition", "execution_condition", "skip_unchanged", "main_input"}
+        of_batches |= {"inputs_to_ignore_filter", "test_before_commit", *RowChecksConfig.model_fields}
         config = {key: value for key, value in self.model.config.items() if key not in of_batches}
         quiet = replace(lake, record=lambda record: lake.record(record) if record.metadata else None)
-        empty = replace(self.model, config=config, code=f"SELECT {rows} LIMIT 0")
+        empty = replace(self.model, config=config, inputs=(), code=f"SELECT {rows} LIMIT 0")
         runner.run(TableLoad(quiet, empty, run, load_strategy))
 
     def _add_columns(self, table: TableSnapshot, schema: T.StructType) -> None:

@@ -24,6 +24,7 @@ from dbt_smartlake.errors import ConfigError, NoData, SmartlakeError, Validation
 from dbt_smartlake.materializations.registry import load_strategy
 from dbt_smartlake.materializations.transform.output import Output, about, output_frames, output_model
 from dbt_smartlake.pipeline import runner
+from dbt_smartlake.pipeline.bad_values import BadValues
 from dbt_smartlake.pipeline.materialization import Materialization, Plan
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.reading.change_feed import check_declared_row_wise
@@ -59,6 +60,8 @@ class Transform(Materialization):
         others = self._open_others(main)
         outputs = {**others, self._config.main: main}
         returned = output_frames(self.lake, self._whole, self._config, binder, lambda name: outputs[name].earlier(main))
+        main.bad_values = BadValues(self._whole, lambda given: self._main_rows(main, outputs, given))
+        main.bad_values.look_in(binder)
         selection = self._whole.inputs and not self.run.full_refresh and main.reading.selection_id()
         plans: dict[str, TablePlan] = {}
         for name, output in outputs.items():
@@ -88,6 +91,10 @@ class Transform(Materialization):
     def summary_of_several(self, counts: Counts, metrics: Mapping[str, float]) -> str:
         assert self._main
         return f"{self._config.main}: {self._main.summary_of_several(counts, metrics)}"
+
+    def _main_rows(self, main: Output, outputs: Mapping[str, Output], binder: Binder) -> DataFrame:
+        frames = output_frames(self.lake, self._whole, self._config, binder, lambda name: outputs[name].earlier(main))
+        return main.transformed(frames[self._config.main])
 
     def _bind(self, main: Output) -> Binder:
         binder, mode = main.bind(), main.strategy.config.execution_mode
@@ -143,6 +150,8 @@ class Transform(Materialization):
             check_coverage(output.strategy, binder.coverage)
         rows = output.transformed(frame)
         plan = output.plan_rows(rows, binder.coverage)
+        if output is not main and output.strategy.merges:
+            main.bad_values.check_closes_no_key(plan.counts)
         mode = {"execution_mode": self._whole.config.get("execution_mode")}
         check_totals(load_strategy(output.model.action, {**output.model.config, **mode}), binder, rows, plan.counts)
         return plan

@@ -19,10 +19,13 @@ from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.operations.erase.keys import Keys
 from dbt_smartlake.operations.erase.purge import purge
 from dbt_smartlake.operations.repair import RepairTarget
+from dbt_smartlake.operations.stream_offsets import streams_of
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import all_of, any_of, literal, quote
 from dbt_smartlake.state.corrections import Corrections
 from dbt_smartlake.state.erased_keys import ErasedKeys
+from dbt_smartlake.state.quarantine import ACTION as QUARANTINE
+from dbt_smartlake.state.quarantine import OWN, Quarantine
 from dbt_smartlake.state.state_table import StateTable, state_folder
 
 _WITH_ROWS = r"events_[0-9a-f]+|corrections|backup_\d+_\d+"
@@ -73,6 +76,9 @@ class Erasure:
         def step(record: AuditRecord) -> str:
             self._erased.add(self._keys, self._fields)  # First, so that no load brings them back whatever follows.
             Corrections(self._lake, self.target.name).catch_up()  # No commit that holds them may be copied later.
+            for quarantine in self._quarantines():
+                quarantine.catch_up(self._table.location)
+                quarantine.clear()
             holders = self._find_holders()
             for holder in holders:
                 self._lake.log(f"Erasing from {holder.table.name} ...")
@@ -112,6 +118,8 @@ class Erasure:
         holders = []
         for table in tables:
             matches = [self._same(names) for names in spellings if all(find(table.schema, n) for n in names)]
+            if table.action == QUARANTINE:
+                matches.append(self._somewhere_in(table))
             exists = any_of(f"EXISTS (SELECT 1 FROM {self._keys} erased WHERE {same})" for same in matches)
             rows = self._count(f"{table.name.sql} held WHERE {exists if matches else 'TRUE'}")
             holders.append(Holder(table, matches or None, rows))
@@ -122,6 +130,7 @@ class Erasure:
         with unless_missing():
             if (archive := reopen(lake, archive_name(owner))).action == "archive":
                 yield archive
+        yield from (each.table for each in self._quarantines())
         # A state table that the catalog has lost is still on disk.
         names = set(listing.entries(lake.session, owner.schema + listing.STATE_SUFFIX))
         names |= set() if lake.profile.remote else {path.name for path in state_folder(lake, owner).glob("*")}
@@ -129,6 +138,19 @@ class Erasure:
             kind = re.fullmatch(rf"{re.escape(owner.name.lower())}__({_WITH_ROWS})", found)
             if kind and (state := StateTable(lake, owner, kind[1], "").opened()):
                 yield state
+
+    def _quarantines(self) -> list[Quarantine]:
+        """A stream's is named after its model, which may not be its sink."""
+        names = {each.key: each for each in (self.target.name, *streams_of(self._table.properties))}.values()
+        return list(filter(None, (Quarantine.of(self._lake, name) for name in names)))
+
+    def _somewhere_in(self, quarantine: TableSnapshot) -> str:
+        """A row from a file, or from before a rename, may have the key under another name."""
+        cells = ", ".join(f"held.{quote(field.name)}" for field in quarantine.schema if not find(OWN, field.name))
+        named = [field for field in self._fields if find(quarantine.schema, field.name)]
+        lacks = any_of(f"held.{quote(field.name)} IS NULL" for field in named) if named == self._fields else "TRUE"
+        has = (f"array_contains(array({cells}), CAST(erased.{quote(field.name)} AS STRING))" for field in self._fields)
+        return all_of([lacks, *has])
 
     def _spellings(self, tables: Sequence[TableSnapshot]) -> list[list[str]]:
         """The key's columns, and the names that backups show them to have had before `alter` renamed them."""

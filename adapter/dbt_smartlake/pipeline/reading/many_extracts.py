@@ -19,6 +19,7 @@ from dbt_smartlake.delta.schema.evolution import plan_schema
 from dbt_smartlake.delta.schema.types import columns, resolve
 from dbt_smartlake.errors import ConfigError, SparkError, ValidationFailed
 from dbt_smartlake.pipeline import validate
+from dbt_smartlake.pipeline.bad_values import BadValues
 from dbt_smartlake.pipeline.model_rows import model_rows, steps
 from dbt_smartlake.pipeline.reading.read_plan import ReadPlan
 from dbt_smartlake.pipeline.target_table import TargetTable
@@ -41,7 +42,14 @@ def about_extract(time: datetime) -> Iterator[None]:
 
 
 class ManyExtracts:
-    def __init__(self, target: TargetTable, reading: ReadPlan, transformed: Callable[[DataFrame], DataFrame]) -> None:
+    def __init__(
+        self,
+        target: TargetTable,
+        reading: ReadPlan,
+        transformed: Callable[[DataFrame], DataFrame],
+        bad_values: BadValues,
+    ) -> None:
+        self._bad_values = bad_values
         self._target, self._reading, self._transformed = target, reading, transformed
         self._session = target.lake.session
 
@@ -59,7 +67,7 @@ class ManyExtracts:
     def _at_once(self, run: Extracts) -> dict[datetime, str]:
         """Empty where the model cannot be run so."""
         model, session = self._target.model, self._session
-        if not (run.together and model.language == "sql" and self._passes_columns_on()):
+        if not (run.together and model.language == "sql" and self._passes_columns_on()) or self._bad_values.is_on:
             return {}
         main = run.together()
         binder = self._reading.bind_extracts(main, [each for held in run.partitions.values() for each in held])
@@ -92,6 +100,7 @@ class ManyExtracts:
             with about_extract(time), spark_errors():
                 binder = self._reading.bind_extracts(main, run.partitions[time])
                 rows = self._transformed(model_rows(target.lake, target.model, binder))
+                self._bad_values.look_in(binder, time)
                 dated = rows.selectExpr("*", f"{literal(time)} AS {EXTRACT}")
                 views[time] = self._session.checkpoint(dated, "extract")
         return views

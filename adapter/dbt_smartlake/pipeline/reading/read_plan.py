@@ -62,7 +62,7 @@ class ReadPlan:
         self._stored = target.metadata.inputs if target.metadata else {}
         self._by_relation = {each.relation.key: each for each in model.inputs}
         #: The inputs, whole.
-        self.whole = Binder(lake.session, lake.profile, self._input)
+        self.whole = Binder(lake.session, lake.profile, self._input, can_quarantine=True)
         self._asked_for: set[str] = set()
         inputs = list(self._by_relation.values())
         self._condition = RunCondition(lake, target.run, config, inputs, self.whole, table, fingerprint)

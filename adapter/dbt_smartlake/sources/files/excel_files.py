@@ -46,7 +46,9 @@ class ExcelFiles(TextFiles):
         for file in files:
             if sheet := self._sheets[file.location]:
                 groups.setdefault(sheet[0], []).append(file)
-        return self._aligned([(sheet_reader(layout, self.declared), own) for layout, own in groups.items()])
+        return self._aligned(
+            [(sheet_reader(layout, self.declared, self.is_lenient), own) for layout, own in groups.items()]
+        )
 
     def _scan(self, reader: TextReader, files: Sequence[File]) -> DataFrame:
         tables = []

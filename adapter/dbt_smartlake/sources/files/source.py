@@ -22,11 +22,12 @@ from dbt_smartlake.delta.table.snapshot import spark_detail
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.files import omissions
+from dbt_smartlake.sources.files.bad_rows import IS_BAD
 from dbt_smartlake.sources.files.excel_files import ExcelFiles
 from dbt_smartlake.sources.files.folder import SourceFolder, bare_path
 from dbt_smartlake.sources.files.spark_reader import SparkReader, left_to_spark
 from dbt_smartlake.sources.files.text.csv_reader import CsvLayout
-from dbt_smartlake.sources.files.text.reader import PATH, URI, path_of
+from dbt_smartlake.sources.files.text.reader import MISFITS, PATH, URI, path_of
 from dbt_smartlake.sources.files.text_files import TextFiles
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.sources.snapshot import File, SourceSnapshot, digest
@@ -48,7 +49,8 @@ class NoFiles(ConfigError):
 
 
 class FileInput(SourceSnapshot):
-    def __init__(self, lake: Lake, source: Input, external: External) -> None:
+    def __init__(self, lake: Lake, source: Input, external: External, *, can_quarantine: bool = False) -> None:
+        """Only a reader that `can_quarantine` the `bad_rows` gets the others without an error."""
         super().__init__(lake, source)
         self.external, self.folder = external, SourceFolder(lake, external)
         listing = self.folder.listing()
@@ -58,7 +60,8 @@ class FileInput(SourceSnapshot):
         self._has_all_columns = self._has_paths = False
         types = {} if external.file_format == "parquet" else source.column_types
         reader = ExcelFiles if external.file_format == "xlsx" else TextFiles
-        self._text = reader(self.folder, declared_schema(lake.session, types, f"Source {source.name}"))
+        is_lenient = can_quarantine and external.on_bad_value == "quarantine"
+        self._text = reader(self.folder, declared_schema(lake.session, types, f"Source {source.name}"), is_lenient)
         data = omissions.named_like_data(external.file_format, self._all)
         #: The empty files that belong with the files to read. None where these say nothing of the rows that they lack.
         self._empty: list[File] | None = [file for file in listing.empty if re.fullmatch(data, bare_path(file))]
@@ -71,6 +74,9 @@ class FileInput(SourceSnapshot):
     def frame(self) -> DataFrame:
         self._refuse_empty_files()
         return self._rows()
+
+    def bad_rows(self) -> DataFrame | None:
+        return self._marked_rows().where(IS_BAD) if self._text.is_lenient else None
 
     def schema(self) -> T.StructType:
         with spark_errors():
@@ -124,6 +130,12 @@ class FileInput(SourceSnapshot):
         return changed
 
     def _rows(self) -> DataFrame:
+        rows = self._marked_rows()
+        if not self._text.is_lenient:
+            return rows
+        return rows.where(f"NOT {IS_BAD}").drop(MISFITS, *[PATH] * (not self._has_paths))
+
+    def _marked_rows(self) -> DataFrame:
         if not self._all:
             raise no_files(self.source)
         with _explained(self.source):
@@ -137,7 +149,7 @@ class FileInput(SourceSnapshot):
 
     def _read(self, files: Sequence[File]) -> DataFrame | None:
         columns_of = self._all if self._has_all_columns else files
-        more = {PATH: path_of(URI)} if self._has_paths else {}
+        more = {PATH: path_of(URI)} if self._has_paths or self._text.is_lenient else {}
         if left_to_spark(self.folder):
             return SparkReader(self._text, files, self._columns).frame(columns_of, more)
         return self._text.frame(files, self._columns, columns_of, more)
@@ -213,9 +225,9 @@ class FileInput(SourceSnapshot):
         return next(fitting, T.StringType())
 
 
-def open_files(lake: Lake, source: Input, external: External) -> SourceSnapshot:
+def open_files(lake: Lake, source: Input, external: External, *, can_quarantine: bool = False) -> SourceSnapshot:
     if external.file_format != "delta":
-        return FileInput(lake, source, external)
+        return FileInput(lake, source, external, can_quarantine=can_quarantine)
     table = _delta_table(lake, external)
     return DeltaInput(lake, source, table, _delta_detail(lake, source, table))
 

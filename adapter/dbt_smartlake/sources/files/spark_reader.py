@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pyspark.sql import types as T
@@ -18,7 +19,7 @@ from dbt_smartlake.sources.files.text.casts import Cell, is_converted, typing_of
 from dbt_smartlake.sources.files.text.encodings import codec_of, decode, encoding_of
 from dbt_smartlake.sources.files.text.json_reader import JsonLayout
 from dbt_smartlake.sources.files.text.limits import SAMPLE_BYTES, about
-from dbt_smartlake.sources.files.text.reader import FILE_URI, URI, path_of, refusal
+from dbt_smartlake.sources.files.text.reader import FILE_URI, MISFITS, URI, path_of, refusal
 from dbt_smartlake.sources.files.text_files import TextFiles
 from dbt_smartlake.sources.snapshot import File
 from dbt_smartlake.sql.quoting import key_values, quote, select_list
@@ -70,7 +71,7 @@ def spark_options(folder: SourceFolder, sample: File | None) -> dict[str, str]:
 class SparkReader:
     def __init__(self, text: TextFiles, files: Sequence[File], partitions: Sequence[T.StructField]) -> None:
         self._folder, self._declared, self._files, self._partitions = text.folder, text.declared, files, partitions
-        self._options = spark_options(text.folder, files[0])
+        self._options, self._is_lenient = spark_options(text.folder, files[0]), text.is_lenient
 
     def frame(self, columns_of: Sequence[File], more: Mapping[str, str]) -> DataFrame:
         """`columns_of` includes the files. `more` columns may refer to URI."""
@@ -87,11 +88,12 @@ class SparkReader:
         checked = self._checked(columns_of, data, URI)
         if not (cells or checked or more):
             return frame
-        steps, typed = typing_of(self._folder.options, self._options.get("sep", ",")).steps(cells)
+        typing = replace(typing_of(self._folder.options, self._options.get("sep", ",")), is_lenient=self._is_lenient)
+        steps, typed = typing.steps(cells)
         for step in (["*", f"{FILE_URI} AS {URI}"], *steps):
             frame = frame.selectExpr(*step)
         values = {field.name: quote(field.name) for field in (*data, *self._partitions)} | checked | typed
-        values |= more
+        values |= {**more, MISFITS: misfits} if (misfits := typing.misfits(cells, typed)) else more
         return frame.selectExpr(*(f"{value} AS {quote(name)}" for name, value in values.items()))
 
     def query(self, source: str) -> str:

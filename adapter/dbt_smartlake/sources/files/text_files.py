@@ -32,6 +32,8 @@ Readers = Sequence[tuple[TextReader, list[File]]]
 class TextFiles:
     folder: SourceFolder
     declared: T.StructType
+    #: Whether a cell that does not fit its type is NULL, and its row has MISFITS.
+    is_lenient: bool = False
     #: By location.
     _layouts: dict[str, Layout] = field(default_factory=dict)
 
@@ -95,7 +97,7 @@ class TextFiles:
 
     def _readers(self, files: Sequence[File], *, unseen: bool = False) -> Readers:
         """A reader for each layout among the files, with the same columns in all. Empty if they have no column."""
-        readers = []
+        readers, how = [], {"unseen": unseen, "is_lenient": self.is_lenient}
         for layout, own in self.by_layout(files).items():
             if layout and not layout.bytewise:
                 validate(self.folder, own, layout.encoding)
@@ -104,14 +106,14 @@ class TextFiles:
             elif layout:
                 alike = (self._layouts[file.location] for file in own)
                 titles = {title for each in alike if isinstance(each, CsvLayout) for title in each.titles}
-                readers.append((csv_reader(layout, titles, self.declared, unseen=unseen), own))
+                readers.append((csv_reader(layout, titles, self.declared, **how), own))
         if self.folder.file_format == "csv" or not readers:
             return self._aligned(readers)
         with about(self.folder.pattern):
             found = json_keys(self.folder.lake.session, self._union(readers, {}), self.declared)
             if not (found.fields or self.declared.fields):
                 return []
-            return [(json_reader(rows, found, self.declared, unseen=unseen), own) for rows, own in readers]
+            return [(json_reader(rows, found, self.declared, **how), own) for rows, own in readers]
 
     def _union(self, readers: Readers, more: Mapping[str, str]) -> DataFrame:
         if len(readers) > 1:  # By halves, since a long chain overflows the stack.

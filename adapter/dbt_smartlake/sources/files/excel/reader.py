@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import pyarrow
@@ -58,18 +58,22 @@ def sheet_texts(
     )
 
 
-def sheet_reader(layout: SheetLayout, declared: T.StructType) -> TextReader:
+def sheet_reader(layout: SheetLayout, declared: T.StructType, is_lenient: bool) -> TextReader:
     def cells(prefix: str, places: frozenset[int]) -> list[Cell]:
         return [Cell(layout.names[at], f"{prefix}{at}", _kind(declared, layout.names[at])) for at in sorted(places)]
 
     natives, spelt = cells("_native", layout.native), cells("_cell", layout.spelt)
-    first, typed = typing_of({"decimal": "."}).steps(natives)
+    exact, typing = (replace(each, is_lenient=is_lenient) for each in (typing_of({"decimal": "."}), layout.typing))
+    first, typed = exact.steps(natives)
     # Both conversions give their columns the same names.
     between = [URI, *(cell.text for cell in spelt), *(f"{typed[cell.name]} AS {cell.text}" for cell in natives)]
-    second, columns = layout.typing.steps(spelt)
+    between.append(f"{exact.misfits(natives, typed) or 'NULL'} AS _misfits")
+    second, columns = typing.steps(spelt)
+    misfits = f"map_concat(_misfits, {typing.misfits(spelt, columns)})" if is_lenient else None
     for cell in natives:
         columns[cell.name] = f"coalesce({cell.text}, {columns.get(cell.name, 'NULL')})"
-    return TextReader("xlsx", {}, [*first, between, *second], {name: columns[name] for name in layout.names})
+    ordered = {name: columns[name] for name in layout.names}
+    return TextReader("xlsx", {}, [*first, between, *second], ordered, misfits=misfits)
 
 
 def _kind(declared: T.StructType, name: str) -> T.DataType:

@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.delta.schema.types import ddl
 from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.sources.files.text.reader import URI, Step, matches, path_of, refusal
+from dbt_smartlake.sources.files.text.reader import NO_MISFITS, URI, Step, matches, path_of, refusal
 from dbt_smartlake.sql.quoting import literal
 
 MOMENTS = (T.DateType, T.TimestampType, T.TimestampNTZType)
@@ -55,6 +55,20 @@ class Typing:
     day_first: bool | None
     #: SQL for the name of a seed's file. A seed has no options to point to.
     seed: str | None = None
+    #: Whether a cell that does not fit is NULL. One that could be read in two ways is still refused.
+    is_lenient: bool = False
+
+    def misfits(self, cells: Sequence[Cell], values: Mapping[str, str]) -> str | None:
+        """The value of MISFITS after the `steps` that give `values`. None unless it `is_lenient`."""
+        if not self.is_lenient:
+            return None
+        texts = {
+            cell.name.lower(): f"CASE WHEN {values[cell.name]} IS NULL AND NOT {matches(cell.text, f'{_SPACE}*')} "
+            f"THEN {cell.text} END"
+            for cell in cells
+            if not isinstance(cell.kind, T.StringType)
+        }
+        return misfits_of(texts)
 
     def steps(self, cells: Sequence[Cell]) -> tuple[list[Step], dict[str, str]]:
         """Steps that convert and check every cell, whichever a query selects, and then each cell's value by name."""
@@ -96,6 +110,7 @@ class Typing:
 
         kind, key = cell.kind, _format_key(cell.kind)
         misfit = refuse(f"does not fit the type {ddl(kind)}", "Correct the value or the type", key or "nullValue")
+        misfit = "NULL" if self.is_lenient else misfit
         if isinstance(kind, T.NumericType) and not self.decimal:
             form = rf"\W*{self._ambiguous_number}\W*"
             unsure = refuse("may be a fraction or thousands", "Write it as 1234 or 1.2340", 'decimal to "." or ","')
@@ -154,6 +169,15 @@ class Typing:
         word = f"lower(regexp_extract({text}, '[A-Za-z]{{3}}', 0))"
         month = f"array_position(array({', '.join(literal(each[:3]) for each in _MONTHS)}), {word})"
         return f"CASE {' '.join(readings)} ELSE replace({named}, '#', CAST({month} AS STRING)) END"
+
+
+def misfits_of(texts: Mapping[str, str]) -> str:
+    """From each column's text that does not fit, or NULL."""
+    if not texts:
+        return NO_MISFITS
+    pairs = ", ".join(f"{literal(name)}, {text}" for name, text in texts.items())
+    is_good = f"coalesce({', '.join(texts.values())}) IS NULL"
+    return f"IF({is_good}, {NO_MISFITS}, map_filter(map({pairs}), (name, text) -> text IS NOT NULL))"
 
 
 def typing_of(

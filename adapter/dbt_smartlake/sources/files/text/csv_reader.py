@@ -9,7 +9,7 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pyspark.sql import types as T
 
@@ -90,7 +90,9 @@ def csv_layout(sample: Sample, declared: T.StructType, options: Mapping[str, str
     )
 
 
-def csv_reader(layout: CsvLayout, titles: Collection[str], declared: T.StructType, *, unseen: bool) -> TextReader:
+def csv_reader(
+    layout: CsvLayout, titles: Collection[str], declared: T.StructType, *, unseen: bool, is_lenient: bool
+) -> TextReader:
     """`unseen` is for a stored view: each file must be shown to have the header."""
     checks, options = layout.checks, layout.checks.options
     cells = [
@@ -98,7 +100,8 @@ def csv_reader(layout: CsvLayout, titles: Collection[str], declared: T.StructTyp
         for at, name in enumerate(checks.names)
         if name
     ]
-    casts, columns = layout.typing.steps(cells)
+    typing = replace(layout.typing, is_lenient=is_lenient)
+    casts, columns = typing.steps(cells)
     fields = [f"_cell{at}" for at in range(len(checks.names))]
     schema = ", ".join(f"{name} STRING" for name in fields)
     given = {key: value for key, value in options.items() if key not in ("delimiter", "charset", "linesep")}
@@ -140,7 +143,8 @@ def csv_reader(layout: CsvLayout, titles: Collection[str], declared: T.StructTyp
         own["linesep"] = "\n"
     steps = [_decoded(layout, fields), *checks.steps(titles, layout.line_end, end_seen=layout.end_seen), *casts]
     schema = f"{RAW} STRING, {schema}" + "".join(f", _spare{at} STRING" for at in range(_SPARE_COLUMNS))
-    return TextReader("csv", {"inputbuffersize": str(1 << 16), **given, **parser, **own}, steps, columns, schema)
+    options = {"inputbuffersize": str(1 << 16), **given, **parser, **own}
+    return TextReader("csv", options, steps, columns, schema, typing.misfits(cells, columns))
 
 
 def _decoded(layout: CsvLayout, fields: list[str]) -> Step:

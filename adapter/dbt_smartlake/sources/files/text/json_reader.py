@@ -119,7 +119,9 @@ def _within_limits(schema: str) -> str:
     return schema
 
 
-def json_reader(rows: TextReader, found: T.StructType, declared: T.StructType, *, unseen: bool) -> TextReader:
+def json_reader(
+    rows: TextReader, found: T.StructType, declared: T.StructType, *, unseen: bool, is_lenient: bool
+) -> TextReader:
     """`unseen` is for files that `found` was not made from, whose new keys must not be dropped in silence."""
     values = _Values(typing_of(rows.options), unseen)
     _refuse_twins(found)
@@ -136,9 +138,11 @@ def json_reader(rows: TextReader, found: T.StructType, declared: T.StructType, *
     row = values.known("_object", [each.name for each in fields], f"named_struct({', '.join(taken)})")
     # Spark interprets a lambda. Generating code for many or deep keys would take it minutes.
     row = f"transform(array({_ROW}), _object -> {row})"
-    steps, typed = values.typing.steps(cells)
+    typing = replace(values.typing, is_lenient=is_lenient)
+    steps, typed = typing.steps(cells)
     columns = {field.name: f"_key{at}" for at, field in enumerate(fields)} | typed
-    return replace(rows, steps=[*rows.steps, [URI, f"inline({row})"], *steps], columns=columns)
+    steps = [*rows.steps, [URI, f"inline({row})"], *steps]
+    return replace(rows, steps=steps, columns=columns, misfits=typing.misfits(cells, typed))
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,9 @@ URI, BLOCK = "_uri", "_block"
 FILE_URI = "_metadata.file_path"
 #: Beside a source's own columns, where that is asked for: the path of each row's file.
 PATH = "_smartlake_path"
+#: Likewise: the text of each cell that does not fit its type, by its column's name in lower case.
+MISFITS = "_smartlake_misfits"
+NO_MISFITS = "CAST(map() AS MAP<STRING, STRING>)"
 _SCANNED = ("*", f"{FILE_URI} AS {URI}", f"_metadata.file_block_start AS {BLOCK}")
 #: One select list. Checks stand inside generators, which the optimizer neither prunes nor moves a filter across.
 Step = Sequence[str]
@@ -36,6 +39,8 @@ class TextReader:
     columns: Mapping[str, str]
     #: The columns that Spark is told of, all of them text.
     schema: str = f"{RAW} STRING"
+    #: The value of MISFITS, where such cells are to be NULL and fail nothing.
+    misfits: str | None = None
 
     def project(self, scan: DataFrame, more: Mapping[str, str]) -> DataFrame:
         """The checked rows of a scan with this format, options and schema. `more` columns may refer to URI."""
@@ -50,7 +55,8 @@ class TextReader:
     def _last(self, more: Mapping[str, str]) -> Step:
         taken = {name.lower() for name in more}
         own = {name: value for name, value in self.columns.items() if name.lower() not in taken}
-        return [f"{value} AS {quote(name)}" for name, value in {**own, **more}.items()]
+        marks = {MISFITS: self.misfits} if self.misfits else {}
+        return [f"{value} AS {quote(name)}" for name, value in {**own, **more, **marks}.items()]
 
 
 def nested(query: str, steps: Sequence[Step]) -> str:

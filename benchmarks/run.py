@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from late_extracts import archive, late
+from row_checks import expectations
 from scenarios import Results, change_feed, full_extracts, nothing_changed
 
 SMALL, LARGE, MODELS = 10_000, 5_000_000, 20
@@ -19,7 +20,7 @@ SMALL, LARGE, MODELS = 10_000, 5_000_000, 20
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", help="small, large, feed, many, skip, archive, late. The default is all."
+        "workloads", nargs="*", help="small, large, feed, many, skip, archive, late, checks. The default is all."
     )
     parser.add_argument("--keys", type=int, help="in place of each workload's own number. Alone, it runs small.")
     parser.add_argument("--runs", type=int, default=3, help="timed commands per contender")
@@ -38,6 +39,7 @@ def main() -> None:
         "skip": lambda root: nothing_changed(root, small, runs, MODELS),
         "archive": lambda root: archive(root, small, runs),
         "late": lambda root: late(root, large, runs),
+        "checks": lambda root: expectations(root, small, runs),
     }
     if unknown := set(options.workloads) - workloads.keys():
         parser.error(f"there is no workload {', '.join(unknown)}")

@@ -5,13 +5,15 @@ from types import SimpleNamespace
 import pytest
 
 from dbt_smartlake.errors import SmartlakeError
-from dbt_smartlake.operations import backups
+from dbt_smartlake.materializations.registry import load_strategy
+from dbt_smartlake.operations import alter, alter_steps, backups
 from dbt_smartlake.operations.erase import purge
 from dbt_smartlake.operations.erase.erasure import Erasure, allow_again
 from dbt_smartlake.operations.erase.keys import Keys
+from dbt_smartlake.operations.model_shapes import ModelShape
 from integration_tests.support.erasure import files_that_hold
-from integration_tests.support.loads import APR, FEB, JAN, MAR, MAY, Loads, write
-from integration_tests.support.repairs import model, new_schema, restore, with_profile
+from integration_tests.support.loads import APR, FEB, JAN, MAR, MAY, Loads, values, write
+from integration_tests.support.repairs import confirmed, model, new_schema, restore, with_profile
 
 #: It is the largest of its column, so Delta's statistics have it.
 GONE = "zz-forget-me"
@@ -145,6 +147,7 @@ def test_the_command_asks_and_covers_a_renamed_key_a_stream_and_the_loads_log(pr
     project.model("h", model(people("person"), materialized="historize", unique_key="person"))
     project.smartlake("alter", "h", "--rename", "id=person", "--apply", "--no-load")
 
+    assert "report is a view model" in project.smartlake("erase", "h+", "--key", "person=a", ok=False).output
     asked = project.smartlake("erase", "h", "--key", f"person={GONE}", ok=False).output
     assert f"{project.schema}.h: 1 rows" in asked and "pass --yes" in asked
     done = project.smartlake("erase", "h", "--key", f"person={GONE}", "--yes").stdout
@@ -185,3 +188,34 @@ def test_a_keys_file_is_read_as_people_save_it(tmp_path):
 def test_a_keys_file_without_a_header_or_a_value_is_refused(tmp_path, text, message):
     with pytest.raises(SmartlakeError, match=message):
         Keys.of_file(write(tmp_path / "keys.csv", text), "UTF-8")
+
+
+@pytest.mark.slow
+def test_a_renamed_column_is_found_in_the_archive_and_a_backup_without_it_is_dropped(lake):
+    config = {"save_mode": "append", "partition_by": "v", "housekeeping": {"archive": "v = 'old'"}}
+    table, renamed = Loads(lake, "copy", new_schema(), allow_schema_evolution=True, **config), "person string, v string"
+    table.load(JAN, [("x", "new")], "other string, v string")
+    backups.backup(table.target)
+    table.load(FEB, [("a", "old"), (GONE, "old")], PEOPLE)
+    shape = ModelShape(table.target, load_strategy("copy", table.config), lake.session.sql(values([], renamed)).schema)
+    alter_steps.change(table.target, alter.plan_alter(shape, {"id": "person"}, False).pending)
+    table.load(MAR, [("b", "old"), (GONE, "old")], renamed)
+    erase(table, f"person={GONE}")
+    assert (holders(table), backups.backups(table.target)) == ([], [])
+    assert table.sql(f"select coalesce(id, person) from {table.name}__archive order by 1") == [("a",), ("b",)]
+    table.load(APR, [("c", "new", "c@example.com")], f"{renamed}, email string")
+    with table.refused("has rows from before the table had email"):
+        erase(table, "email=c@example.com")
+
+
+@pytest.mark.slow
+def test_a_model_that_is_renamed_keeps_its_erased_keys_and_its_backups(lake):
+    old, rows = Loads(lake, "deduplicate", new_schema(), unique_key="id"), [("a", "x"), ("b", "x"), (GONE, "x")]
+    old.load(JAN, rows, PEOPLE)
+    backups.backup(old.target)
+    erase(old, "id=b")
+    new = Loads(lake, "deduplicate", old.name.schema, unique_key="id", location=str(old.folder))
+    new.load(FEB, rows, PEOPLE, run=confirmed(new))
+    erase(new, f"id={GONE}")
+    new.load(MAR, rows, PEOPLE)
+    assert (new.rows("id"), holders(new)) == ([("a",)], [])

@@ -62,7 +62,7 @@ class TestAHistoryWithExpectations:
 def test_a_killed_load_is_quarantined_once_and_undo_takes_it_back(lake, monkeypatch):
     table = Loads(lake, "copy", save_mode="append", expectations=HAS_V, acl={"permission": "700"})
 
-    def killed(*arguments):
+    def killed(*arguments, **keys):
         raise KeyboardInterrupt
 
     table.load(JAN, [(1, "a"), (2, None)])

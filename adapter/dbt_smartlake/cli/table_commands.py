@@ -83,7 +83,10 @@ def _with_tables(picked: Sequence[Any], kind: str, are_named: bool) -> list[Any]
     from dbt_smartlake.project.manifest import loaded_table, relation_of
 
     nodes = [node for node in picked if node.config.materialized in NAMES and node.config.materialized != "truncate"]
-    if are_named and not nodes:
+    # A model that an erasure passed over would be taken for erased.
+    if are_named and kind == "erase":
+        picked = [node for node in picked if node not in nodes]
+    if are_named and picked and (kind == "erase" or not nodes):
         raise ConfigError(
             f"{picked[0].name} is a {picked[0].config.materialized} model, and {kind} works on the tables of "
             f"{', '.join(sorted(NAMES - {'truncate'}))}. Name one of those."

@@ -29,6 +29,8 @@ from dbt_smartlake.state.repair_commit import finish_rewrite, rewrite
 
 #: They say what is going on with a table, not what it is.
 _PASSING = (properties.PAUSED, properties.PAUSED_STREAMS, properties.ALTER)
+#: A restore takes back neither an erasure nor a change of the model's name.
+_LASTING = (properties.ERASED, properties.FORMER_OWNERS)
 _UNFINISHED = "smartlake restore has not finished. If it is not running, run the same command again"
 
 
@@ -167,7 +169,8 @@ def _restore(target: RepairTarget, taken: str, location: str | None, others: Seq
                 target.writer(table).set_properties(pause)
                 table = target.table()
         lake.log(f"Copying {copy.name} to {target.name} ...")
-        wanted = landing_at(lake, table, origin.properties | pause)
+        lasting = {key: table.properties[key] for key in _LASTING if key in table.properties} if table else {}
+        wanted = landing_at(lake, table, origin.properties | lasting | pause)
         like, rows = replace(copy, name=target.name, properties=wanted), f"SELECT * FROM {copy.name.sql}"
         metadata = (table.progress if table else Progress()).next_change(origin.metadata, target.run, repair="restore")
         with nullcontext() if table else inheriting_acl(lake, copy.location, found.location):

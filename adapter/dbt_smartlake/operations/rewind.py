@@ -157,7 +157,8 @@ class Rewind:
 
         gone, start = f"({events(table.metadata)} EXCEPT ALL {events(state)}) gone", quote(shape.valid_from)
         kept = f"SELECT * FROM {table.name.sql} h ANTI JOIN {gone} ON {key('h')} = gone.key"
-        follows = {name.lower() for name in (*history.layout.ending("NULL"), *(field.name for field in roles.in_place))}
+        following = data if shape.skips_nulls else roles.in_place
+        follows = {name.lower() for name in (*history.layout.ending("NULL"), *(field.name for field in following))}
         is_new = f"old.{start} IS NULL OR {shape.marks_deletion('new')} OR {shape.marks_deletion('old')}"
         values = {
             name: f"IF({'TRUE' if name.lower() in follows else is_new}, new.{quote(name)}, old.{quote(name)})"

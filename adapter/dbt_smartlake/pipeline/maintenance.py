@@ -18,6 +18,7 @@ from dbt_smartlake.errors import SmartlakeError, SparkError
 from dbt_smartlake.pipeline.strategy import ArchiveRule
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.spark.permissions import FolderPermissions, configured_permissions
+from dbt_smartlake.sql.quoting import enclosed
 from dbt_smartlake.state.corrections import Corrections
 from dbt_smartlake.state.permissions import apply_to_state_tables, guard_state_tables
 
@@ -131,6 +132,8 @@ class TableMaintenance:
             retention.archive(rules.archive, archive)
         if rules.retain:
             retention.retain(rules.retain)
+            if self._target.strategy.keeps_corrections:
+                Corrections(self._lake, table.name).forget(table, f"NOT {enclosed(rules.retain)}")
         if rules.compact:
             retention.compact(rules.compact)
 

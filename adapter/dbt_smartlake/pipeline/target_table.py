@@ -31,6 +31,7 @@ from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.strategy import LoadStrategy
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName
+from dbt_smartlake.state.erased_keys import ErasedKeys
 from dbt_smartlake.state.pending_alter import PendingAlter
 
 
@@ -65,6 +66,8 @@ class TargetTable:
             connection=self.config.connection,
         )
         found = self.resolver.open()
+        if isinstance(found, TableSnapshot) and ErasedKeys(lake, model.relation).follow(found):
+            found = reopen(lake, found.name)
         self._pending = PendingAlter.of(found) if isinstance(found, TableSnapshot) else None
         found = self._admitted(found) if isinstance(found, TableSnapshot) else found
         #: Where the table is, or will be.
@@ -134,6 +137,12 @@ class TargetTable:
         }
         if self.resolver.location or properties.TARGET in stored:
             wanted[properties.TARGET] = ownership.target_at(self.lake, self.location)
+        before = self.existing.properties if self.existing else {}
+        wanted |= {
+            key: before[key]
+            for key in (properties.ERASED, properties.RENAMED, properties.FORMER_OWNERS)
+            if key in before
+        }
         decided = {key.lower() for key in (*config.tblproperties, *stored)}
         if strategy.merges and properties.DELETION_VECTORS.lower() not in decided:
             wanted[properties.DELETION_VECTORS] = "true"

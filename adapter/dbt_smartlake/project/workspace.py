@@ -63,6 +63,12 @@ class Workspace:
         found = (manifest.sources.get(unique_id) or manifest.nodes.get(unique_id) for unique_id in above)
         return sorted(each.search_name for each in found if each and not each.is_ephemeral_model)
 
+    def downstream_relations(self, nodes: Sequence[Any]) -> list[str]:
+        """The names of the models and snapshots that are built from these, and of the tests that store failures."""
+        below = self._graph.select_children({node.unique_id for node in nodes}) - {node.unique_id for node in nodes}
+        found = filter(None, map(self.nodes.manifest.nodes.get, below))
+        return sorted(each.name for each in found if each.is_relational and not each.is_ephemeral_model)
+
     def compiled(self, node: Any) -> Model:
         """The model as a run would get it now."""
         from dbt_smartlake.project.models import model_of

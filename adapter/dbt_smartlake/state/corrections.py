@@ -18,14 +18,25 @@ from dbt_smartlake.config.run import Instant
 from dbt_smartlake.delta.log.commit_metadata import CommitMetadata
 from dbt_smartlake.delta.log.history import Commit, commits
 from dbt_smartlake.delta.schema.evolution import plan_schema
-from dbt_smartlake.delta.schema.types import columns, comparable_row, ddl, find, renamed, storable_schema
+from dbt_smartlake.delta.schema.types import (
+    column,
+    columns,
+    comparable,
+    comparable_row,
+    ddl,
+    find,
+    renamed,
+    row_of,
+    storable_schema,
+)
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
 from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.errors import ConfigError, SparkError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
-from dbt_smartlake.sql.quoting import TableName, literal, quote, quote_all
+from dbt_smartlake.sql.merge import Merge
+from dbt_smartlake.sql.quoting import TableName, literal, quote, quote_all, select_list
 from dbt_smartlake.state.repair_commit import rewrite
 from dbt_smartlake.state.state_table import StateTable
 
@@ -92,24 +103,41 @@ class Corrections:
                 f"known_at needs the corrections of {history.name}, which are not kept or not up to date. "
                 "Set keep_corrections: true on its model, and run it."
             )
-        assert history.history
         since, schema = literal(position.since), storable_schema(history.schema)
         too_early = literal(f"{history.name} keeps its corrections since {position.since.isoformat()}, not before.")
         is_known = f"IF({known_at} < {since}, {'FALSE' if position.from_start else f'raise_error({too_early})'}, TRUE)"
-        version = [field for name in (*history.unique_key, history.history.valid_from) if (field := find(schema, name))]
-        both = (
-            f"SELECT {columns('c', side.schema, schema)}, {CHANGE}, {VERSION} FROM {side.name.sql} c "
-            f"WHERE {CHANGED_AT} > {known_at} "
-            f"UNION ALL SELECT {quote_all(schema.names)}, 'replaced', NULL FROM {relation}"
+        names, of_version = quote_all(schema.names), f"PARTITION BY {comparable_row(_version(history))}"
+        signed = (
+            f"SELECT {columns('c', side.schema, schema)}, IF({CHANGE} = 'added', -1, 1) AS _sign, {VERSION} "
+            f"FROM {side.name.sql} c WHERE {CHANGED_AT} > {known_at} UNION ALL SELECT {names}, 1, NULL FROM {relation}"
         )
-        # A version was then what the first later commit found. If that added it, it was not there.
-        first = (
-            f"row_number() OVER (PARTITION BY {comparable_row(version)} ORDER BY {VERSION} NULLS LAST, {CHANGE} DESC)"
+        netted = (
+            f"SELECT {select_list({name: f'first({quote(name)})' for name in schema.names})}, sum(_sign) AS _net, "
+            f"min({VERSION}) AS {VERSION} FROM ({signed}) GROUP BY {comparable_row(schema)}"
         )
+        # Where `alter` has filled a column since, an added row no longer equals the stored one. Their numbers agree.
+        so_far = f"sum(greatest(_net, 0)) OVER ({of_version} ORDER BY {VERSION} NULLS LAST ROWS UNBOUNDED PRECEDING)"
+        counted = f"SELECT *, {so_far} <= sum(_net) OVER ({of_version}) AS _was_there FROM ({netted})"
         return (
-            f"(SELECT {quote_all(schema.names)} FROM (SELECT *, {first} AS _smartlake_nth FROM ({both})) "
-            f"WHERE _smartlake_nth = 1 AND {CHANGE} = 'replaced' AND {is_known})"
+            f"(SELECT {names} FROM ({counted}) LATERAL VIEW explode(array_repeat(0, int(_net))) copies AS _copy "
+            f"WHERE _was_there AND {is_known})"
         )
+
+    def forget(self, history: TableSnapshot, condition: str) -> None:
+        """The rows that meet `condition`, of versions which the history no longer has."""
+        if (side := self._table.opened()) is None or history.history is None:
+            return
+        version = _version(history)
+        own, stored = (
+            row_of([comparable(column(row, have, field), field.dataType) for field in version])
+            for row, have in (("c", side.schema), ("h", history.schema))
+        )
+        rows = f"(SELECT * FROM {side.name.sql} WHERE {condition}) c"
+        gone = f"SELECT DISTINCT {own} AS version FROM {rows} ANTI JOIN {history.name.sql} h ON {own} = {stored}"
+        view = self._lake.session.checkpoint(gone, "gone")
+        if self._lake.session.rows(f"SELECT 1 FROM {view} LIMIT 1"):
+            merge = Merge(f"{side.name.sql} c", f"{view} gone", f"{own} = gone.version")
+            TableWriter(self._lake, side.name, side).maintain(merge.when_matched_delete().sql)
 
     def reshape(self, renames: dict[str, str], wanted: T.StructType) -> None:
         """Into the columns that `alter` gives the history. It is safe to repeat."""
@@ -191,6 +219,14 @@ class Corrections:
             f"GROUP BY {comparable_row(schema, 'r')} HAVING sum(_smartlake_sign) != 0"
         )
         return session.checkpoint(query, "corrections"), schema
+
+
+def _version(history: TableSnapshot) -> list[T.StructField]:
+    """The columns that tell its versions apart."""
+    assert history.history
+    return [
+        field for name in (*history.unique_key, history.history.valid_from) if (field := find(history.schema, name))
+    ]
 
 
 def _position(side: TableSnapshot) -> _Position | None:

@@ -15,6 +15,9 @@ from functools import cached_property
 from pyspark.sql import types as T
 
 from dbt_smartlake.delta.schema.types import column, find
+from dbt_smartlake.delta.table import properties
+from dbt_smartlake.delta.table.snapshot import TableSnapshot
+from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.errors import ConfigError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
@@ -53,6 +56,30 @@ class ErasedKeys:
         is_erased = any_of(f"erased{at}.hash IS NOT NULL" for at in range(len(joins)))
         return f"SELECT given.*, {is_erased} AS {IS_ERASED} FROM {rows} given {self._secret_join} {' '.join(joins)}"
 
+    def follow(self, table: TableSnapshot) -> bool:
+        """A table that was cloned, or taken over from another model, brings its erased keys along. True if it did."""
+        if (kept_by := table.properties.get(properties.ERASED)) is None:
+            return False
+        earlier = ErasedKeys(self._lake, TableName(*kept_by.partition(".")[::2]))
+        if earlier._table.opened() is None:
+            raise ValidationFailed(
+                f"Keys were erased from {table.name}, and {earlier._table.name}, which remembers them, is gone.",
+                f"Put it back. Or run ALTER TABLE {table.name} UNSET TBLPROPERTIES ({literal(properties.ERASED)}), "
+                "load the model, and erase them again.",
+            )
+        if kept_by != self._owner.key:
+            name = self._table.ensure()
+            if earlier._stored and not self._lake.profile.erase_secret:
+                self._keep_secret(earlier._secret)
+            self._lake.session.sql(
+                f"INSERT INTO {name.sql} SELECT * FROM {earlier._table.name.sql} EXCEPT TABLE {name.sql}"
+            )
+            self.note_in(table)
+        return kept_by != self._owner.key
+
+    def note_in(self, table: TableSnapshot) -> None:
+        TableWriter(self._lake, table.name, table).set_properties({properties.ERASED: self._owner.key})
+
     def check_secret(self) -> None:
         """Before anything is changed. Writes nothing."""
         if self._stored or self._lake.profile.remote:
@@ -61,7 +88,7 @@ class ErasedKeys:
     def add(self, keys: str, fields: Sequence[T.StructField]) -> None:
         """`keys` is a view with these columns."""
         if not (self._lake.profile.erase_secret or self._lake.profile.remote or self._stored):
-            self._make_secret()
+            self._keep_secret(secrets.token_hex(32))
         merge = self._merge(self._table.ensure(), keys, fields)
         values = {name: f"new.{name}" for name in ("names", "hash", "secret_id")}
         self._lake.session.sql(merge.when_not_matched_insert(values).sql)
@@ -128,12 +155,12 @@ class ErasedKeys:
             frame = session.spark.createDataFrame([(self._secret,)], "_smartlake_secret STRING")
         return f"CROSS JOIN {session.view(frame.hint('broadcast'), 'secret')} secret"
 
-    def _make_secret(self) -> None:
+    def _keep_secret(self, secret: str) -> None:
         """It appears whole or not at all, and never replaces one that is there."""
         make_private(self._file.parent)
         draft = self._file.with_suffix(f".{os.getpid()}")
         draft.touch(mode=0o600)
-        draft.write_text(secrets.token_hex(32))
+        draft.write_text(secret)
         with suppress(FileExistsError):
             os.link(draft, self._file)
         draft.unlink()

@@ -107,6 +107,7 @@ class PendingAlter(BaseModel):
         Corrections(lake, table.name).reshape(self.renames, self.wanted)
         ErasedKeys(lake, table.name).rename(self.renames)
         key = {properties.UNIQUE_KEY: json.dumps(self.unique_key)}
+        key |= self._noted_renames(table)
         if self.refill and found.refilled:
             key[properties.HISTORY] = self.refill.after.as_property
             if not self.refill.keeps_row_count:
@@ -123,6 +124,7 @@ class PendingAlter(BaseModel):
             rewrite(lake, table, replace(like, properties={**table.properties, **key}), self.new_rows(table), metadata)
         elif found or (state and inputs != state.inputs):
             writer = TableWriter(lake, table.name, table)
+            writer.set_properties(self._noted_renames(table))
             self._in_place(writer, table, found)
             writer.set_properties(key)
             writer.commit_empty(metadata, replace(table, schema=self.wanted))
@@ -136,6 +138,13 @@ class PendingAlter(BaseModel):
             )
         lake.log(f"{table.name}: verified its {len(table.schema)} columns and {rows} rows.")
         return table
+
+    def _noted_renames(self, table: TableSnapshot) -> dict[str, str]:
+        """Its backups and its archive keep the old names, under which `erase` must find a key."""
+        former = json.loads(table.properties.get(properties.RENAMED, "{}"))
+        for old, new in ((old.lower(), new.lower()) for old, new in self.renames.items()):
+            former[new] = list(dict.fromkeys([old, *former.pop(old, former.get(new, []))]))
+        return {properties.RENAMED: json.dumps(former)} if former else {}
 
     def _in_place(self, writer: TableWriter, table: TableSnapshot, found: Differences) -> None:
         alter = f"ALTER TABLE {table.name.sql}"

@@ -5,6 +5,8 @@ from datetime import datetime, timezone
 import pytest
 
 from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.materializations.registry import load_strategy
+from dbt_smartlake.operations.history_faults import HistoryRepair
 from dbt_smartlake.sql.quoting import literal
 from dbt_smartlake.state.corrections import Corrections
 from integration_tests.support.loads import APR, FEB, JAN, MAR, Loads
@@ -77,3 +79,23 @@ def test_the_macro_takes_known_at_also_after_a_rename(project):
     project.model("answers", f"{answer(then)} union all {answer('current_timestamp()')}")
     project.dbt("run", "-s", "answers", vars={"v": ""})
     assert sorted(project.rows("select * from {schema}.answers")) == [("corrected",), ("first",)]
+
+
+def test_a_duplicate_and_its_repair_leave_the_earlier_answers(lake):
+    history = Loads(lake, "historize", unique_key="id", keep_corrections=True)
+    steps = [
+        lambda: history.load(JAN, [(1, "a"), (2, "a")]),
+        lambda: history.sql("insert into {this} select id, if(id = 1, v, 'b'), valid_from, valid_to from {this}"),
+        lambda: HistoryRepair(history.target, load_strategy("historize", history.config), "v").apply(),
+    ]
+    assert_answers_as_it_did(history, steps)
+
+
+def test_what_housekeeping_deletes_is_not_kept(lake):
+    config = {"partition_by": "v", "housekeeping": {"retain": "v != 'old'"}, "keep_corrections": True}
+    history = Loads(lake, "historize", unique_key="id", **config)
+    history.load(JAN, [(1, "old"), (2, "old")])
+    then = now()
+    history.load(FEB, [(1, "new"), (2, "old")])
+    assert known(history, then) == [(2, "old", JAN, None)]
+    assert history.sql(f"select id, v from loads__smartlake.{history.name.name}__corrections") == [(1, "new")]

@@ -212,10 +212,8 @@ def test_a_snapshot_with_records_of_deletions_is_adopted_and_read_by_the_macros(
     project.model(
         "h", model(rows, materialized="historize", unique_key="id", history_style="dbt", hard_deletes="new_record")
     )
-    project.model(
-        "now",
-        "select id from {{ smartlake_current(ref('h')) }} union all select id from {{ smartlake_as_of(ref('h'), '2999-01-01') }}",
-    )
+    macros = ("smartlake_current(ref('h'))", "smartlake_as_of(ref('h'), '2999-01-01')")
+    project.model("now", " union all ".join(f"select id from {{{{ {macro} }}}}" for macro in macros))
     project.write("models/h.yml", "models: [{name: h, data_tests: [smartlake_valid_history]}]")
     assert project.dbt("build", vars={"ids": "1, 2"}).results["h"].message == "1 new, 0 changed, 1 deleted"
     flags = project.rows("select id, dbt_is_deleted from {schema}.h order by id, dbt_valid_from")

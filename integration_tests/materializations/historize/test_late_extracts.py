@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from integration_tests.support.extracts import BY_NAME, DatedHistory, day, in_order, random_extract
-from integration_tests.support.loads import APR, FEB, JAN, MAR, MAY, Loads, counts, table_source
+from integration_tests.support.loads import APR, FEB, JAN, MAR, MAY, Loads, counts, table_source, write
 from integration_tests.support.repairs import confirmed, rewind, undo
 
 slow = pytest.mark.slow
@@ -250,8 +250,10 @@ def test_rewind_keeps_the_extracts_up_to_its_time_however_they_came(lake, tmp_pa
 def test_a_history_that_comes_to_the_mode_takes_the_extracts_that_it_lacks(lake, tmp_path):
     history = DatedHistory(lake, tmp_path)
     history.load(day(2), [("1", "loaded")], "id string, v string", execution_mode=None)
+    history.load(day(3).replace(hour=2), [("1", "loaded")], "id string, v string", execution_mode=None)
     history.deliver(1, {"1": "older"})
     history.deliver(2, {"1": "not read again"})
+    history.deliver(3, {"1": "nor this, which was loaded at night"})
     history.run()
     assert history.spans() == [("1", "loaded", 2, None), ("1", "older", 1, 2)]
     assert history.run().code == "NO_DATA"
@@ -264,3 +266,30 @@ def test_a_late_file_of_events_is_loaded(lake, tmp_path):
         history.deliver(number, [f"1,{value},2024-01-0{number}"], "id,v,at")
         history.run()
     assert history.spans() == [("1", "a", 1, 3), ("1", "b", 3, None)]
+
+
+@slow
+def test_a_part_of_an_extract_does_not_replace_it_unasked(lake, tmp_path):
+    history = DatedHistory(lake, tmp_path)
+    other = write(history.source / "2024-01-01_part2.csv", "id,v\n2,a\n")
+    history.deliver(1, {"1": "a"})
+    history.run()
+    other.unlink()
+    history.deliver(1, {"1": "b"})
+    with history.refused("may not be whole"):
+        history.run()
+    history.run(run={"backfill": [history.name.name]})
+    assert history.spans() == [("1", "b", 1, None)]
+
+
+@slow
+def test_a_correction_that_is_cut_is_refused_also_beside_other_extracts(lake, tmp_path):
+    history, rows = DatedHistory(lake, tmp_path), lambda count: dict.fromkeys(map(str, range(count)), "a")
+    for number in (1, 3):
+        history.deliver(number, rows(500))
+    history.run()
+    history.deliver(2, rows(500))
+    for count, message in ((0, "empty"), (200, "cut short")):
+        history.deliver(1, rows(count))
+        with history.refused(f"2024-01-01.*{message}"):
+            history.run()

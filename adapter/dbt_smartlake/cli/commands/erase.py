@@ -57,7 +57,7 @@ def erase(
     lines = []
     for target in command.targets:
         lines += _carry_out(command, target, plans[target.model])
-    below = [node.name for node in command.downstream(command.nodes)]
+    below = command.project.downstream_relations(command.nodes)
     erased = {plan.target.name.key for plan in every}
     outputs = [each for target in command.targets for each, _ in command.further_outputs(target)]
     below += [each.name.name for each in outputs if each.name.key not in erased]
@@ -100,7 +100,7 @@ def _tables(
 
 def _described(plan: Erasure) -> Iterator[str]:
     for holder in plan.holders:
-        whole = ", which are all of them, since it lacks the key's columns" * (
+        whole = ", and so all of this copy, since it lacks the key's columns" * (
             holder.matches is None and holder.rows > 0
         )
         yield f"  {holder.table.name}: {holder.rows} rows{whole}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -207,6 +208,9 @@ class TableResolver:
 
     def _claim(self, table: TableSnapshot) -> TableSnapshot:
         claim = {properties.OWNER: self.name.key, properties.TARGET: ownership.target_at(self.lake, table.location)}
+        if (former := table.properties.get(properties.OWNER, self.name.key)) != self.name.key:
+            earlier = json.loads(table.properties.get(properties.FORMER_OWNERS, "[]"))
+            claim[properties.FORMER_OWNERS] = json.dumps([former, *earlier])
         TableWriter(self.lake, self.name, table).set_properties(claim)
         return reopen(self.lake, self.name)
 

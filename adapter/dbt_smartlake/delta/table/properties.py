@@ -25,6 +25,12 @@ ALTER = "smartlake.alter"
 UNFINISHED = "smartlake.unfinished"
 #: The properties that an erasure has changed while it cuts the log short, with the values to put back.
 ERASING = "smartlake.erasing"
+#: The table in whose name its erased keys are remembered. It goes with a table that is cloned or taken over.
+ERASED = "smartlake.erased"
+#: The relations that loaded this very table before its model was renamed. Its old backups have their names.
+FORMER_OWNERS = "smartlake.former_owners"
+#: The names that its columns had before `alter` renamed them, newest first, by their names now.
+RENAMED = "smartlake.renamed"
 #: Followed by a stream's name: its saved offset.
 STREAM = "smartlake.stream."
 #: In a backup: what it is a copy of.

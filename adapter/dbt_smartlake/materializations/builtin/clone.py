@@ -50,7 +50,7 @@ def create(node: BuiltinNode, original: TableName) -> object:
 
 def _statement(node: BuiltinNode, original: TableName, detail: Mapping[str, Any], config: CloneConfig) -> str:
     """A clone inherits the properties, but belongs to its own model."""
-    name, inherited = node.name, detail["properties"]
+    name, inherited, not_its_own = node.name, detail["properties"], (*DELTAS_OWN, properties.FORMER_OWNERS)
     own = {properties.OWNER: name.key} if properties.OWNER in inherited else {}
     if properties.TARGET in inherited:
         own[properties.TARGET] = ownership.target_at(node.lake, default_location(node.lake, name))
@@ -60,7 +60,7 @@ def _statement(node: BuiltinNode, original: TableName, detail: Mapping[str, Any]
     return create_statement(
         name,
         f"SELECT * FROM {original.sql}",
-        table_properties={key: value for key, value in inherited.items() if not key.startswith(DELTAS_OWN)} | own,
+        table_properties={key: value for key, value in inherited.items() if not key.startswith(not_its_own)} | own,
         replace=True,
         partition_by=detail["partitionColumns"],
         comment=detail["description"],

@@ -33,7 +33,7 @@ from dbt_smartlake.state.event_store import TIME
 Spans = Mapping[datetime, datetime | None]
 
 _JOINS, _IS_LAST, _REPEATS = "_smartlake_joins", "_smartlake_is_last", "_smartlake_repeats"
-_HELD = "_smartlake_held"
+_HELD, _HAS_GROWN = "_smartlake_held", "_smartlake_has_grown"
 _SINCE, _UNTIL = "_smartlake_since", "_smartlake_until"
 # Spark sorts by a number far faster than by a struct.
 _IN_TIME = f"OVER (PARTITION BY xxhash64({KEY}), {KEY} ORDER BY {TIME})"
@@ -97,7 +97,7 @@ class Extracts:
         """Of a version that was open, an end before the newest extract is a change to the past too."""
         last = self._load.table and self._load.table.metadata
         newest = literal(last.loaded_until if last else None)
-        rewrites = f"{STEP} = 'update' AND NOT {END} <=> {OLD_END} AND ({END} > {newest}) IS NOT TRUE"
+        rewrites = f"{STEP} = 'update' AND NOT {END} <=> {OLD_END} AND {END} <= {newest}"
         totals = self._restatement.totals(steps, rewrites)
         return self._restatement.write_plan(steps, self._session.rows(totals)[0], counts)
 
@@ -176,9 +176,13 @@ class Extracts:
             if rows
         )
         if held:
-            pieces = f"SELECT * EXCEPT ({_REPEATS}) FROM ({self._runs(pieces, _HELD, ())}) WHERE NOT {_HELD}"
+            stays_open = f"last_value(IF({_HELD}, NULL, {END} IS NULL), TRUE) {_IN_TIME} AS {_JOINS}"
+            marked = f"SELECT *, {stays_open} FROM ({pieces})"
+            needed = f"SELECT * EXCEPT ({_JOINS}) FROM ({marked}) WHERE NOT ({_HELD} AND {_JOINS} IS TRUE)"
+            pieces = f"SELECT * EXCEPT ({_REPEATS}) FROM ({self._runs(needed, _HELD, ())}) WHERE NOT {_HELD}"
         state = comparable_row(self._compared)
-        same = f"({FRESH} OR lag({FRESH}) {_IN_TIME}) AND lag({state}) {_IN_TIME} <=> {state}"
+        # Stored versions that are the same were left apart on purpose.
+        same = f"({FRESH} OR lag({FRESH}{f' OR {_HAS_GROWN}' if held else ''}) {_IN_TIME}) AND lag({state}) {_IN_TIME} <=> {state}"
         return self._runs(pieces, same, self._in_place)
 
     def _runs(self, pieces: str, joins: str, from_the_last: Sequence[T.StructField]) -> str:
@@ -194,8 +198,8 @@ class Extracts:
         for name in (END, *(field.name for field in from_the_last)):
             values[name] = f"IF({_IS_LAST}, {quote(name)}, lead({quote(name)}) {_IN_TIME})"
         ended = (
-            f"SELECT {KEY}, {TIME}, {FRESH}, {_HELD}, {_JOINS}, {_REPEATS}, {select_list(values)} FROM ({edges}) "
-            f"WHERE {_IS_LAST} OR NOT {_JOINS}"
+            f"SELECT {KEY}, {TIME}, {FRESH}, {_HELD}, {_JOINS}, {_REPEATS}, NOT {_IS_LAST} AS {_HAS_GROWN}, "
+            f"{select_list(values)} FROM ({edges}) WHERE {_IS_LAST} OR NOT {_JOINS}"
         )
         return f"SELECT * EXCEPT ({_JOINS}) FROM ({ended}) WHERE NOT {_JOINS}"
 

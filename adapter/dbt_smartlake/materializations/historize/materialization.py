@@ -23,8 +23,10 @@ from dbt_smartlake.materializations.historize.late_checks import check_late
 from dbt_smartlake.materializations.historize.restatement import ColumnRoles, archive_of
 from dbt_smartlake.merge.diff import CHANGED, DELETED, NEW, STEP, TIME, UNCHANGED, UNMATCHED, KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY
+from dbt_smartlake.pipeline.reading.many_extracts import about_extract
 from dbt_smartlake.pipeline.run_columns import run_columns
 from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, WritePlan
+from dbt_smartlake.pipeline.validate import check_not_cut
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.spark.session import Session
 from dbt_smartlake.sql.quoting import enclosed, literal, quote
@@ -103,6 +105,7 @@ class Historize(LoadStrategy[HistorizeConfig]):
             check_late(load, config, self.layout.shape, known, are_whole=is_whole)
             self._has_new_time = any(time not in known.whole for time in times)
             plan = self._into_the_past(load, known.spans(times), is_whole)
+            self._check_corrections(load, plan, [time for time in times if time in known.whole])
         elif load.coverage.extracts:
             if is_late:
                 raise ValidationFailed(f"{load.name} has versions from after these extracts.", "Load them one by one.")
@@ -153,6 +156,20 @@ class Historize(LoadStrategy[HistorizeConfig]):
             plan = extracts.of_differences(found)
         self.check_not_emptied(plan.counts, "close all {} open keys")
         return plan
+
+    def _check_corrections(self, load: LoadContext, plan: WritePlan, times: Sequence[datetime]) -> None:
+        """Unless it was compared with its first delivery, an extract has only been counted against the one before."""
+        each = plan.extracts or ({load.time: plan.counts} if load.rejected else {})
+        if not (times := [time for time in times if time in each]):
+            return
+        held = ", ".join(f"count_if({self.layout.shape.holds('h', literal(time))})" for time in times)
+        before = load.session.rows(f"SELECT array({held}) AS n FROM {load.name.sql} h")[0]["n"]
+        for time, had in zip(times, before, strict=True):
+            has = each[time].rows_before + each[time].rows_inserted - each[time].rows_deleted
+            counts = Counts(each[time].rows_read, rows_deleted=max(0, had - has), rows_before=had)
+            with about_extract(time):
+                self.check_not_emptied(counts, "close all {} open keys")
+                check_not_cut(self, load, counts)
 
     def _after_the_newest(self, load: LoadContext) -> WritePlan:
         config = self.config

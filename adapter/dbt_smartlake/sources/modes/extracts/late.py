@@ -57,6 +57,9 @@ class LateExtracts:
         now, older = self.now, [time for time in late if time <= since]
         if not now.position:
             unknown = [time for time in older if time not in self.times.whole]
+            # A file that is dated among those loads was likely one of them, loaded some hours after its date.
+            if not self._is_backfill:
+                unknown = [time for time in unknown if time < min(self.times.whole, default=time)]
             lost = [time for time in unknown if self._obstacle(time, unknown)]
             older = [time for time in older if time not in unknown or time in lost]
             if lost:
@@ -66,6 +69,10 @@ class LateExtracts:
         # Until a load has stored the mode's position, there is no progress to add to.
         now.processed.refreshed = bool(now.position)
         return [time for time in late if time not in older]
+
+    @property
+    def _is_backfill(self) -> bool:
+        return self.now.model_name in self.now.run.backfill
 
     def _leave_out(self, times: Sequence[datetime]) -> None:
         self.contents.accept([self.extracts[time] for time in times])
@@ -77,6 +84,15 @@ class LateExtracts:
             return (
                 "the times of the loads after it are not all known, so it is not known until when it holds",
                 "Take the history back to before it with `smartlake rewind`, if all later extracts are there.",
+            )
+        if (
+            self.contents.has_lost(self.extracts[time])
+            and self.contents.files_of(self.extracts[time])
+            and not self._is_backfill
+        ):
+            return (
+                "some of the files that it had are gone, so it may not be whole",
+                f"Put them back. If it is whole without them, run once with --vars '{{backfill: {self.now.model_name}}}'.",
             )
         replayed = set(self.times.to_load([time], are_whole=self.now.closes_missing_keys)) - set(wanted)
         there = [self.extracts[each] for each in sorted(replayed) if each in self.extracts]

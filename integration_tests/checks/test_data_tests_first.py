@@ -43,6 +43,7 @@ def test_a_failing_test_keeps_the_load_out(project):
     project.model("h", model(rows, materialized="historize", unique_key="id", test_before_commit=True))
     project.model("later", "select 1 as id from {{ ref('h') }}")
     project.write("tests/no_seven.sql", "select * from {{ ref('h') }} where id = 7;")
+    project.write("tests/none_aside.sql", "select * from {{ smartlake_quarantine(ref('h')) }}")
     asks = "select 1 where {{ adapter.get_columns_in_relation(model) | length }} != 4"
     project.write("tests/generic/four.sql", f"{{% test four_columns(model) %}}{asks}{{% endtest %}}")
     tests = [

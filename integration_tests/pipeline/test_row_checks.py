@@ -176,6 +176,12 @@ def test_through_dbt_a_folder_adds_its_expectations_and_other_readers_still_fail
     )
     rows = "select * from {{ source('crm', 'c') }}"
     project.model("good", model(rows, expectations=[expect("short", "length(v) = 1 or v is null")]))
+    columns = [
+        {"name": "id", "data_type": "int"},
+        {"name": "v", "data_type": "string", "constraints": [{"type": "not_null"}]},
+    ]
+    contract = {"name": "good", "config": {"contract": {"enforced": True}}, "columns": columns}
+    project.write("models/good.yml", json.dumps({"models": [contract]}))
     project.model("bad", "select id from {{ smartlake_quarantine(ref('good')) }}")
     project.model("plain", model(rows, materialized="table"))
     project.model("wrong", model(rows, expectations=[expect("typo", "vv = 1")]))
@@ -195,3 +201,28 @@ def test_through_dbt_a_folder_adds_its_expectations_and_other_readers_still_fail
 def test_a_name_that_could_not_name_a_metric_is_refused(names):
     with pytest.raises(ConfigError, match="expectations"):
         load_strategy("copy", {"expectations": [expect(name, "true") for name in names]})
+
+
+@slow
+def test_a_key_that_the_model_computes_is_never_closed_for_a_bad_value(lake, tmp_path):
+    history = Loads(lake, "historize", unique_key="id")
+    write(tmp_path / "in.csv", "id,n\n1,1\n2,1\n")
+    rows = "select id + 10 as id, n from {0} where n > 0 union all select 99, 1"
+    history.load(JAN, rows, inputs=[typed(tmp_path)])
+    write(tmp_path / "in.csv", "id,n\n1,oops\n2,1\n")
+    with history.refused("gives no key for some"):
+        history.load(FEB, rows, inputs=[typed(tmp_path)])
+    appended = Loads(lake, "copy", save_mode="append", execution_mode={"type": "watermark", "compare_column": "id"})
+    with appended.refused("Remove on_bad_value"):
+        appended.load(FEB, ALL, inputs=[typed(tmp_path)])
+
+
+@slow
+def test_a_rejected_latest_row_lets_no_older_one_in_and_a_repeated_time_quarantines(lake):
+    history, columns = (
+        Loads(lake, "historize", unique_key="id", sequence_by="n", expectations=HAS_V),
+        "id int, v string, n int",
+    )
+    history.load(JAN, [(1, "old", 1), (1, "new", 2)], columns)
+    history.load(JAN, [(1, "old", 1), (1, None, 2)], columns)
+    assert (history.versions(1), quarantined(history, "n")) == ([("new", JAN, None)], [("2",)])

@@ -222,7 +222,7 @@ def _count(load: LoadContext, rows: str, named: Sequence[Partition] | None, stor
 def _replacing(condition: str, rows: str) -> Callable[[str, Sequence[str]], str]:
     """For `WritePlan.after`, where the view `rows` takes the place of the stored rows that meet `condition`."""
     return lambda stored, names: (
-        f"SELECT {quote_all(names)} FROM ({stored}) old WHERE ({condition}) IS NOT TRUE "
+        f"SELECT {quote_all(names)} FROM ({stored}) _smartlake_old WHERE ({condition}) IS NOT TRUE "
         f"UNION ALL SELECT {quote_all(names)} FROM {rows}"
     )
 
@@ -230,8 +230,9 @@ def _replacing(condition: str, rows: str) -> Callable[[str, Sequence[str]], str]
 def _in_partitions_of(load: LoadContext, rows: str) -> str:
     assert load.table
     names, schema = load.table.partition_by, load.schema.written
-    same = all_of(f"old.{quote(name)} <=> new.{quote(name)}" for name in names)
-    return f"EXISTS (SELECT 1 FROM (SELECT {columns('r', schema, schema, names)} FROM {rows} r) new WHERE {same})"
+    same = all_of(f"_smartlake_old.{quote(name)} <=> _smartlake_new.{quote(name)}" for name in names)
+    new = f"(SELECT {columns('r', schema, schema, names)} FROM {rows} r) _smartlake_new"
+    return f"EXISTS (SELECT 1 FROM {new} WHERE {same})"
 
 
 def _marked(load: LoadContext, condition: str) -> str:

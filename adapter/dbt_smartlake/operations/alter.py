@@ -114,7 +114,7 @@ def _refill(history: Historize, wanted: T.StructType, renames: Mapping[str, str]
     new_name = {old.lower(): new for old, new in renames.items()}
     before = layout.stored.model_dump()
     before |= {key: new_name.get(name.lower(), name) for key, name in before.items() if isinstance(name, str)}
-    before["overwritten"] = [new_name.get(name, name).lower() for name in before["overwritten"]]
+    before |= {key: [new_name.get(name, name).lower() for name in before[key]] for key in ("overwritten", "updated")}
     meta = {field.name for field in layout.columns().values()}
     data = T.StructType([field for field in wanted if field.name not in meta])
     sent = resolve(data, [*config.unique_key, *filter(None, [config.change_time]), *config.sequence_by], "The config")
@@ -122,6 +122,7 @@ def _refill(history: Historize, wanted: T.StructType, renames: Mapping[str, str]
     return Refill(
         before=Scd2Columns.model_validate(before),
         after=layout.shape,
+        joins=bool(config.change_time and {"update_columns", "overwrite_columns", "null_mode"} & {*layout.unfilled()}),
         unsent=[name for name in data.names if name not in sent],
         compared=[field.name for field in roles.compared if field.name not in sent],
         in_place=[field.name for field in roles.in_place],
@@ -138,6 +139,13 @@ def _refill_losses(target: RepairTarget, table: TableSnapshot, pending: PendingA
         query = f"SELECT count_if(NOT same) AS n FROM (SELECT {value} <=> {latest} AS same FROM ({rows}))"
         if count := session.rows(query)[0]["n"]:
             losses.append(f"{count} earlier values of {field.name}")
+    if refill.joins:
+        sides = ((rows, refill.before), (pending.new_rows(table), refill.after))
+        had, has = (
+            f"(SELECT count(*) FROM ({each}) h WHERE NOT ({shape.marks_deletion('h')}))" for each, shape in sides
+        )
+        if count := session.rows(f"SELECT {had} - {has} AS n")[0]["n"]:
+            losses.append(f"{count} versions that are joined to the one before")
     for role in ("surrogate_key", "is_current", "is_deleted"):
         name = getattr(refill.after, role)
         if name and find(have, name) and not getattr(refill.before, role):

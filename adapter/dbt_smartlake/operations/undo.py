@@ -21,10 +21,10 @@ from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.errors import ConfigError, SparkError, ValidationFailed
 from dbt_smartlake.materializations.stream.offsets import BatchCommitMetadata
 from dbt_smartlake.operations.backups import backup_table, keep_only_copy
+from dbt_smartlake.operations.erase.holders import quarantines
 from dbt_smartlake.operations.repair import RepairTarget
 from dbt_smartlake.operations.stream_offsets import landing_at, properties_at, streams_of
 from dbt_smartlake.sql.quoting import TableName
-from dbt_smartlake.state.quarantine import Quarantine
 from dbt_smartlake.state.repair_commit import finish_rewrite, rewrite
 
 #: A load makes these just before its rows, so they go with it.
@@ -61,11 +61,9 @@ class Undo:
 
         def step(record: AuditRecord) -> str:
             table = target.table(agreed=self.table)
-            if quarantine := Quarantine.of(lake, target.name):
+            for quarantine in (set_aside := quarantines(lake, table)):
                 quarantine.catch_up(table.location)
                 quarantine.clear()
-                if not self.consumed:  # The next run reads them again.
-                    quarantine.remove_run(self.run_id)
             state, changes = (table.metadata, _NOTHING_LOADED) if self.version < 0 else (self.state(), {})
             metadata = table.progress.next_change(state, target.run, repair="undo", back_to=self.version, **changes)
             rows = f"SELECT * FROM {self.before}"
@@ -75,6 +73,8 @@ class Undo:
             partition_by = [name for name in table.partition_by if name in schema.names]
             like = replace(table, schema=schema, partition_by=partition_by, properties=wanted)
             record.note_commit(rewrite(lake, table, like, rows, metadata))
+            for quarantine in () if self.consumed else set_aside:  # The next run reads those rows again.
+                quarantine.remove_run(self.run_id)
             return f"Took back run {self.run_id} from {target.name}." + f" Its rows are kept in {kept}." * bool(kept)
 
         return target.repair("undo", step)

@@ -37,8 +37,8 @@ class Screening:
         self.checks = RowChecks(config, bad_values.is_on, bool(self._erased.column_sets()))
         #: How many rows of each extract have each value of BROKEN.
         self._counted: list[tuple[datetime, str, int]] = []
-        #: Queries for the rejected rows, with BROKEN.
-        self._rejected: list[str] = []
+        #: Queries for the rejected rows, with BROKEN, and their other columns.
+        self._rejected: list[tuple[str, T.StructType]] = []
 
     def by_row(self, load: LoadContext) -> LoadContext:
         checks, session = self.checks, load.session
@@ -65,7 +65,7 @@ class Screening:
         for name in checks.names("warn"):
             if count := int(metrics[f"{VIOLATIONS}.{name}"]):
                 load.lake.log(f"{self._name}: warning: the expectation {name} is violated by {count} rows.")
-        self._rejected = [f"SELECT * FROM {judged} WHERE {checks.is_rejected}"]
+        self._rejected = [(f"SELECT * FROM {judged} WHERE {checks.is_rejected}", load.schema.incoming)]
         return self._with(load, f"SELECT * EXCEPT ({BROKEN}) FROM {judged} WHERE {checks.passes}")
 
     def by_key(self, load: LoadContext) -> LoadContext:
@@ -73,15 +73,13 @@ class Screening:
         if DUPLICATE_KEY not in self.checks.actions:
             return load
         names, telling = self._strategy.repeats(load.schema.incoming)
-        incoming, config = load.schema.incoming, self._strategy.config
         group = row_of([self._key(load, names, "r"), EXTRACT if load.coverage.extracts else "0"])
         keyed = f"SELECT *, {group} AS {_GROUP} FROM {load.rows} r"
         repeated = f"SELECT {_GROUP} FROM ({keyed}) GROUP BY 1 HAVING count(*) > 1"
-        sequence = [incoming[name] for name in resolve(incoming, getattr(config, "sequence_by", []), "sequence_by")]
-        order = row_of([ordered(quote(field.name), field.dataType) for field in sequence] or ["0"])
+        order = _in_sequence(self._sequence(load), "r")
         ranked = (
             f"SELECT {_GROUP}, {telling} AS told, rank() OVER (PARTITION BY {_GROUP} ORDER BY {order} DESC) AS place "
-            f"FROM ({keyed}) SEMI JOIN ({repeated}) USING ({_GROUP})"
+            f"FROM ({keyed}) r SEMI JOIN ({repeated}) USING ({_GROUP})"
         )
         undecided = f"SELECT {_GROUP} FROM ({ranked}) WHERE place = 1 GROUP BY 1 HAVING min(told) != max(told)"
         undecided = load.session.checkpoint(undecided, "repeats")
@@ -93,7 +91,7 @@ class Screening:
         if not (counted := self._count(load, rejected)):
             return load
         self._counted += [*counted, *((time, "", -count) for time, _, count in counted)]
-        self._rejected.append(f"SELECT * FROM {rejected}")
+        self._rejected.append((f"SELECT * FROM {rejected}", load.schema.incoming))
         return self._with(load, rows("ANTI"))
 
     @contextmanager
@@ -118,9 +116,16 @@ class Screening:
         if not self.metrics().get(ROWS_QUARANTINED):
             return None
         names = f"array_remove(split({BROKEN}, ','), '')"
-        listed = set_aside(load.schema.incoming, names, _time(load))
-        queries = [f"SELECT {listed} FROM ({rows}) WHERE {self.checks.breaks('quarantine')}" for rows in self._rejected]
-        return " UNION ALL ".join([*queries, *self._bad_values.set_aside(load, self._erased)])
+        queries = [
+            f"SELECT {set_aside(schema, names, _time(load))} FROM ({rows}) WHERE {self.checks.breaks('quarantine')}"
+            for rows, schema in self._rejected
+        ]
+        queries += self._bad_values.set_aside(load, self._erased, deletes_input=self._strategy.deletes_input)
+        return " UNION ALL ".join(queries)
+
+    @property
+    def has_rejected(self) -> bool:
+        return any(self._rejects(broken) for _, broken, _ in self._counted)
 
     def quarantine_columns(self, load: LoadContext) -> list[str] | None:
         """None if the model quarantines nothing."""
@@ -132,15 +137,31 @@ class Screening:
         load = replace(load, rows=session.view(session.lazy_sql(rows), "rows"), rejected_at=rejecting)
         if not (rejecting and self._strategy.merges):
             return load
-        key = T.StructType(
-            [
-                load.schema.incoming[n]
-                for n in resolve(load.schema.incoming, self._strategy.config.unique_key, "unique_key")
-            ]
+        config, incoming = self._strategy.config, load.schema.incoming
+        key = [incoming[name] for name in resolve(incoming, config.unique_key, "unique_key")]
+        # The other strategies keep a stored row against an older one themselves.
+        is_ordered = self._strategy.keeps_history and self._strategy.latest_by
+        sequence = self._sequence(load) if is_ordered else []
+        more, dated = [field for field in sequence if field not in key], [EXTRACT] * bool(load.coverage.extracts)
+        listed = quote_all([*(field.name for field in (*key, *more)), *dated])
+        keys = [
+            *(f"SELECT {listed} FROM ({rows})" for rows, _ in self._rejected),
+            *self._bad_values.keys(load, key, more),
+        ]
+        load = replace(load, rejected=f"({' UNION ALL '.join(keys)})")
+        if not sequence:
+            return load
+        good, bad = (
+            row_of([self._key(load, config.unique_key, row), *(f"{row}.{each}" for each in dated)])
+            for row in ("good", "bad")
         )
-        listed = quote_all([*key.names, *[EXTRACT] * bool(load.coverage.extracts)])
-        keys = [*(f"SELECT {listed} FROM ({rows})" for rows in self._rejected), *self._bad_values.keys(load, key)]
-        return replace(load, rejected=f"({' UNION ALL '.join(keys)})")
+        on = f"{good} = {bad} AND {_in_sequence(sequence, 'good')} < {_in_sequence(sequence, 'bad')}"
+        latest = f"SELECT * FROM {load.rows} good ANTI JOIN {load.rejected} bad ON {on}"
+        return replace(load, rows=session.view(session.lazy_sql(latest), "rows"))
+
+    def _sequence(self, load: LoadContext) -> list[T.StructField]:
+        incoming, names = load.schema.incoming, getattr(self._strategy.config, "sequence_by", [])
+        return [incoming[name] for name in resolve(incoming, names, "sequence_by")]
 
     def _rejects(self, broken: str) -> bool:
         tallies = self.checks.tallies([(broken, 1)])
@@ -169,6 +190,10 @@ class Screening:
                 f"nullif({value}, '')" if is_text and field.name in partition_by else comparable(value, field.dataType)
             )
         return row_of(values)
+
+
+def _in_sequence(sequence: Sequence[T.StructField], row: str) -> str:
+    return row_of([ordered(f"{row}.{quote(field.name)}", field.dataType) for field in sequence] or ["0"])
 
 
 def _time(load: LoadContext) -> str:

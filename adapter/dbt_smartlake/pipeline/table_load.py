@@ -128,14 +128,15 @@ class TableLoad(Materialization):
         target, strategy, session, contract = self.target, self.strategy, self.lake.session, self.model.contract
         rows = self._without_dropped_columns(rows)
         schema, view = self._schema_plan(rows.drop(EXTRACT) if coverage.extracts else rows), session.view(rows, "model")
-        if contract and contract.constraints:  # Reading this view fails on a row that breaks one.
-            view = session.view(session.sql(constrained(f"SELECT * FROM {view}", contract.constraints)), "model")
         seq, confirmation = target.writer.progress.seq + 1, (target.confirmed, target.how_to_confirm)
         load = LoadContext(
             self.lake, self.model.relation, seq, target.continued, view, schema, self._time, coverage, *confirmation
         )
         screening = Screening(target, self.bad_values)
         load = screening.by_row(load)
+        if contract and contract.constraints:  # Reading this view fails on a row that breaks one.
+            checked = session.sql(constrained(f"SELECT * FROM {load.rows}", contract.constraints))
+            load = replace(load, rows=session.view(checked, "model"))
         if self.maintenance.archive_rule:
             load = strategy.beside_archive(load, self.maintenance.archive_rule)
         latest = screening.by_key(replace(load, rows=validate.without_superseded(load, strategy.latest_by)))
@@ -273,7 +274,9 @@ class TablePlan(Plan):
             writer.set_properties(of.target.properties(load.schema))
             writer.widen_schema(load.schema)
             unchanged = changes.sql is None and inputs == (of.target.metadata.inputs if of.target.metadata else {})
-            if unchanged and not of.always_commits and of.strategy.is_repeat(load):
+            last = of.target.metadata
+            rejects_anew = self._screening.has_rejected and not (last and last.run_id == of.run.run_id)
+            if unchanged and not (of.always_commits or rejects_anew) and of.strategy.is_repeat(load):
                 self._written = metrics_of_commit(None)
                 of.quarantine.catch_up()
                 return

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from dbt_smartlake.checks.data_tests import DataTest
 from dbt_smartlake.project.manifest import Nodes, relation_of
-from dbt_smartlake.sql.rewrite import replace_relations, without_terminator
+from dbt_smartlake.sql.rewrite import relations, replace_relations, without_terminator
 
 #: They judge the last load that has committed.
 _AFTERWARDS = ("smartlake_metrics", "smartlake_row_count_change")
@@ -39,9 +39,17 @@ def standing_in(sql: str, model: Any, view: str) -> str:
     return replace_relations(sql, lambda name: view if name.key == table else None)
 
 
-def data_test(test: Any, bind: Callable[[str], str]) -> DataTest:
-    """`test` is compiled."""
-    config = test.config
-    error_if = config.error_if if config.severity.lower() == "error" else None
-    query = bind(without_terminator(test.compiled_code))
-    return DataTest(test.name, query, config.fail_calc, config.warn_if, error_if, config.limit)
+def data_tests(
+    model: Any, compiled: Iterable[Any], bind: Callable[[str], str], log: Callable[[str], None]
+) -> list[DataTest]:
+    """Without those that read the model's quarantine or a further output, which the load has yet to write."""
+    found, outputs = [], model.config.get("outputs") if model.config.materialized == "transform" else None
+    later = {f"{relation_of(model).key}__{name}" for name in ("quarantine", *(outputs or ()))}
+    for test in compiled:
+        code, config = without_terminator(test.compiled_code), test.config
+        if unwritten := later & {name.key for name in relations(code)}:
+            log(f"{model.name}: {test.name} does not run before the commit, since it reads {min(unwritten)}.")
+        else:
+            error_if = config.error_if if config.severity.lower() == "error" else None
+            found.append(DataTest(test.name, bind(code), config.fail_calc, config.warn_if, error_if, config.limit))
+    return found

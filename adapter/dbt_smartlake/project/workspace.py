@@ -77,7 +77,7 @@ class Workspace:
 
     def data_tests(self, node: Any, lake: Lake) -> DataTests:
         """For a plan. They are compiled against the table as it is."""
-        from dbt_smartlake.project.model_tests import data_test, standing_in, tests_of
+        from dbt_smartlake.project.model_tests import data_tests, standing_in, tests_of
         from dbt_smartlake.sources.binder import Binder
 
         def on(view: str) -> list[DataTest]:
@@ -87,7 +87,7 @@ class Workspace:
             )
             compiled = self._compiled(tests) if tests else []
             lake.session.activate()
-            return [data_test(each, lambda sql: binder.bind(standing_in(sql, node, view))) for each in compiled]
+            return data_tests(node, compiled, lambda sql: binder.bind(standing_in(sql, node, view)), self._log)
 
         return on
 

@@ -17,7 +17,7 @@ from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
-from dbt_smartlake.sql.quoting import enclosed, quote
+from dbt_smartlake.sql.quoting import quote
 
 
 @dataclass(frozen=True)
@@ -87,10 +87,7 @@ class SourceSnapshot(abc.ABC):
             return [dict(zip((each.name for each in columns), row, strict=True)) for row in values.collect()]
 
     def within(self, partitions: Sequence[Partition]) -> SourceSnapshot:
-        return self.where(parts.within(partitions, self.schema().fields))
-
-    def where(self, condition: str) -> SourceSnapshot:
-        return FilteredSource(self, self.frame().where(condition), condition)
+        return FilteredSource(self, self.frame().where(parts.within(partitions, self.schema().fields)))
 
     def files(self) -> list[File]:
         raise ConfigError(
@@ -110,15 +107,15 @@ class SourceSnapshot(abc.ABC):
 class FilteredSource(SourceSnapshot):
     """Some rows of another input."""
 
-    def __init__(self, whole: SourceSnapshot, rows: DataFrame, condition: str = "TRUE") -> None:
-        """`condition` holds for all of the `rows`."""
+    def __init__(self, whole: SourceSnapshot, rows: DataFrame) -> None:
         super().__init__(whole.lake, whole.source)
-        self._whole, self._rows, self._condition = whole, rows, condition
+        self._rows = rows
 
     def bad_rows(self) -> DataFrame | None:
-        """Where a bad cell hides whether a row belongs here, it does."""
-        rows = self._whole.bad_rows()
-        return None if rows is None else rows.where(f"{enclosed(self._condition)} IS NOT FALSE")
+        raise ConfigError(
+            f"The execution mode picks rows of {self.source.name} by their values, and cannot tell where one with a "
+            "bad value belongs. Remove on_bad_value, or pick whole files, by new_files, their names or their folders."
+        )
 
     def frame(self) -> DataFrame:
         return self._rows

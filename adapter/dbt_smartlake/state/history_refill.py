@@ -21,14 +21,16 @@ class Refill(BaseModel):
     #: With the columns' new names.
     before: Scd2Columns
     after: Scd2Columns
-    #: For `skips_nulls`: the columns that events may leave out, those that are compared, and those that follow.
+    #: Whether versions that differ in no compared column are joined, as they are in a history of events.
+    joins: bool = False
+    #: For that: the columns that events may leave out, those that are compared, and those that follow.
     unsent: list[str] = []
     compared: list[str] = []
     in_place: list[str] = []
 
     @property
     def keeps_row_count(self) -> bool:
-        return bool(self.before.is_deleted) == bool(self.after.is_deleted) and not self._fills_nulls
+        return bool(self.before.is_deleted) == bool(self.after.is_deleted) and not self.joins
 
     def described(self) -> list[str]:
         before, after = self.before, self.after
@@ -39,7 +41,8 @@ class Refill(BaseModel):
             "add a record for each deletion": after.is_deleted and not before.is_deleted,
             "remove the records of deletions": before.is_deleted and not after.is_deleted,
             f"give all versions of a key its latest {', '.join(self.overwrites)}": self.overwrites,
-            "fill each NULL from the version before, and join versions that become equal": self._fills_nulls,
+            "fill each NULL from the version before": self._fills_nulls,
+            "join the versions that no longer differ": self.joins,
         }
         return [line for line, applies in lines.items() if applies] or ["note the history's new config"]
 
@@ -65,8 +68,8 @@ class Refill(BaseModel):
         )
         rows = f"SELECT {comparable_row(wanted[name] for name in unique_key)} AS {_KEY}, * FROM ({typed})"
         rows += f" WHERE NOT {_GONE}" * (not after.is_deleted)
-        if self._fills_nulls:
-            rows = self._nulls_filled(rows, wanted)
+        if self.joins:
+            rows = self._joined(rows, wanted)
         when, of_key = f"IF({_GONE}, NULL, {_START})", f"OVER (PARTITION BY {_KEY})"
         names = [field.name for name in self.overwrites if (field := find(wanted, name))]
         rows = _replaced(rows, {name: f"max_by({quote(name)}, {when}) {of_key}" for name in names})
@@ -86,13 +89,14 @@ class Refill(BaseModel):
             values[after.is_deleted] = deletion_flag(_GONE, wanted[after.is_deleted].dataType)
         return values
 
-    def _nulls_filled(self, rows: str, wanted: T.StructType) -> str:
-        """A key that comes back starts afresh."""
+    def _joined(self, rows: str, wanted: T.StructType) -> str:
+        """With NULLs filled first. There, a key that comes back starts afresh."""
         goes_on = f"lag({_END}) {_IN_TIME} <=> {_START} AND NOT lag({_GONE}) {_IN_TIME}"
         marked = f"SELECT *, ({goes_on}) IS TRUE AS _goes_on FROM ({rows})"
         lives = f"SELECT *, count_if(NOT _goes_on) {_IN_TIME} AS _life FROM ({marked})"
         in_life = f"OVER (PARTITION BY {_KEY}, _life ORDER BY {_START})"
-        filled = _replaced(lives, {name: f"last_value({quote(name)}, TRUE) {in_life}" for name in self.unsent})
+        unsent = self.unsent if self._fills_nulls else []
+        filled = _replaced(lives, {name: f"last_value({quote(name)}, TRUE) {in_life}" for name in unsent})
         state = comparable_row(wanted[name] for name in self.compared)
         joins = f"_goes_on AND NOT {_GONE} AND lag({state}) {_IN_TIME} <=> {state}"
         runs = f"SELECT *, count_if(NOT _joins) {_IN_TIME} AS _run FROM (SELECT *, {joins} AS _joins FROM ({filled}))"

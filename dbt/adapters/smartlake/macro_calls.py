@@ -56,14 +56,15 @@ class MacroCallsMixin(ProtectionMixin):
         """Whatever their macros ask about the model's table, the `view` answers."""
         from dbt.compilation import Compiler
 
-        from dbt_smartlake.project.model_tests import data_test, standing_in, tests_of
+        from dbt_smartlake.project.model_tests import data_tests, standing_in, tests_of
 
-        nodes, compiler = self._nodes(), Compiler(self.config)
+        nodes, compiler, log = self._nodes(), Compiler(self.config), self._lake().log
         model = nodes.manifest.nodes[unique_id]
         self._stand_in.bind = lambda sql: standing_in(sql, model, view)
         try:
-            tests = map(copy.deepcopy, tests_of(nodes, model, self._lake().log))
-            return [data_test(compiler.compile_node(t, nodes.manifest, write=False), self._bind_sources) for t in tests]
+            tests = map(copy.deepcopy, tests_of(nodes, model, log))
+            compiled = (compiler.compile_node(each, nodes.manifest, write=False) for each in tests)
+            return data_tests(model, compiled, self._bind_sources, log)
         finally:
             del self._stand_in.bind
 

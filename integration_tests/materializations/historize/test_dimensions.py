@@ -188,6 +188,10 @@ def test_alter_fills_the_nulls_of_events(lake):
     history.load(TODAY, events, EVENT)
     altered(history, EVENT, null_mode="skip")
     assert stored_rows(history, "vuo") == of_events(history.config, [events]) and len(history.rows()) == 2
+    with history.refused("another update_columns"):
+        history.load(TODAY, events, EVENT, update_columns="v")
+    assert altered(history, EVENT, update_columns="v").losses == ["1 versions that are joined to the one before"]
+    assert stored_rows(history, "v") == [("1", "b", 1, None, False)]
 
 
 @slow

@@ -35,6 +35,11 @@ def test_a_rejected_change_leaves_the_sinks_row(lake):
         ("4", "has_v"),
         *[("5", "duplicate_key")] * 2,
     ]
+    stream.change(
+        "insert into {source} values (4, ''), (5, 'z')", "delete from {source} where id = 4 and v = 'b' or v = 'z'"
+    )
+    stream.run()
+    assert stream.rows() == [(1, "a"), (2, "b"), (4, "b")]
     stream.change("insert into {source} values (11, 'a')")
     assert "small (id < 10) is violated by 1 row, such as (id=11, v=a)" in stream.refusal()
 

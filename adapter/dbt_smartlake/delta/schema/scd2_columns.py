@@ -11,7 +11,7 @@ from dbt_smartlake.config.run import Instant
 from dbt_smartlake.delta.schema.types import comparable_row, find
 from dbt_smartlake.sql.quoting import literal, quote
 
-_OPTIONAL = ("surrogate_key", "is_current", "is_deleted", "overwritten", "skips_nulls")
+_OPTIONAL = ("surrogate_key", "is_current", "is_deleted", "overwritten", "updated", "skips_nulls")
 
 
 def surrogate_key(key: str, start: str) -> str:
@@ -40,6 +40,8 @@ class Scd2Columns(BaseModel):
     is_deleted: str | None = None
     #: The columns, in lower case, in which all versions of a key have its latest values.
     overwritten: tuple[str, ...] = ()
+    #: Of a history of events: those that make no version. It would otherwise lose versions as it makes them anew.
+    updated: tuple[str, ...] = ()
     #: Whether an event's NULL has left the earlier value.
     skips_nulls: bool = False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
@@ -30,6 +31,7 @@ _FILLED = {
     "is_current": "is_current_column",
     "is_deleted": "hard_deletes",
     "overwritten": "overwrite_columns",
+    "updated": "update_columns",
     "skips_nulls": "null_mode",
 }
 
@@ -51,7 +53,8 @@ class Scd2Layout:
             surrogate_key=config.surrogate_key_column,
             is_current=config.is_current_column,
             is_deleted=config.is_deleted,
-            overwritten=tuple(sorted({unquote(name).lower() for name in config.overwrite_columns})),
+            overwritten=_normalized(config.overwrite_columns),
+            updated=_normalized(config.update_columns if config.change_time else ()),
             skips_nulls=config.null_mode == "skip",
         )
         if config.history_style == "sdlb":
@@ -136,6 +139,10 @@ class Scd2Layout:
         return {self.shape.valid_to: self.shape.closing(end), **flag}
 
 
+def _normalized(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({unquote(name).lower() for name in names}))
+
+
 def _with(shape: Scd2Columns, **changes: object) -> Scd2Columns:
     return Scd2Columns.model_validate({**shape.model_dump(), **changes})
 
@@ -169,7 +176,7 @@ def _adopted(
         open_end = _open_end(session, table, quote(end.name), declared, strict)
     names = {key: getattr(wanted, key) for key in ("surrogate_key", "is_current", "is_deleted")}
     there = {key: name if name and find(table.schema, name) else None for key, name in names.items()}
-    return _with(wanted, open_end=open_end, overwritten=(), skips_nulls=False, **there)
+    return _with(wanted, open_end=open_end, overwritten=(), updated=(), skips_nulls=False, **there)
 
 
 def _open_end(session: Session, table: TableSnapshot, end: str, declared: object, strict: bool) -> datetime | None:

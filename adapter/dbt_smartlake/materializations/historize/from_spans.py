@@ -182,7 +182,8 @@ class Extracts:
             pieces = f"SELECT * EXCEPT ({_REPEATS}) FROM ({self._runs(needed, _HELD, ())}) WHERE NOT {_HELD}"
         state = comparable_row(self._compared)
         # Stored versions that are the same were left apart on purpose.
-        same = f"({FRESH} OR lag({FRESH}{f' OR {_HAS_GROWN}' if held else ''}) {_IN_TIME}) AND lag({state}) {_IN_TIME} <=> {state}"
+        is_new = f"{FRESH} OR {_HAS_GROWN}" if held else FRESH
+        same = f"({FRESH} OR lag({is_new}) {_IN_TIME}) AND lag({state}) {_IN_TIME} <=> {state}"
         return self._runs(pieces, same, self._in_place)
 
     def _runs(self, pieces: str, joins: str, from_the_last: Sequence[T.StructField]) -> str:

@@ -200,10 +200,12 @@ class Renderer:
         )
         names = f"{_REPEATS}, {quote_all(self._named.names)}"
         remaining = self.screening.judged(remaining) if self._checks else remaining
-        both = (
-            f"SELECT {KEY}, {GONE}, {_RESET}, {names} FROM {CHANGES} UNION ALL "
-            f"SELECT {KEY}, {GONE}, TRUE, {names} FROM ({self._last_states(remaining)})"
-        )
+        changes, states = CHANGES, f"({self._last_states(remaining)})"
+        if self._checks.actions:  # A key whose remaining rows are all rejected stays as it is.
+            changes += f" new ANTI JOIN ({remaining}) kept ON new.{GONE} AND {self._has_key('kept')}"
+            states += f" WHERE NOT {_REPEATS}" * (DUPLICATE_KEY in self._checks.actions)
+        both = f"SELECT {KEY}, {GONE}, {_RESET}, {names} FROM {changes} "
+        both += f"UNION ALL SELECT {KEY}, {GONE}, TRUE, {names} FROM {states}"
         judged = f"SELECT *, min({GONE}) OVER (PARTITION BY {KEY}) AS _smartlake_last FROM ({both})"
         return f"SELECT * EXCEPT (_smartlake_last) FROM ({judged}) WHERE {GONE} = _smartlake_last"
 

@@ -11,7 +11,7 @@ from dbt_smartlake.errors import SparkError
 from dbt_smartlake.materializations.stream.sink import Sink
 from dbt_smartlake.materializations.stream.sources import StreamSource
 from dbt_smartlake.pipeline.target_table import configured_location
-from dbt_smartlake.sources.files.bad_rows import as_quarantined
+from dbt_smartlake.sources.files.bad_rows import as_quarantined, has_erased_columns
 from dbt_smartlake.spark.permissions import FolderPermissions, configured_permissions
 from dbt_smartlake.sql.quoting import select_list
 from dbt_smartlake.state.erased_keys import IS_ERASED, ErasedKeys
@@ -73,7 +73,10 @@ class StreamScreening:
         listed = set_aside(self._named, f"array_remove(split({BROKEN}, ','), '')", _NOW)
         rows = f"SELECT {listed} FROM {self.counted} WHERE {checks.breaks('quarantine')}"
         if checks.takes_bad_values:
-            rows += f" UNION ALL {as_quarantined(BAD_ROWS, source, _NOW, self._erased, self._named)}"
+            is_safe = has_erased_columns(source, self._erased)
+            rows += " UNION ALL " + as_quarantined(
+                BAD_ROWS, source, _NOW, self._erased, self._named, keeps_values=is_safe
+            )
         return BatchQuarantine(rows, table.folder, table.insert(f"SELECT * FROM {STAGED}"))
 
     def settle(self) -> None:

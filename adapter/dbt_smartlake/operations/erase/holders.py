@@ -103,10 +103,13 @@ def _anywhere(kept: TableSnapshot, fields: Sequence[T.StructField]) -> list[str]
     """A quarantined row of a file has the source's columns, and so may have the key under any name."""
     if kept.action != quarantine.ACTION:
         return []
-    cells = ", ".join(f"held.{quote(field.name)}" for field in kept.schema if not find(quarantine.OWN, field.name))
-    has = (f"array_contains(array({cells}), CAST(erased.{quote(field.name)} AS STRING))" for field in fields)
-    lacks = any_of(f"held.{quote(each.name)} IS NULL" if find(kept.schema, each.name) else "TRUE" for each in fields)
-    return [all_of([f"held.{quarantine.FILE} IS NOT NULL", lacks, *has])]
+    cells = [f"lower(trim(held.{quote(field.name)}))" for field in kept.schema if not find(quarantine.OWN, field.name)]
+    same = []
+    for name in (field.name for field in fields):
+        own = f"lower(trim(held.{quote(name)}))" if find(kept.schema, name) else "NULL"
+        key = f"lower(trim(CAST(erased.{quote(name)} AS STRING)))"
+        same.append(f"coalesce({own} = {key}, array_contains(array({', '.join(cells)}), {key}))")
+    return [all_of([f"held.{quarantine.FILE} IS NOT NULL", *same])]
 
 
 def _is_only_a_copy(table: TableSnapshot, kept: TableSnapshot) -> bool:

@@ -23,17 +23,21 @@ def without_marks(rows: DataFrame) -> DataFrame:
     return rows.drop(MISFITS, PATH)
 
 
-def as_quarantined(view: str, schema: T.StructType, time: str, erased: ErasedKeys, table: T.StructType) -> str:
+def has_erased_columns(schema: T.StructType, erased: ErasedKeys) -> bool:
+    return all(find(schema, name) for names in erased.column_sets() for name in names)
+
+
+def as_quarantined(
+    view: str, schema: T.StructType, time: str, erased: ErasedKeys, table: T.StructType, *, keeps_values: bool
+) -> str:
     """A query that stages the bad rows of a source with this `schema`. A bad cell has the text that the file has.
 
-    Where it cannot be told whether a row is that of an erased key, none of its values are kept.
+    The values are not kept where a row may be that of an erased key, and does not show it.
     """
     pairs = (f"{literal(field.name.lower())}, {as_text(quote(field.name), field.dataType)}" for field in schema)
     cells = f"transform_values(map({', '.join(pairs)}), (name, text) -> coalesce({MISFITS}[name], text))"
-    if names := [name for each in erased.column_sets() for name in each]:
-        if all(find(schema, name) for name in names):
-            view = f"({erased.marked(view, schema, table)}) WHERE NOT {IS_ERASED}"
-        else:
-            cells = f"transform_values({MISFITS}, (name, text) -> '(not kept)')"
+    cells = cells if keeps_values else f"transform_values({MISFITS}, (name, text) -> '(not kept)')"
+    if erased.column_sets() and has_erased_columns(schema, erased):
+        view = f"({erased.marked(view, schema, table)}) WHERE NOT {IS_ERASED}"
     violations = f"concat(array('{BAD_VALUE}'), transform(map_keys({MISFITS}), name -> '{BAD_VALUE}.' || name))"
     return f"SELECT {set_aside(cells, violations, time, PATH)} FROM {view}"

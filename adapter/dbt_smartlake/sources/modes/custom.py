@@ -18,6 +18,7 @@ from dbt_smartlake.errors import ConfigError, NoData
 from dbt_smartlake.python.project_modules import import_function
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSelection
+from dbt_smartlake.sources.snapshot import FilteredSource
 
 _MAX_STATE = 3000
 
@@ -59,7 +60,7 @@ def pick(mode: Custom, now: ModeContext) -> ModeSelection:
         if not partitions:
             raise NoData(f"{mode.function} picked none of the named partitions")
     if chosen.filter:
-        main = main.where(chosen.filter)
+        main = FilteredSource(main, main.frame().where(chosen.filter))
     state = chosen.state if "state" in chosen.model_fields_set else state
     coverage = InputCoverage(partitions, is_partial=bool(chosen.filter), backlog=True)
     return ModeSelection(main, coverage, {"state": _storable(mode, state)})

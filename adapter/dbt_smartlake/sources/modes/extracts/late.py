@@ -92,7 +92,7 @@ class LateExtracts:
         ):
             return (
                 "some of the files that it had are gone, so it may not be whole",
-                f"Put them back. If it is whole without them, run once with --vars '{{backfill: {self.now.model_name}}}'.",
+                f"Put them back. If it is whole as it is, run with --vars '{{backfill: {self.now.model_name}}}'.",
             )
         replayed = set(self.times.to_load([time], are_whole=self.now.closes_missing_keys)) - set(wanted)
         there = [self.extracts[each] for each in sorted(replayed) if each in self.extracts]

@@ -125,7 +125,7 @@ class Corrections:
 
     def forget(self, history: TableSnapshot, condition: str) -> None:
         """The rows that meet `condition`, of versions which the history no longer has."""
-        if (side := self._table.opened()) is None or history.history is None:
+        if (side := self._table.opened()) is None or not all(find(side.schema, n) for n in history.partition_by):
             return
         version = _version(history)
         own, stored = (

@@ -57,6 +57,7 @@ def test_the_next_run_keeps_what_a_killed_one_has_not(lake, monkeypatch):
     history.load(JAN, [(1, "a")])
     history.load(FEB, [(1, "b")])
     history.config["keep_corrections"] = True
+    history.load(FEB, [(1, "b")])
     before, rows = now(), history.rows()
     with killed_after_the_commit(monkeypatch):
         history.load(MAR, [(1, "c")])

@@ -84,7 +84,8 @@ class Erasure:
         if holder.matches is None and properties.BACKUP in table.properties:  # Restoring it would empty the table.
             lake.session.sql(f"DROP TABLE {table.name.sql}")
             system, folder = lake.reach(table.location, self._connection, "Erasing")
-            system.rm(folder, recursive=True)
+            if system.exists(folder):  # The catalog leaves that of a table with a location.
+                system.rm(folder, recursive=True)
 
     def _blank_messages(self) -> None:
         """An error may quote any value of a row."""

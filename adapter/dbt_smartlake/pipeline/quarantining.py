@@ -31,7 +31,8 @@ class Quarantining:
         """After the commit, which no earlier load can follow."""
         if self._table:
             if self._staged:
-                self._table.publish(*self._staged)
+                # In a local lake, the table's lock keeps other runs out.
+                self._table.publish(*self._staged, is_alone=not self._target.lake.profile.remote)
             self._table.clear()
             self._apply_acl(self._table)
 

@@ -106,10 +106,11 @@ class Quarantine:
         values = {name: name if find(OWN, name) else f"{_CELLS}[{literal(name.lower())}]" for name in names}
         return f"INSERT INTO {self.table.name.sql} ({quote_all(names)}) SELECT {select_list(values)} FROM ({staged})"
 
-    def publish(self, staged: str, load_id: str) -> None:
-        """Delta skips the write if another run has published that load."""
-        once = {TXN_APP_ID: f"smartlake-{load_id}", TXN_VERSION: "1"}
-        with suppress(CommitConflict), conflicts_raised(), self.lake.session.settings(once):
+    def publish(self, staged: str, load_id: str, *, is_alone: bool = False) -> None:
+        """Delta skips the write if another run has published that load. For that it must read the whole log."""
+        once = {} if is_alone else {TXN_APP_ID: f"smartlake-{load_id}", TXN_VERSION: "1"}
+        settings = {**once, "spark.databricks.delta.stats.collect": "false"}
+        with suppress(CommitConflict), conflicts_raised(), self.lake.session.settings(settings):
             self.lake.session.sql(self.insert(staged))
 
     def catch_up(self, location: str) -> bool:

@@ -8,6 +8,7 @@ from dbt_smartlake.delta.maintenance import optimize
 from dbt_smartlake.delta.table.snapshot import describe, read_table, spark_detail
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.merge import join_strategy, spark_conf
+from dbt_smartlake.merge.digests import Digests
 from dbt_smartlake.worker.commits import TXN_VERSION
 from integration_tests.support.harness import LocalLake
 from integration_tests.support.loads import APR, FEB, JAN, MAR, MAY, Loads, counts
@@ -54,6 +55,7 @@ def joins(monkeypatch):
         real = getattr(join_strategy, name)
         monkeypatch.setattr(join_strategy, name, lambda *args, **named: tried.append(name) or real(*args, **named))
 
+    monkeypatch.setattr(Digests, "_expected_rows", lambda self: None)  # As on a cluster.
     watch("by_hashing")
     watch("by_sorting")
     return tried

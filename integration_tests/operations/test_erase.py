@@ -48,7 +48,7 @@ class TestATableThatHadTheKey:
         assert story.result.message.endswith(", 1 rows of erased keys left out")
 
     def test_the_table_keeps_its_properties(self, story):
-        assert story.table.table().properties == story.properties
+        assert story.table.table().properties == {**story.properties, "smartlake.erased": story.table.name.key}
 
 
 @pytest.mark.slow
@@ -104,7 +104,7 @@ def test_an_erasure_that_is_killed_is_finished_by_running_it_again(lake, monkeyp
         patch.setattr(purge, "_checkpoint", killed_after_it)
         erase(history, f"id={GONE}")
     erase(history, f"id={GONE}")
-    assert (holders(history), history.table().properties) == ([], properties)
+    assert (holders(history), history.table().properties) == ([], {**properties, "smartlake.erased": history.name.key})
     history.load(MAR, [("a", "x")], PEOPLE)
     history.load(FEB, [("a", "y"), (GONE, "x")], PEOPLE, run={"backfill": [history.name.name]})
     assert history.rows("id, v") == [("a", "x"), ("a", "x"), ("a", "y")]

@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.audit.metrics import Counts
 from dbt_smartlake.delta.schema.types import column, columns, comparable, find, resolve, row_of, storable_schema
 from dbt_smartlake.merge import join_strategy
+from dbt_smartlake.merge.digests import Digests
 from dbt_smartlake.merge.duplicate_keys import COPIES, KEY, in_sequence, shown_key, without_repeats
 from dbt_smartlake.merge.join_strategy import HASH, JoinStrategy
 from dbt_smartlake.merge.spark_conf import merge_settings
@@ -87,13 +88,15 @@ class KeyDiff:
         gone: str | None = None,
         count_all: bool = False,
         in_the_past: bool = False,
+        same_in: Sequence[T.StructField] | None = None,
     ) -> DiffResult:
         """`decision` gives each of the model's rows its state.
 
         Only the table's `current` rows that meet `where` take part, and match only under `on`. Those that the model
         lacks are DELETED where they meet `gone`. `count_all` is for a decision that may give IGNORED or DELETED.
         A row that fails `where` takes part too if the model has its key, which would otherwise be stored twice.
-        `in_the_past` says that `current` picks the rows of an earlier time.
+        `in_the_past` says that `current` picks the rows of an earlier time. `same_in` says that the decision is
+        only whether a row is the same in these columns, and that the table gets those values.
         """
         session, table = self._load.session, self._load.table
         # A row that the clock moved across the condition before the MERGE would not be matched there.
@@ -104,11 +107,12 @@ class KeyDiff:
         counted = not count_all and gone == "TRUE" and self._load.coverage.touched is None
         missing = f"CASE WHEN {gone or 'FALSE'} THEN '{DELETED}' END"
         new = self.touched(f"SELECT {self.as_new()} FROM {self.as_stored(self._load.rows)} new")
-        existing = self.touched(f"SELECT {self.as_existing(self._stored_schema)} {stored}")
+        all_existing = f"SELECT {self.as_existing(self._stored_schema)} {stored}"
+        existing = self.touched(all_existing)
         before = 0 if table is None else None if where or in_the_past else table.current_rows
         rows_before = f"(SELECT count(*) {stored})" if before is None else before
 
-        def query(pairs: JoinStrategy) -> str:
+        def query(pairs: JoinStrategy, decision: str = decision) -> str:
             return f"""SELECT * FROM (
   SELECT {pairs.hint}IF(new.{KEY} IS NULL, {missing}, {decision}) AS {STATE}, {pairs.copies} AS {COPIES},
          coalesce(new.{KEY}, existing.{KEY}) AS {KEY}, coalesce(new.{HASH}, existing.{HASH}) AS {HASH},
@@ -117,34 +121,55 @@ class KeyDiff:
   FROM {pairs.joined}
 ) WHERE {f"{STATE} != '{UNCHANGED}' OR {COPIES} > 1" if counted else f"{STATE} IS NOT NULL"}"""
 
-        totals = None
+        def result(view: str, totals: dict[str, int], same: int | None = None) -> DiffResult:
+            return self._result(view, totals, same, counted=counted, counts_all=not where, within=taking_part)
+
+        if same_in is not None and not where:
+            digests = Digests(self._load, self.key, same_in)
+            with digests.of(all_existing, are_current=not in_the_past) as has_digests:
+                if has_digests:
+                    pairs = join_strategy.by_sorting(
+                        digests.differing(new), digests.unconfirmed(existing), "TRUE", full=bool(gone)
+                    )
+                    view = session.checkpoint(query(pairs, f"IF({UNMATCHED}, '{NEW}', '{CHANGED}')"), "compared")
+                    totals = self._totals(view, rows_before)
+                    if (same := digests.count_same()) is not None:
+                        found = result(view, totals, same)
+                        digests.keep(_keys(found, DELETED) if found.count[DELETED] else None)
+                        return found
+        hashed = None
         if counted and on == "TRUE" and not self.sequence and (tasks := join_strategy.tasks_for_hashing(self._load)):
             with join_strategy.unless_out_of_memory():
-                hashed = query(join_strategy.by_hashing(new, existing, tasks))
-                view = session.checkpoint(join_strategy.recounted(hashed), "compared")
-                totals = self._totals(view, rows_before)
-        if totals is None or totals["repeats"]:
+                differences = query(join_strategy.by_hashing(new, existing, tasks))
+                view = session.checkpoint(join_strategy.recounted(differences), "compared")
+                hashed = self._totals(view, rows_before)
+        if hashed is None or hashed["repeats"]:
             by_sorting = join_strategy.by_sorting(new, existing, enclosed(on), full=bool(gone))
-            view = session.checkpoint(query(by_sorting), "compared")
-            totals = self._totals(view, rows_before)
-        rows_read = totals["rows_read"]
-        if totals["repeats"]:
-            view = without_repeats(session, view, self.schema, self.key, self.sequence)
-            totals = self._totals(view, totals["rows_before"])
-        count = {state: totals[state] for state in _STATES}
-        if counted:
-            left_out = totals["rows_before"] - count[CHANGED] - count[DELETED] - count[UNCHANGED]
-            count[UNCHANGED], rows_read = count[UNCHANGED] + left_out, rows_read + left_out
-        if count[DELETED] and self._load.rejected:
-            view = self._without_rejected_keys(view)
-            count[DELETED] = self._totals(view, 0)[DELETED]
-        found = DiffResult(view, count, rows_read, totals["rows_before"], not where, taking_part)
+            view, hashed = session.checkpoint(query(by_sorting), "compared"), None
+        found = result(view, hashed or self._totals(view, rows_before))
         if not (where and self.stored_key(found, f"{current} AND {enclosed(where)} IS NOT TRUE")):
             return found
         same_key = f"moved.{KEY} = {self.key_sql('existing', self._stored_schema)}"
         where = f"{enclosed(where)} OR EXISTS (SELECT 1 FROM ({_keys(found, NEW)}) moved WHERE {same_key})"
         wider = self.compare(decision, current=current, where=where, on=on, gone=gone, count_all=count_all)
         return replace(wider, within=current)
+
+    def _result(
+        self, view: str, totals: dict[str, int], same: int | None, *, counted: bool, counts_all: bool, within: str
+    ) -> DiffResult:
+        """The view lacks `same` unchanged rows. If they are `counted`, they are the stored ones that it lacks."""
+        rows_read = totals["rows_read"]
+        if totals["repeats"]:
+            view = without_repeats(self._load.session, view, self.schema, self.key, self.sequence)
+            totals = self._totals(view, totals["rows_before"])
+        count = {state: totals[state] for state in _STATES}
+        if same is None:
+            same = totals["rows_before"] - count[CHANGED] - count[DELETED] - count[UNCHANGED] if counted else 0
+        count[UNCHANGED] += same
+        if count[DELETED] and self._load.rejected:
+            view = self._without_rejected_keys(view)
+            count[DELETED] = self._totals(view, 0)[DELETED]
+        return DiffResult(view, count, rows_read + same, totals["rows_before"], counts_all, within)
 
     def _without_rejected_keys(self, view: str) -> str:
         """A key is not missing if its row was rejected. The table's row stays as it is."""

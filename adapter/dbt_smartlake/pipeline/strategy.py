@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -46,6 +47,8 @@ class LoadContext:
     rejected: str | None = None
     #: The times of the extracts that have such rows.
     rejected_at: Collection[datetime] = ()
+    #: The load id that it commits under.
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def session(self) -> Session:

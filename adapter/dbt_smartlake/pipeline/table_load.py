@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -35,6 +34,7 @@ from dbt_smartlake.pipeline.reading.read_plan import ReadPlan
 from dbt_smartlake.pipeline.screening import Screening
 from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, WritePlan
 from dbt_smartlake.pipeline.target_table import TargetTable
+from dbt_smartlake.pipeline.wide_tables import wide_settings
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.source import NoFiles
 from dbt_smartlake.sources.modes.base import EXTRACT, InputCoverage, WriteMode
@@ -140,7 +140,7 @@ class TableLoad(Materialization):
         if self.maintenance.archive_rule:
             load = strategy.beside_archive(load, self.maintenance.archive_rule)
         latest = screening.by_key(replace(load, rows=validate.without_superseded(load, strategy.latest_by)))
-        with screening.explained():
+        with screening.explained(), session.settings(wide_settings(load)):
             changes = strategy.changes(latest)
         changes = replace(changes, metrics={**changes.metrics, **screening.metrics()})
         self.bad_values.check_closes_no_unknown_key(changes.counts)
@@ -281,9 +281,9 @@ class TablePlan(Plan):
                 of.quarantine.catch_up()
                 return
             statement = changes.sql or writer.empty_commit_sql(load.schema.written.names[0])
-        load_id, screening = uuid.uuid4().hex, self._screening
+        screening = self._screening
         staged = None if self._is_placeholder else screening.quarantined(load)
-        of.quarantine.stage(screening.quarantine_columns(load), staged, load_id)
+        of.quarantine.stage(screening.quarantine_columns(load), staged, load.id)
         counts, last = asdict(self.counts), of.target.metadata
         if changes.counts_all:  # The table's size after the commit spares the next load a count.
             counts["rows_after"] = self.counts.rows_before + self.counts.rows_inserted - self.counts.rows_deleted
@@ -291,8 +291,8 @@ class TablePlan(Plan):
         commit = of.target.commit(
             of.audit,
             statement,
-            {**of.maintenance.settings, **_WRITE_SETTINGS, **changes.settings},
-            load_id=load_id,
+            {**of.maintenance.settings, **_WRITE_SETTINGS, **wide_settings(load), **changes.settings},
+            load_id=load.id,
             reference_timestamp=load.time,
             inputs=inputs,
             state={} if self._is_placeholder else {**(last.state if last else {}), **changes.state()},

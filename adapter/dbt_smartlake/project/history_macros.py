@@ -59,7 +59,7 @@ class HistoryQueries:
     def timeline(self, others: Sequence[object], columns: object = None) -> str:
         if not others:
             raise ConfigError("smartlake_timeline takes a list of two or more histories, as in [ref('a'), ref('b')].")
-        strands = [replace(self, relation=str(each))._strand() for each in (self.relation, *others)]
+        strands = [replace(self, relation=str(each)).strand() for each in (self.relation, *others)]
         if not all(strands):  # Compiling needs no table, and running will say that it is missing.
             missing = (self.relation, *others)[strands.index(None)]
             return f"(SELECT * FROM {missing})"
@@ -71,7 +71,7 @@ class HistoryQueries:
         wanted = {name.lower() for name in resolve(every, given, "smartlake_timeline: columns")}
         return timeline([replace(s, columns=[f for f in s.columns if f.name.lower() in wanted]) for s in found])
 
-    def _strand(self) -> Strand | None:
+    def strand(self) -> Strand | None:
         shape, key = self._described()
         name = next(iter(relations(self.relation)), None) or relation_of(self.nodes.behind_fixture(self.relation))
         if (schema := self._schema(name.sql)) is None:

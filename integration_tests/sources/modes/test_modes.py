@@ -169,6 +169,7 @@ class TestDatedExtracts:
     def story(cls, lake, tmp_path_factory):
         """The first run is killed at the second of three extracts."""
         mode = {"type": "dated_extracts", "extract_time": {"file_name": r"\d+\.\d+\.\d+"}, "time_format": "%d.%m.%Y"}
+        mode["late_extracts"] = "fail"
         history = Loads(lake, "historize", unique_key="id", execution_mode=mode)
         folder = tmp_path_factory.mktemp("dated") / "in"
         load = lambda: history.load(APR, ALL, inputs=[file_source(folder)])

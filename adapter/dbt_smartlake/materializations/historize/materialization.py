@@ -127,9 +127,13 @@ class Historize(LoadStrategy[HistorizeConfig]):
         roles, dating = self.roles(load.schema.final), load.coverage.extract_time_columns
         return replace(roles, compared=[field for field in roles.compared if field.name.lower() not in dating])
 
-    def _same(self, load: LoadContext, keyed: KeyDiff) -> str:
+    def _telling(self, load: LoadContext) -> list[T.StructField]:
+        """The columns in which a change has any effect."""
         roles = self._roles(load)
-        return keyed.same(field.name for field in (*roles.compared, *roles.in_place))
+        return [*roles.compared, *roles.in_place]
+
+    def _same(self, load: LoadContext, keyed: KeyDiff) -> str:
+        return keyed.same(field.name for field in self._telling(load))
 
     def _reaches_other_versions(self, load: LoadContext) -> bool:
         """Whether it takes more than closing and opening versions.
@@ -152,7 +156,9 @@ class Historize(LoadStrategy[HistorizeConfig]):
             # A version has the other values of the extract that opened it.
             corrects = f"{shape.start('existing')} = {time} AND NOT {keyed.same(field.name for field in extracts.own)}"
             decision = _decision(f"{self._same(load, keyed)} AND NOT ({corrects})")
-            found = keyed.compare(decision, current=shape.holds("existing", time), gone="TRUE", in_the_past=True)
+            telling, held = self._telling(load), shape.holds("existing", time)
+            same_in = telling if self._has_new_time or all(field in telling for field in extracts.own) else None
+            found = keyed.compare(decision, current=held, gone="TRUE", in_the_past=True, same_in=same_in)
             plan = extracts.of_differences(found)
         self.check_not_emptied(plan.counts, "close all {} open keys")
         return plan
@@ -175,7 +181,9 @@ class Historize(LoadStrategy[HistorizeConfig]):
         config = self.config
         keyed = KeyDiff(load, config.unique_key, config.sequence_by)
         decision, is_live = _decision(self._same(load, keyed)), self.layout.shape.is_live("existing")
-        found = keyed.compare(decision, current=is_live, where=config.stored_filter, gone=self._gone(load))
+        found = keyed.compare(
+            decision, current=is_live, where=config.stored_filter, gone=self._gone(load), same_in=self._telling(load)
+        )
         opened, closed = found.count[NEW] + found.count[CHANGED], found.count[CHANGED] + found.count[DELETED]
         counts = found.counts(records_written=opened + closed)
         self.check_not_emptied(counts, "close all {} open keys")

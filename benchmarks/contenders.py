@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -128,3 +128,25 @@ class Snapshot(Contender):
         super().__init__(root, {"type": "spark", "method": "session", "host": "localhost"}, files)
         self.environment = {"SPARK_CONF_DIR": str(root / "conf"), "PYSPARK_PYTHON": sys.executable}
         self.schema = root / "spark-warehouse" / "bench.db"
+
+
+class DuckSnapshot(Contender):
+    """dbt-duckdb's snapshot, in a database file of its own."""
+
+    command = "snapshot"
+
+    def __init__(self, root: Path, models: Iterable[str], extract: Path) -> None:
+        config = "unique_key='id', strategy='check', check_cols='all', hard_deletes='invalidate'"
+        query = f"{{{{ config({config}) }}}}\nselect * from read_parquet('{extract}')"
+        files = {f"snapshots/{name}.sql": f"{{% snapshot {name} %}}{query}{{% endsnapshot %}}" for name in models}
+        self.schema = root / "data" / "bench"
+        self.schema.mkdir(parents=True)
+        self._file = self.schema / "history.duckdb"
+        super().__init__(root, {"type": "duckdb", "path": str(self._file)}, files)
+
+    def count_versions(self, table: str) -> tuple[int, int]:
+        """All, and the closed ones."""
+        import duckdb
+
+        with duckdb.connect(self._file, read_only=True) as database:
+            return database.sql(f"select count(*), count(dbt_valid_to) from bench.{table}").fetchall()[0]

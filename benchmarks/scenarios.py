@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pyarrow.parquet
-from contenders import Contender, Smartlake, Snapshot
+from contenders import Contender, DuckSnapshot, Smartlake, Snapshot
 from dbt.cli.main import dbtRunner
 from timing import Reading
 from workload import COLUMNS, extracts
@@ -35,6 +35,7 @@ def full_extracts(root: Path, keys: int, runs: int, *, models: int = 1, others: 
         if "cold" in others:
             contenders["historize, cold engine"] = cold
         contenders[TUNED] = Snapshot(root / "tuned", queries, warm, tuned=True)
+        contenders["dbt-duckdb's snapshot"] = duck = DuckSnapshot(root / "duck", queries, extract)
         if "stock" in others:
             contenders["snapshot, stock"] = Snapshot(root / "stock", queries, warm, tuned=False)
 
@@ -49,6 +50,10 @@ def full_extracts(root: Path, keys: int, runs: int, *, models: int = 1, others: 
                 if contender is cold:
                     cold.close()
                     _wait_for_class_archive()
+        for table in queries:
+            counted = warm.sql(f"select count(*), count(valid_to) from bench.{table}")[0]
+            if duck.count_versions(table) != tuple(counted.values()):
+                raise SystemExit(f"The history in {warm.root} has other versions than that in {duck.root}.")
         for peer in contenders.values():
             if isinstance(peer, Snapshot):
                 for ours, table in itertools.product([warm, cold] if "cold" in others else [warm], queries):

@@ -14,15 +14,19 @@ from integration_tests.support.streams import FEED
 
 pytestmark = pytest.mark.slow
 
+CHECKS = [expect("sound", "v != 'bad'", "drop"), expect("odd", "id % 2 = 1", "warn")]
+
 
 @pytest.fixture
 def ways(monkeypatch):
     """How each load has got its digests, or that they have failed it. The rows cannot tell."""
-    found, count_same = [], Digests.count_same
+    found, count_same, asked = [], Digests.count_same, set()
 
     def watched(digests):
         count = count_same(digests)
-        found.append("failed" if count is None else "kept" if digests._handle > 0 else "read")
+        if digests not in asked:
+            found.append("failed" if count is None else "kept" if digests._handle > 0 else "read")
+        asked.add(digests)
         return count
 
     monkeypatch.setattr(spark_conf, "SMALL_ROWS", 0)
@@ -32,7 +36,7 @@ def ways(monkeypatch):
 
 def test_digests_are_kept_only_from_the_load_that_the_table_ends_with(lake, ways):
     rng, extracts = random.Random(1), {}
-    history = Loads(lake, "historize", unique_key="id", expectations=[expect("sound", "v != 'bad'", "drop")])
+    history = Loads(lake, "historize", unique_key="id", expectations=CHECKS)
 
     def load(number, **keys):
         rows = {key: rng.choice("aab") for key in range(60) if rng.random() < 0.8}
@@ -77,13 +81,13 @@ def test_values_are_told_apart_exactly_as_by_a_join(lake, ways):
     assert ways == ["read"]
 
 
-@pytest.mark.parametrize("repeated", ["(3, 'x')", "(20, 'x'), (20, 'y')"])
-def test_a_key_that_repeats_is_left_to_the_join(lake, ways, repeated):
-    history, rows = Loads(lake, "historize", unique_key="id"), "select id, 'a' as v from range(12)"
+@pytest.mark.parametrize(("repeated", "checks"), [("(3, 'x')", []), ("(20, 'x'), (20, 'y')", []), ("(3, 'x')", CHECKS)])
+def test_a_key_that_repeats_is_left_to_the_join(lake, ways, repeated, checks):
+    history, rows = Loads(lake, "historize", unique_key="id", expectations=checks), "select id, 'a' as v from range(12)"
     history.load(JAN, rows)
     with history.refused("repeats in the input for 1 key"):
         history.load(FEB, f"{rows} union all values {repeated}")
-    assert ways == ["failed"]
+    assert set(ways) == {"failed"}
 
 
 def test_far_more_keys_than_there_is_room_for_are_all_loaded(lake, ways):

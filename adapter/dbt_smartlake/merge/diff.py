@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import cached_property
@@ -11,6 +12,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.audit.metrics import Counts
 from dbt_smartlake.delta.schema.types import column, columns, comparable, find, resolve, row_of, storable_schema
+from dbt_smartlake.errors import CheckpointLost
 from dbt_smartlake.merge import join_strategy
 from dbt_smartlake.merge.digests import Digests
 from dbt_smartlake.merge.duplicate_keys import COPIES, KEY, in_sequence, shown_key, without_repeats
@@ -107,8 +109,7 @@ class KeyDiff:
         counted = not count_all and gone == "TRUE" and self._load.coverage.touched is None
         missing = f"CASE WHEN {gone or 'FALSE'} THEN '{DELETED}' END"
         new = self.touched(f"SELECT {self.as_new()} FROM {self.as_stored(self._load.rows)} new")
-        all_existing = f"SELECT {self.as_existing(self._stored_schema)} {stored}"
-        existing = self.touched(all_existing)
+        existing = self.touched(f"SELECT {self.as_existing(self._stored_schema)} {stored}")
         before = 0 if table is None else None if where or in_the_past else table.current_rows
         rows_before = f"(SELECT count(*) {stored})" if before is None else before
 
@@ -125,18 +126,21 @@ class KeyDiff:
             return self._result(view, totals, same, counted=counted, counts_all=not where, within=taking_part)
 
         if same_in is not None and not where:
-            digests = Digests(self._load, self.key, same_in)
-            with digests.of(all_existing, are_current=not in_the_past) as has_digests:
-                if has_digests:
-                    pairs = join_strategy.by_sorting(
-                        digests.differing(new), digests.unconfirmed(existing), "TRUE", full=bool(gone)
-                    )
+            sieve = self._load.sieve
+            own = Digests(self._load, self.key, same_in).of(current, are_the_newest=not in_the_past)
+            with nullcontext(sieve) if isinstance(sieve, Digests) else own as digests:
+                if digests:
+                    sifted = f"SELECT * FROM ({new}) new WHERE {digests.differs('new', self.schema)}"
+                    differing = new if sieve else f"SELECT * FROM {session.checkpoint(sifted, 'differing')}"
+                    pairs = join_strategy.by_sorting(differing, digests.unconfirmed(existing), "TRUE", full=bool(gone))
                     view = session.checkpoint(query(pairs, f"IF({UNMATCHED}, '{NEW}', '{CHANGED}')"), "compared")
                     totals = self._totals(view, rows_before)
                     if (same := digests.count_same()) is not None:
                         found = result(view, totals, same)
                         digests.keep(_keys(found, DELETED) if found.count[DELETED] else None)
                         return found
+                    if sieve:
+                        raise CheckpointLost("Spark ran short of memory while it compared the rows. Run it again.")
         hashed = None
         if counted and on == "TRUE" and not self.sequence and (tasks := join_strategy.tasks_for_hashing(self._load)):
             with join_strategy.unless_out_of_memory():

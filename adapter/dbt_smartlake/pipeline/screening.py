@@ -15,14 +15,14 @@ from dbt_smartlake.config.row_checks import BAD_VALUE, DUPLICATE_KEY
 from dbt_smartlake.delta.schema.types import column, comparable, find, ordered, resolve, row_of
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.pipeline.bad_values import BadValues
-from dbt_smartlake.pipeline.strategy import LoadContext
+from dbt_smartlake.pipeline.strategy import LoadContext, Sieve
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources.modes.base import EXTRACT
 from dbt_smartlake.sql.quoting import literal, quote, quote_all
 from dbt_smartlake.state.erased_keys import IS_ERASED, ErasedKeys
 from dbt_smartlake.state.quarantine import set_aside
 
-_GROUP = "_smartlake_group"
+_GROUP, _IS_SAME = "_smartlake_group", "_smartlake_is_same"
 #: A folder's key may reach a model that has no unique key.
 _NO_KEY = {"on_duplicate_key": "fail"}
 
@@ -40,7 +40,8 @@ class Screening:
         #: Queries for the rejected rows, with BROKEN, and their other columns.
         self._rejected: list[tuple[str, T.StructType]] = []
 
-    def by_row(self, load: LoadContext) -> LoadContext:
+    def by_row(self, load: LoadContext, sieve: Sieve | None) -> LoadContext:
+        """A `sieve` spares it keeping the many rows that neither differ from the table's nor break anything."""
         checks, session = self.checks, load.session
         if not checks:
             return load
@@ -50,15 +51,28 @@ class Screening:
         own = (
             f"* EXCEPT ({IS_ERASED}), {checks.broken(IS_ERASED)}" if checks.has_erased_keys else f"*, {checks.broken()}"
         )
+        query = f"SELECT {own} AS {BROKEN} FROM {rows}"
+        if sieve:
+            is_same = f"IF({checks.passes}, NOT {sieve.differs('r', load.schema.incoming)}, FALSE) AS {_IS_SAME}"
+            query = f"SELECT * FROM (SELECT *, {is_same} FROM ({query}) r) WHERE NOT {_IS_SAME} OR {BROKEN} != ''"
         try:
-            judged = session.checkpoint(f"SELECT {own} AS {BROKEN} FROM {rows}", "screened")
+            judged = session.checkpoint(query, "screened")
         except SparkError:
             checks.check_conditions(session, rows)
             raise
+        if (same := sieve.count_same() if sieve else 0) is None:
+            return self.by_row(load, None)
         self._counted = [
             *self._count(load, judged),
             *((time, f"{BAD_VALUE},", n) for time, n in self._bad_values.counts(load)),
         ]
+        passing = f"SELECT * EXCEPT ({BROKEN}) FROM {judged} WHERE {checks.passes}"
+        if sieve:
+            warned = (
+                session.rows(f"SELECT count_if({_IS_SAME}) AS n FROM {judged}")[0]["n"] if checks.names("warn") else 0
+            )
+            self._counted.append((load.time, "", same - warned))
+            passing = f"SELECT * EXCEPT ({_IS_SAME}) FROM ({passing}) WHERE NOT {_IS_SAME}"
         metrics = self.metrics()
         if any(metrics[f"{VIOLATIONS}.{name}"] for name in checks.names("fail")):
             raise checks.refusal(session.rows(checks.failing(judged, load.schema.incoming)))
@@ -66,7 +80,7 @@ class Screening:
             if count := int(metrics[f"{VIOLATIONS}.{name}"]):
                 load.lake.log(f"{self._name}: warning: the expectation {name} is violated by {count} rows.")
         self._rejected = [(f"SELECT * FROM {judged} WHERE {checks.is_rejected}", load.schema.incoming)]
-        return self._with(load, f"SELECT * EXCEPT ({BROKEN}) FROM {judged} WHERE {checks.passes}")
+        return self._with(replace(load, sieve=sieve), passing)
 
     def by_key(self, load: LoadContext) -> LoadContext:
         """Rejects all rows of a key whose latest ones differ. Only keys that repeat are shuffled whole."""

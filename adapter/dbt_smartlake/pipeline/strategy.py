@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import ClassVar, Generic, TypeVar
@@ -23,6 +24,18 @@ from dbt_smartlake.sources.modes.base import InputCoverage, WriteMode
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import Session
 from dbt_smartlake.sql.quoting import TableName, literal, quote, select_list
+
+
+class Sieve(abc.ABC):
+    """Tells, as a load's rows are read, which of them are the same as the table's."""
+
+    @abc.abstractmethod
+    def differs(self, row: str, have: T.StructType) -> str:
+        """A condition, to be evaluated once for each row that is loaded."""
+
+    @abc.abstractmethod
+    def count_same(self) -> int | None:
+        """Afterwards. None if its answers cannot be trusted."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,8 @@ class LoadContext:
     rejected: str | None = None
     #: The times of the extracts that have such rows.
     rejected_at: Collection[datetime] = ()
+    #: Set where `rows` lacks those that it has found to be the same.
+    sieve: Sieve | None = None
     #: The load id that it commits under.
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -168,6 +183,10 @@ class LoadStrategy(abc.ABC, Generic[C]):
     def is_repeat(self, load: LoadContext) -> bool:
         """Whether a load that changes no row has nothing to record either."""
         return False
+
+    def sieve(self, load: LoadContext) -> AbstractContextManager[Sieve | None]:
+        """For a load whose rows are checkpointed before `changes`, which then needs only those that differ."""
+        return nullcontext()
 
     def beside_archive(self, load: LoadContext, archive: ArchiveRule) -> LoadContext:
         """The load, with rows that neither repeat the archive's nor lose those that are due for it."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 from functools import cached_property
@@ -125,7 +125,7 @@ class TableLoad(Materialization):
 
     def plan_rows(self, rows: DataFrame, coverage: InputCoverage, *, is_placeholder: bool = False) -> TablePlan:
         """`rows` are the model's, after its transformers."""
-        target, strategy, session, contract = self.target, self.strategy, self.lake.session, self.model.contract
+        target, strategy, session = self.target, self.strategy, self.lake.session
         rows = self._without_dropped_columns(rows)
         schema, view = self._schema_plan(rows.drop(EXTRACT) if coverage.extracts else rows), session.view(rows, "model")
         seq, confirmation = target.writer.progress.seq + 1, (target.confirmed, target.how_to_confirm)
@@ -133,15 +133,7 @@ class TableLoad(Materialization):
             self.lake, self.model.relation, seq, target.continued, view, schema, self._time, coverage, *confirmation
         )
         screening = Screening(target, self.bad_values)
-        load = screening.by_row(load)
-        if contract and contract.constraints:  # Reading this view fails on a row that breaks one.
-            checked = session.sql(constrained(f"SELECT * FROM {load.rows}", contract.constraints))
-            load = replace(load, rows=session.view(checked, "model"))
-        if self.maintenance.archive_rule:
-            load = strategy.beside_archive(load, self.maintenance.archive_rule)
-        latest = screening.by_key(replace(load, rows=validate.without_superseded(load, strategy.latest_by)))
-        with screening.explained(), session.settings(wide_settings(load)):
-            changes = strategy.changes(latest)
+        load, changes = self._screened_changes(load, screening)
         changes = replace(changes, metrics={**changes.metrics, **screening.metrics()})
         self.bad_values.check_closes_no_unknown_key(changes.counts)
         for time, counts in changes.extracts.items():
@@ -153,6 +145,21 @@ class TableLoad(Materialization):
         if not changes.extracts:
             validate.check_not_cut(strategy, load, changes.counts)
         return TablePlan(self, load, changes, screening, is_placeholder or bool(self.run.empty_or_sample))
+
+    def _screened_changes(self, load: LoadContext, screening: Screening) -> tuple[LoadContext, WritePlan]:
+        strategy, session, coverage = self.strategy, load.session, load.coverage
+        constraints = self.model.contract and self.model.contract.constraints
+        needs_all_rows = constraints or self.bad_values.is_on or coverage.extracts or coverage.late or coverage.reread
+        with strategy.sieve(load) if screening.checks and not needs_all_rows else nullcontext() as sieve:
+            load = screening.by_row(load, sieve)
+            if constraints:  # Reading this view fails on a row that breaks one.
+                checked = session.sql(constrained(f"SELECT * FROM {load.rows}", constraints))
+                load = replace(load, rows=session.view(checked, "model"))
+            if self.maintenance.archive_rule:
+                load = strategy.beside_archive(load, self.maintenance.archive_rule)
+            latest = screening.by_key(replace(load, rows=validate.without_superseded(load, strategy.latest_by)))
+            with screening.explained(), session.settings(wide_settings(load)):
+                return load, strategy.changes(latest)
 
     def check(self, plan: Plan) -> None:
         super().check(plan)

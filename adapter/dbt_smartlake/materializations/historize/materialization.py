@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -22,10 +23,11 @@ from dbt_smartlake.materializations.historize.from_spans import Extracts, Spans
 from dbt_smartlake.materializations.historize.late_checks import check_late
 from dbt_smartlake.materializations.historize.restatement import ColumnRoles, archive_of
 from dbt_smartlake.merge.diff import CHANGED, DELETED, NEW, STEP, TIME, UNCHANGED, UNMATCHED, KeyDiff
+from dbt_smartlake.merge.digests import Digests
 from dbt_smartlake.merge.duplicate_keys import KEY
 from dbt_smartlake.pipeline.reading.many_extracts import about_extract
 from dbt_smartlake.pipeline.run_columns import run_columns
-from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, WritePlan
+from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, Sieve, WritePlan
 from dbt_smartlake.pipeline.validate import check_not_cut
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.spark.session import Session
@@ -90,6 +92,15 @@ class Historize(LoadStrategy[HistorizeConfig]):
     def is_repeat(self, load: LoadContext) -> bool:
         newest = None if self.config.change_time else self._newest_load(load)
         return newest is not None and load.time <= newest and not self._has_new_time
+
+    def sieve(self, load: LoadContext) -> AbstractContextManager[Sieve | None]:
+        config = self.config
+        if config.change_time or config.sequence_by or config.stored_filter:
+            return nullcontext()
+        if (newest := self._newest_load(load)) and load.time <= newest:
+            return nullcontext()
+        key = KeyDiff(load, config.unique_key, ()).key
+        return Digests(load, key, self._telling(load)).of(self.layout.shape.is_live("existing"))
 
     def changes(self, load: LoadContext) -> WritePlan:
         config = self.config

@@ -171,15 +171,17 @@ class KeyDiff:
             same = totals["rows_before"] - count[CHANGED] - count[DELETED] - count[UNCHANGED] if counted else 0
         count[UNCHANGED] += same
         if count[DELETED] and self._load.rejected:
-            view = self._without_rejected_keys(view)
-            count[DELETED] = self._totals(view, 0)[DELETED]
+            view, held = self._without_rejected_keys(view)
+            count[DELETED] -= held
         return DiffResult(view, count, rows_read + same, totals["rows_before"], counts_all, within)
 
-    def _without_rejected_keys(self, view: str) -> str:
-        """A key is not missing if its row was rejected. The table's row stays as it is."""
+    def _without_rejected_keys(self, view: str) -> tuple[str, int]:
+        """A key is not missing if its row was rejected, and the table's row stays. Gives their number too."""
+        session, keys = self._load.session, f"({self.rejected_keys()}) held"
         on = f"found.{KEY} = held.{KEY} AND NOT found._smartlake_read"
-        query = f"SELECT * FROM {view} found ANTI JOIN ({self.rejected_keys()}) held ON {on}"
-        return self._load.session.checkpoint(query, "compared")
+        if held := session.rows(f"SELECT count(*) AS n FROM {view} found SEMI JOIN {keys} ON {on}")[0]["n"]:
+            view = session.checkpoint(f"SELECT * FROM {view} found ANTI JOIN {keys} ON {on}", "compared")
+        return view, held
 
     def rejected_keys(self, *more: str) -> str:
         """A query for the KEY of each rejected row, and `more` values of it."""

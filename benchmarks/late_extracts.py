@@ -63,16 +63,22 @@ def archive(root: Path, keys: int, runs: int, days: int = 365) -> Results:
 
 
 def late(root: Path, keys: int, runs: int) -> Results:
-    """Every other extract is held back until the one after it has been loaded."""
+    """Every third extract is held back until the one after it has been loaded."""
     with closing(_Dated(root / "late", "history")) as ours:
-        daily, ordinary, slotted_in = enumerate(extracts(keys)), [], []
+        daily, after_late, ordinary, slotted_in = enumerate(extracts(keys)), [], [], []
         ours.deliver("history", *next(daily))
         ours.load(timed=False)
         for _ in range(1 + runs):
+            ours.deliver("history", *next(daily))
+            after_late.append(ours.load())
             held_back = next(daily)
             ours.deliver("history", *next(daily))
             ordinary.append(ours.load())
             file = ours.deliver("history", *held_back)
             slotted_in.append(ours.load())
         ours.check_holds("history", file)
-    return {"the newest extract": ordinary[1:], "a late extract": slotted_in[1:]}
+    return {
+        "the newest extract": ordinary[1:],
+        "a late extract": slotted_in[1:],
+        "the newest, after that": after_late[1:],
+    }

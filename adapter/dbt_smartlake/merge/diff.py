@@ -134,8 +134,10 @@ class KeyDiff:
                     differing = new if sieve else f"SELECT * FROM {session.checkpoint(sifted, 'differing')}"
                     pairs = join_strategy.by_sorting(differing, digests.unconfirmed(existing), "TRUE", full=bool(gone))
                     view = session.checkpoint(query(pairs, f"IF({UNMATCHED}, '{NEW}', '{CHANGED}')"), "compared")
-                    totals = self._totals(view, rows_before)
+                    totals = self._totals(view, 0 if counted else rows_before)
                     if (same := digests.count_same()) is not None:
+                        if counted:
+                            totals["rows_before"] = same + totals[CHANGED] + totals[DELETED]
                         found = result(view, totals, same)
                         digests.keep(_keys(found, DELETED) if found.count[DELETED] else None)
                         return found

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from dbt_smartlake.config.materializations.historize import HistorizeConfig
 from dbt_smartlake.delta.schema.scd2_columns import Scd2Columns
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.materializations.historize.restatement import archive_of
 from dbt_smartlake.pipeline.strategy import LoadContext
-from dbt_smartlake.sql.quoting import literal
+from dbt_smartlake.sql.quoting import literal, quote
 from dbt_smartlake.state.extract_times import ExtractTimes
 
 _REWIND = "Take the history back to before it with `smartlake rewind`, and load it and all later extracts in order."
@@ -55,6 +55,8 @@ def _stray_change(
     """The first time within the spans at which a version starts or ends, and that is no extract's."""
     first, last = min(spans), spans[max(spans)]
     edges = f"SELECT explode(array({shape.start('h')}, {shape.until('h')})) AS time FROM {load.name.sql} h"
+    # So that Delta can skip the files that have only older versions. A closing gap is far below a second.
+    edges += f" WHERE {shape.start('h')} > {literal(first)} OR h.{quote(shape.valid_to)} > {literal(first - timedelta(seconds=1))}"
     query = (
         f"SELECT DISTINCT time FROM ({edges}) WHERE time > {literal(first)} AND (time >= {literal(last)}) IS NOT TRUE"
     )

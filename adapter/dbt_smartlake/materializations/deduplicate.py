@@ -11,7 +11,8 @@ from dbt_smartlake.config.materializations.keyed import KeyedConfig
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.merge.archived_rows import ArchivedRows
-from dbt_smartlake.merge.diff import CHANGED, IGNORED, NEW, STATE, TIME, UNCHANGED, UNMATCHED, KeyDiff
+from dbt_smartlake.merge.comparison import CHANGED, IGNORED, NEW, STATE, UNCHANGED, UNMATCHED
+from dbt_smartlake.merge.diff import TIME, KeyDiff
 from dbt_smartlake.merge.duplicate_keys import check_keys_are_unique
 from dbt_smartlake.merge.options import MergeOptions
 from dbt_smartlake.pipeline.run_columns import run_columns

@@ -14,7 +14,8 @@ from dbt_smartlake.delta.schema.types import column, columns, find, storable_sch
 from dbt_smartlake.delta.table.net_rows import gained, groups_with_losses, netted
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.errors import ValidationFailed
-from dbt_smartlake.merge.diff import CHANGED, DELETED, KeyDiff
+from dbt_smartlake.merge.comparison import CHANGED, DELETED
+from dbt_smartlake.merge.diff import KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY, shown_key
 from dbt_smartlake.merge.options import MergeOptions
 from dbt_smartlake.pipeline.run_columns import run_columns

@@ -14,20 +14,28 @@ from dbt_smartlake.audit.metrics import Counts
 from dbt_smartlake.delta.schema.types import column, columns, comparable, find, resolve, row_of, storable_schema
 from dbt_smartlake.errors import CheckpointLost
 from dbt_smartlake.merge import join_strategy
+from dbt_smartlake.merge.comparison import (
+    CHANGED,
+    DELETED,
+    IGNORED,
+    IS_READ,
+    NEW,
+    STATE,
+    STATES,
+    UNCHANGED,
+    Comparison,
+    Paired,
+    totals_of,
+)
 from dbt_smartlake.merge.digests import Digests
-from dbt_smartlake.merge.duplicate_keys import COPIES, KEY, in_sequence, shown_key, without_repeats
-from dbt_smartlake.merge.join_strategy import HASH, JoinStrategy
+from dbt_smartlake.merge.duplicate_keys import KEY, in_sequence, shown_key, without_repeats
+from dbt_smartlake.merge.join_strategy import HASH
 from dbt_smartlake.merge.spark_conf import merge_settings
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import all_of, enclosed, literal, quote, select_list
 from dbt_smartlake.sql.rewrite import at_one_time
 
-#: UNCHANGED rows have the table's values. IGNORED ones may differ, and leave the table as it is.
-NEW, CHANGED, UNCHANGED, IGNORED, DELETED = _STATES = ("new", "changed", "unchanged", "ignored", "deleted")
-STATE = "_smartlake_state"
-#: In a decision: the table does not have the row's key.
-UNMATCHED = f"existing.{KEY} IS NULL"
 #: In a MERGE's source: which of its key's steps a row is.
 STEP = "_smartlake_step"
 #: In a MERGE's source: the load's time. As a literal, it would make Spark compile each load's code anew.
@@ -105,54 +113,27 @@ class KeyDiff:
         where = where and at_one_time(where, datetime.now(timezone.utc))
         taking_part = all_of([current, enclosed(where)] if where else [current])
         stored = f"FROM {table.name.sql} existing WHERE {taking_part}" if table else "FROM range(0)"
-        # Where every stored key is changed, gone or the same, the unchanged ones need not be kept to be counted.
-        counted = not count_all and gone == "TRUE" and self._load.coverage.touched is None
-        missing = f"CASE WHEN {gone or 'FALSE'} THEN '{DELETED}' END"
-        new = self.touched(f"SELECT {self.as_new()} FROM {self.as_stored(self._load.rows)} new")
-        existing = self.touched(f"SELECT {self.as_existing(self._stored_schema)} {stored}")
         before = 0 if table is None else None if where or in_the_past else table.current_rows
-        rows_before = f"(SELECT count(*) {stored})" if before is None else before
-
-        def query(pairs: JoinStrategy, decision: str = decision) -> str:
-            return f"""SELECT * FROM (
-  SELECT {pairs.hint}IF(new.{KEY} IS NULL, {missing}, {decision}) AS {STATE}, {pairs.copies} AS {COPIES},
-         coalesce(new.{KEY}, existing.{KEY}) AS {KEY}, coalesce(new.{HASH}, existing.{HASH}) AS {HASH},
-         new.{KEY} IS NOT NULL AS _smartlake_read,
-         {", ".join(f"new.{quote(name)}" for name in self.schema.names)}
-  FROM {pairs.joined}
-) WHERE {f"{STATE} != '{UNCHANGED}' OR {COPIES} > 1" if counted else f"{STATE} IS NOT NULL"}"""
-
-        def result(view: str, totals: dict[str, int], same: int | None = None) -> DiffResult:
-            return self._result(view, totals, same, counted=counted, counts_all=not where, within=taking_part)
-
-        if same_in is not None and not where:
-            sieve = self._load.sieve
-            own = Digests(self._load, self.key, same_in).of(current, are_the_newest=not in_the_past)
-            with nullcontext(sieve) if isinstance(sieve, Digests) else own as digests:
-                if digests:
-                    sifted = f"SELECT * FROM ({new}) new WHERE {digests.differs('new', self.schema)}"
-                    differing = new if sieve else f"SELECT * FROM {session.checkpoint(sifted, 'differing')}"
-                    pairs = join_strategy.by_sorting(differing, digests.unconfirmed(existing), "TRUE", full=bool(gone))
-                    view = session.checkpoint(query(pairs, f"IF({UNMATCHED}, '{NEW}', '{CHANGED}')"), "compared")
-                    totals = self._totals(view, 0 if counted else rows_before)
-                    if (same := digests.count_same()) is not None:
-                        if counted:
-                            totals["rows_before"] = same + totals[CHANGED] + totals[DELETED]
-                        found = result(view, totals, same)
-                        digests.keep(_keys(found, DELETED) if found.count[DELETED] else None)
-                        return found
-                    if sieve:
-                        raise CheckpointLost("Spark ran short of memory while it compared the rows. Run it again.")
-        hashed = None
-        if counted and on == "TRUE" and not self.sequence and (tasks := join_strategy.tasks_for_hashing(self._load)):
-            with join_strategy.unless_out_of_memory():
-                differences = query(join_strategy.by_hashing(new, existing, tasks))
-                view = session.checkpoint(join_strategy.recounted(differences), "compared")
-                hashed = self._totals(view, rows_before)
-        if hashed is None or hashed["repeats"]:
-            by_sorting = join_strategy.by_sorting(new, existing, enclosed(on), full=bool(gone))
-            view, hashed = session.checkpoint(query(by_sorting), "compared"), None
-        found = result(view, hashed or self._totals(view, rows_before))
+        comparison = Comparison(
+            session,
+            self.touched(f"SELECT {self.as_new()} FROM {self.as_stored(self._load.rows)} new"),
+            self.touched(f"SELECT {self.as_existing(self._stored_schema)} {stored}"),
+            self.schema.names,
+            decision,
+            gone,
+            counted=not count_all and gone == "TRUE" and self._load.coverage.touched is None,
+            rows_before=f"(SELECT count(*) {stored})" if before is None else before,
+        )
+        if (
+            same_in is not None
+            and not where
+            and (found := self._by_digests(comparison, same_in, taking_part, in_the_past))
+        ):
+            return found
+        may_hash = comparison.counted and on == "TRUE" and not self.sequence
+        tasks = join_strategy.tasks_for_hashing(self._load) if may_hash else None
+        paired = (comparison.by_hashing(tasks) if tasks else None) or comparison.by_sorting(enclosed(on))
+        found = replace(self._result(comparison, paired, taking_part), counts_all=not where)
         if not (where and self.stored_key(found, f"{current} AND {enclosed(where)} IS NOT TRUE")):
             return found
         same_key = f"moved.{KEY} = {self.key_sql('existing', self._stored_schema)}"
@@ -160,27 +141,44 @@ class KeyDiff:
         wider = self.compare(decision, current=current, where=where, on=on, gone=gone, count_all=count_all)
         return replace(wider, within=current)
 
-    def _result(
-        self, view: str, totals: dict[str, int], same: int | None, *, counted: bool, counts_all: bool, within: str
-    ) -> DiffResult:
-        """The view lacks `same` unchanged rows. If they are `counted`, they are the stored ones that it lacks."""
-        rows_read = totals["rows_read"]
+    def _by_digests(
+        self, comparison: Comparison, same_in: Sequence[T.StructField], current: str, in_the_past: bool
+    ) -> DiffResult | None:
+        sieve, own = self._load.sieve, Digests(self._load, self.key, same_in)
+        with (
+            nullcontext(sieve)
+            if isinstance(sieve, Digests)
+            else own.of(current, are_the_newest=not in_the_past) as digests
+        ):
+            paired = digests and comparison.by_digests(digests, None if sieve else digests.differs("new", self.schema))
+            if digests and paired:
+                found = self._result(comparison, paired, current)
+                digests.keep(_keys(found, DELETED) if found.count[DELETED] else None)
+                return found
+        if sieve:  # The rows that it had found the same were not kept.
+            raise CheckpointLost("Spark ran short of memory while it compared the rows. Run it again.")
+        return None
+
+    def _result(self, comparison: Comparison, paired: Paired, within: str) -> DiffResult:
+        session, view, totals, same = self._load.session, paired.view, paired.totals, paired.same
         if totals["repeats"]:
-            view = without_repeats(self._load.session, view, self.schema, self.key, self.sequence)
-            totals = self._totals(view, totals["rows_before"])
-        count = {state: totals[state] for state in _STATES}
+            view = without_repeats(session, view, self.schema, self.key, self.sequence)
+            totals = totals_of(session, view, totals["rows_before"])
+        count = {state: totals[state] for state in STATES}
         if same is None:
-            same = totals["rows_before"] - count[CHANGED] - count[DELETED] - count[UNCHANGED] if counted else 0
+            same = (
+                totals["rows_before"] - count[CHANGED] - count[DELETED] - count[UNCHANGED] if comparison.counted else 0
+            )
         count[UNCHANGED] += same
         if count[DELETED] and self._load.rejected:
             view, held = self._without_rejected_keys(view)
             count[DELETED] -= held
-        return DiffResult(view, count, rows_read + same, totals["rows_before"], counts_all, within)
+        return DiffResult(view, count, paired.totals["rows_read"] + same, totals["rows_before"], True, within)
 
     def _without_rejected_keys(self, view: str) -> tuple[str, int]:
         """A key is not missing if its row was rejected, and the table's row stays. Gives their number too."""
         session, keys = self._load.session, f"({self.rejected_keys()}) held"
-        on = f"found.{KEY} = held.{KEY} AND NOT found._smartlake_read"
+        on = f"found.{KEY} = held.{KEY} AND NOT found.{IS_READ}"
         if held := session.rows(f"SELECT count(*) AS n FROM {view} found SEMI JOIN {keys} ON {on}")[0]["n"]:
             view = session.checkpoint(f"SELECT * FROM {view} found ANTI JOIN {keys} ON {on}", "compared")
         return view, held
@@ -310,11 +308,6 @@ class KeyDiff:
         """A query for the table's rows that meet `condition`, and whose key is in `state`."""
         stored = f"SELECT {self.as_existing(self._stored_schema)} FROM {self._load.name.sql} existing WHERE {condition}"
         return self.among(stored, f"({_keys(found, state)})", found.count[state])
-
-    def _totals(self, view: str, before: str | int) -> dict[str, int]:
-        counts = ", ".join(f"count_if({STATE} = '{state}') AS {quote(state)}" for state in _STATES)
-        totals = f"SELECT {counts}, count_if({COPIES} > 1) AS repeats, count_if(_smartlake_read) AS rows_read"
-        return self._load.session.rows(f"SELECT *, {before} AS rows_before FROM ({totals} FROM {view})")[0]
 
 
 def _keys(found: DiffResult, state: str) -> str:

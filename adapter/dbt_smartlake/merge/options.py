@@ -11,7 +11,8 @@ from dbt_smartlake.config.base import Config, Names
 from dbt_smartlake.delta.schema.evolution import SchemaPlan
 from dbt_smartlake.delta.schema.types import ddl, find, resolve
 from dbt_smartlake.errors import ConfigError, ValidationFailed
-from dbt_smartlake.merge.diff import CHANGED, DELETED, IGNORED, NEW, STATE, UNCHANGED, UNMATCHED, KeyDiff
+from dbt_smartlake.merge.comparison import CHANGED, DELETED, IGNORED, NEW, STATE, UNCHANGED, UNMATCHED
+from dbt_smartlake.merge.diff import KeyDiff
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
 from dbt_smartlake.sql.quoting import enclosed
 from dbt_smartlake.sql.tokens import words

@@ -20,7 +20,8 @@ from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
 from dbt_smartlake.materializations.historize.dimension import END, FRESH, GONE, OLD_END, STEP
 from dbt_smartlake.materializations.historize.restatement import ColumnRoles, Restatement
-from dbt_smartlake.merge.diff import CHANGED, DELETED, NEW, STATE, DiffResult, KeyDiff
+from dbt_smartlake.merge.comparison import CHANGED, DELETED, NEW, STATE
+from dbt_smartlake.merge.diff import DiffResult, KeyDiff
 from dbt_smartlake.merge.duplicate_keys import COPIES, KEY, without_repeats
 from dbt_smartlake.pipeline.run_columns import run_columns
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan

@@ -56,7 +56,8 @@ def _stray_change(
     first, last = min(spans), spans[max(spans)]
     edges = f"SELECT explode(array({shape.start('h')}, {shape.until('h')})) AS time FROM {load.name.sql} h"
     # So that Delta can skip the files that have only older versions. A closing gap is far below a second.
-    edges += f" WHERE {shape.start('h')} > {literal(first)} OR h.{quote(shape.valid_to)} > {literal(first - timedelta(seconds=1))}"
+    earliest_end = literal(first - timedelta(seconds=1))
+    edges += f" WHERE {shape.start('h')} > {literal(first)} OR h.{quote(shape.valid_to)} > {earliest_end}"
     query = (
         f"SELECT DISTINCT time FROM ({edges}) WHERE time > {literal(first)} AND (time >= {literal(last)}) IS NOT TRUE"
     )

@@ -22,7 +22,8 @@ from dbt_smartlake.materializations.historize.from_events import Events
 from dbt_smartlake.materializations.historize.from_spans import Extracts, Spans
 from dbt_smartlake.materializations.historize.late_checks import check_late
 from dbt_smartlake.materializations.historize.restatement import ColumnRoles, archive_of
-from dbt_smartlake.merge.diff import CHANGED, DELETED, NEW, STEP, TIME, UNCHANGED, UNMATCHED, KeyDiff
+from dbt_smartlake.merge.comparison import CHANGED, DELETED, NEW, UNCHANGED, UNMATCHED
+from dbt_smartlake.merge.diff import STEP, TIME, KeyDiff
 from dbt_smartlake.merge.digests import Digests
 from dbt_smartlake.merge.duplicate_keys import KEY
 from dbt_smartlake.pipeline.reading.many_extracts import about_extract

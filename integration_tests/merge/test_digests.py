@@ -62,7 +62,7 @@ def test_digests_are_kept_only_from_the_load_that_the_table_ends_with(lake, ways
     history.load(day(9), [(key, "bad") for key in extracts[8]])
     extracts[9] = extracts[8]
     load(10)
-    assert ways == ["read", "kept", "kept", "read", "kept", "read", "read", "kept", "kept"]
+    assert ways == ["read", "kept", "kept", "read", "kept", "read", "read", "read", "kept", "kept"]
     history.sql("update {this} set v = 'by hand' where valid_to is null")
     assert counts(history.load(day(11), list(extracts[10].items()))) == (0, len(extracts[10]), 0)
     found = history.sql(

@@ -187,7 +187,7 @@ def test_mistakes_name_the_model_and_the_key(shop):
     shop.write("c.csv", "id,v\n1,a\n")
     shop.model("history", HISTORY % ", historize_blacklst=['v']")
     shop.model("no_key", "{{ config(materialized='historize') }} select 1 as id")
-    shop.model("deletes", HISTORY % ", hard_deletes='new_record'")
+    shop.model("deletes", HISTORY % ", hard_deletes='remove'")
     shop.model("not_a_history", "select * from {{ smartlake_current(source('crm', 'c')) }}")
     results = shop.dbt("run", ok=False).results
     assert (
@@ -195,7 +195,7 @@ def test_mistakes_name_the_model_and_the_key(shop):
         in results["history"].message
     )
     assert "unique_key: this key is required" in results["no_key"].message
-    assert "hard_deletes: Input should be 'invalidate' or 'ignore'" in results["deletes"].message
+    assert "hard_deletes: Input should be 'invalidate', 'ignore' or 'new_record'" in results["deletes"].message
     assert "crm.c is not a history" in results["not_a_history"].message
     assert "'01/02/2024' is not a time" in shop.dbt("run", vars={"reference_timestamp": "01/02/2024"}, ok=False).output
 

@@ -1,7 +1,7 @@
 """`change_feed`."""
 
-import os
 import random
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -81,8 +81,7 @@ def test_a_broken_feed_falls_back_and_says_so(lake):
     assert (counts(result), result.metrics["rows_read"], history.said) == ((0, 0, 1), 0, [])
 
     run(lake, source, "delete from {0} where id = 1", "insert into {0} values (100, 'n')")
-    for commit in (lake.path / "loads" / source.name / "_delta_log").iterdir():
-        os.utime(commit, (1e9, 1e9))
+    shutil.rmtree(lake.path / "loads" / source.name / "_change_data")
     assert counts(load()) == (1, 0, 1) and "is gone or was not recorded" in history.said[-1]
     run(lake, source, f"create or replace table {{0}} {FEED} as select id, 'a' v from range(3, 100)")
     assert counts(load()) == (0, 0, 2) and "it was rebuilt. Comparing all of it instead." in history.said[-1]

@@ -32,6 +32,7 @@ from dbt_smartlake.pipeline import runner
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.table_load import TableLoad
 from dbt_smartlake.spark.lake import Lake
+from dbt_smartlake.spark.session import ignoring
 from dbt_smartlake.sql.quoting import TableName, enclosed, quote_all, select_list
 from dbt_smartlake.worker.stream import row_keepers, streams_of
 
@@ -254,7 +255,8 @@ class Sink:
             if not (self.run.full_refresh and self.config.allow_full_refresh and not self.run.empty_or_sample):
                 check_replaceable(lake, name, "a view of its sink", look_in_folder=False)
             lake.session.sql(f"DROP TABLE {name.sql}")
-        lake.session.sql(view_statement(name, f"SELECT * FROM {self.name.sql}", None, {}))
+        with ignoring("TABLE_OR_VIEW_ALREADY_EXISTS"):  # A rival run has just made it.
+            lake.session.sql(view_statement(name, f"SELECT * FROM {self.name.sql}", None, {}))
 
 
 def _relation(stream: str) -> TableName:

@@ -66,7 +66,7 @@ def test_digests_are_kept_only_from_the_load_that_the_table_ends_with(lake, ways
     history.sql("update {this} set v = 'by hand' where valid_to is null")
     assert counts(history.load(day(11), list(extracts[10].items()))) == (0, len(extracts[10]), 0)
     found = history.sql(
-        "select id, v, day(valid_from), day(valid_to) from {this} where day(valid_to) < 10 order by 1, 3"
+        "select id, v, day(valid_from), day(valid_to) from {this} where day(valid_to) < 10 order by all"
     )
     assert found == [row for row in in_order(extracts) if row[3] and row[3] < 10]
 

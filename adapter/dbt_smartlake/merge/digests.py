@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 from pyspark.sql import types as T
 
-from dbt_smartlake.delta.schema.types import column, ddl
+from dbt_smartlake.delta.schema.types import ddl, stored_column
 from dbt_smartlake.engine import settings
 from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.merge import spark_conf
@@ -86,13 +86,7 @@ class Digests(Sieve):
     def _function(self, name: str, row: str, have: T.StructType) -> str:
         """A call for a row, with its values as the table would store them."""
         assert self._load.table
-        split_by = [field for field in self._fields if field.name in self._load.table.partition_by]
-        values = [
-            f"nullif({column(row, have, field)}, '')"
-            if field in split_by and field.dataType == T.StringType()
-            else column(row, have, field)
-            for field in self._fields
-        ]
+        values = [stored_column(row, have, field, self._load.table.partition_by) for field in self._fields]
         key, whole = _unambiguous(values[: len(self._key)]), _unambiguous(values)
         return f"smartlake_digests_{name}(xxhash64({key}), xxhash64(1, {whole}), xxhash64(2, {whole}))"
 

@@ -26,6 +26,9 @@ from dbt_smartlake.spark.session import Session, spark_errors
 from dbt_smartlake.sql.quoting import any_of, literal, quote, select_list
 from dbt_smartlake.state.erased_keys import IS_ERASED, ErasedKeys
 
+_KEEP_NAMES = "Correct those cells. Or keep the source's names for the unique_key, so that the rows themselves tell."
+_MAKE_IT_MAIN = "Correct those cells, or make this the main_output."
+
 
 @dataclass(frozen=True)
 class _Found:
@@ -83,21 +86,13 @@ class BadValues:
         return self._keys
 
     def check_closes_no_unknown_key(self, counts: Counts) -> None:
-        if self._keyless and counts.rows_deleted:
-            raise ValidationFailed(
-                f"This load would close or delete {counts.rows_deleted} keys, which may be those of the rows of "
-                f"{self._keyless} that have bad values. The model gives no key for some of them.",
-                "Correct those cells. Or keep the source's names for the unique_key, so that the rows themselves tell.",
-            )
+        if self._keyless:
+            _check_closes_none(counts, self._keyless, _KEEP_NAMES, " The model gives no key for some of them.")
 
     def check_closes_no_key(self, counts: Counts) -> None:
         """For a further output of a transform, whose keys are not looked for."""
-        if self._found and counts.rows_deleted:
-            raise ValidationFailed(
-                f"This load would close or delete {counts.rows_deleted} keys, which may be those of the rows of "
-                f"{self._found[0].source.source.name} that have bad values.",
-                "Correct those cells, or make this the main_output.",
-            )
+        if self._found:
+            _check_closes_none(counts, self._found[0].source.source.name, _MAKE_IT_MAIN)
 
     def _keys_of(
         self, found: _Found, load: LoadContext, key: Sequence[T.StructField], more: Sequence[T.StructField]
@@ -154,6 +149,15 @@ class BadValues:
         if rows is None or _count(load.session, rows) < found.count:
             return False
         return erased_among(rows, load.schema.incoming) <= (erased_among(found.view, found.schema) if has_keys else 0)
+
+
+def _check_closes_none(counts: Counts, source: str, remedy: str, reason: str = "") -> None:
+    if counts.rows_deleted:
+        raise ValidationFailed(
+            f"This load would close or delete {counts.rows_deleted} keys, which may be those of the rows of "
+            f"{source} that have bad values.{reason}",
+            remedy,
+        )
 
 
 def _count(session: Session, rows: str) -> int:

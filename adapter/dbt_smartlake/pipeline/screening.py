@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.audit.metrics import ROWS_DROPPED, ROWS_QUARANTINED, VIOLATIONS
 from dbt_smartlake.checks.row_checks import BROKEN, RowChecks
 from dbt_smartlake.config.row_checks import BAD_VALUE, DUPLICATE_KEY
-from dbt_smartlake.delta.schema.types import column, comparable, find, ordered, resolve, row_of
+from dbt_smartlake.delta.schema.types import comparable, find, ordered, resolve, row_of, stored_column
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.pipeline.bad_values import BadValues
 from dbt_smartlake.pipeline.strategy import LoadContext, Sieve
@@ -199,10 +199,7 @@ class Screening:
         values = []
         for name in resolve(incoming, names, "unique_key"):
             field = find(load.schema.final, name) or incoming[name]
-            value, is_text = column(row, incoming, field), field.dataType == T.StringType()
-            values.append(
-                f"nullif({value}, '')" if is_text and field.name in partition_by else comparable(value, field.dataType)
-            )
+            values.append(comparable(stored_column(row, incoming, field, partition_by), field.dataType))
         return row_of(values)
 
 

@@ -103,16 +103,16 @@ def column(row: str, have: T.StructType, want: T.StructField, depth: int = 0) ->
     return convert(f"{row}.{quote(field.name)}", field.dataType, want.dataType, depth)
 
 
-def columns(row: str, have: T.StructType, want: T.StructType, partition_by: Collection[str] = ()) -> str:
-    """A select list that gives `row` the schema `want`.
+def stored_column(row: str, have: T.StructType, want: T.StructField, partition_by: Collection[str]) -> str:
+    """As `column`, for a value that is to equal a stored one. Delta stores empty text in a partition column as NULL."""
+    is_split_by = want.name.lower() in (name.strip("`").lower() for name in partition_by)
+    value = column(row, have, want)
+    return f"nullif({value}, '')" if is_split_by and want.dataType == T.StringType() else value
 
-    Delta stores empty text in a partition column as NULL, so rows that are to equal stored ones need `partition_by`.
-    """
-    values = {field.name: column(row, have, field) for field in want}
-    for field in (find(want, name.strip("`")) for name in partition_by):
-        if field and field.dataType == T.StringType():
-            values[field.name] = f"nullif({values[field.name]}, '')"
-    return select_list(values)
+
+def columns(row: str, have: T.StructType, want: T.StructType, partition_by: Collection[str] = ()) -> str:
+    """A select list that gives `row` the schema `want`. Rows that are to equal stored ones need `partition_by`."""
+    return select_list({field.name: stored_column(row, have, field, partition_by) for field in want})
 
 
 def comparable(value: str, kind: T.DataType, depth: int = 0) -> str:

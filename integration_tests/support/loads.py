@@ -72,6 +72,8 @@ class Loads:
         self.action = action
         self.config = config
         listing.create_schema(lake.session, lake.profile, schema)
+        if schema == "loads":  # Tests share it, and one that plays a `remote` target would make it in another folder.
+            listing.create_schema(lake.session, lake.profile, schema + listing.STATE_SUFFIX)
 
     def load(self, time, rows, columns="id int, v string", *, run=None, inputs=(), producer=None, dry=False, **config):
         """`rows` may be a query, in which {0}, {1}, … stand for the `inputs`.

@@ -164,6 +164,8 @@ def test_the_server_starts_a_killed_stream_again_and_shows_it(project):
         assert first.alive
         with jobs.serve() as server:
             os.kill(first.pid, signal.SIGKILL)
+            # Until then, the killed process's query lives on in Spark and could load the row.
+            until(lambda: [each for each in mine() if each.pid != first.pid and each.state == "running"], 240)
             project.rows("insert into {schema}.events values (1)")
             until(lambda: [each for each in mine() if each.pid != first.pid and each.rows], 240)
             assert '<span class="badge running">' in server.page("/").split('id="streams"')[1].split("</section>")[0]

@@ -1,6 +1,7 @@
 """The package works where it is installed, far from this checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -56,6 +57,18 @@ def test_the_wheel_loads_a_history(wheel, project, tmp_path):
     target = tmp_path / "installed"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", target, wheel, cwd=tmp_path)
     assert_works(Path(sys.executable), target, project, PYTHONPATH=str(target))
+
+
+@pytest.mark.slow
+def test_the_extra_brings_its_own_java(wheel, tmp_path):
+    venv, no_java = tmp_path / "venv", tmp_path / "bin" / "java"
+    run(sys.executable, "-m", "venv", venv, cwd=tmp_path)
+    run(venv / "bin/pip", "install", f"{wheel}[java]", cwd=tmp_path)
+    no_java.parent.mkdir()
+    no_java.symlink_to(shutil.which("false"))
+    with lake_with_own_engine(tmp_path / "lake") as lake:
+        path = f"{no_java.parent}{os.pathsep}{os.environ['PATH']}"
+        assert_works(venv / "bin/python", venv, Project(tmp_path / "project", lake), PATH=path, JAVA_HOME="")
 
 
 @pytest.mark.slow

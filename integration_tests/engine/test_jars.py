@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine.installation import find_java
+from dbt_smartlake.engine.installation import find_java, hadoop_version
 from dbt_smartlake.engine.jars.ivy import Repository, repositories
 from dbt_smartlake.engine.jars.resolve import class_path, delta_package
 from dbt_smartlake.errors import ConfigError, EngineError
@@ -102,6 +102,18 @@ def test_packages_bring_their_dependencies_but_never_replace_sparks(mirror):
     mirror.publish("b:helper:2")
     mirror.publish("c:jackson-core:1")
     assert mirror.resolve(maven_packages=["a:driver:1"]) == {delta_package(), "a:driver:1", "b:helper:2"}
+
+
+def test_hadoops_connector_comes_in_the_version_that_spark_ships(mirror):
+    fitting = f"org.apache.hadoop:hadoop-aws:{hadoop_version()}"
+    mirror.publish(delta_package())
+    mirror.publish(fitting)
+    assert mirror.resolve(maven_packages=["org.apache.hadoop:hadoop-aws:3.3.0"]) == {delta_package(), fitting}
+
+
+def test_a_delta_for_another_spark_is_refused(mirror):
+    with pytest.raises(ConfigError, match=r"is for Spark 4\.0, but Spark 4\.\d is installed"):
+        mirror.resolve(maven_packages=["io.delta:delta-spark_4.0_2.13:4.4.1"])
 
 
 def test_repositories_go_first_and_may_need_a_password(mirror):

@@ -13,8 +13,14 @@ from integration_tests.support.servers import lake_with_own_engine
 
 
 def test_an_older_server_is_refused():
-    with pytest.raises(EngineError, match=r"runs Spark 4\.0\.1, and dbt-smartlake needs 4\.1"):
+    with pytest.raises(EngineError, match=r"runs Spark 4\.0\.1, and this installation needs 4\.1") as refusal:
         check_server_version("4.0.1", "4.1.3", print)
+    assert "pip" not in str(refusal.value)
+
+
+def test_the_refusal_names_the_client_that_fits_the_server():
+    with pytest.raises(EngineError, match=r"pip install .pyspark\[connect\]==4\.1\.\*"):
+        check_server_version("4.1.3", "4.2.1", print)
 
 
 @pytest.mark.parametrize(("server", "lines"), [("4.1.0-amzn-0", 0), ("4.10.0", 1)])

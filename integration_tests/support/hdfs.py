@@ -11,7 +11,7 @@ from py4j.java_gateway import JavaGateway
 from py4j.protocol import Py4JJavaError
 
 from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine.installation import find_java, spark_jars
+from dbt_smartlake.engine.installation import find_java, hadoop_version, spark_jars
 from dbt_smartlake.engine.jars import resolve
 from integration_tests.support.daemons import Daemon, listens
 from integration_tests.support.postgres import free_port
@@ -27,7 +27,7 @@ class Hdfs:
 
     def start(self) -> None:
         spark, java = spark_jars(), find_java()
-        version = spark["hadoop-client-api"].stem.rpartition("-")[2]
+        version = hadoop_version()
         wanted = Profile(
             project_root="/", schema="s", maven_packages=[f"org.apache.hadoop:hadoop-client-minicluster:{version}"]
         )

@@ -19,7 +19,7 @@ from dbt_smartlake.engine.cache import digest, stamp
 from dbt_smartlake.engine.detached import start_module
 from dbt_smartlake.engine.installation import checked_version, find_java, import_client, spark_home, spark_version
 from dbt_smartlake.engine.jars import build, resolve
-from dbt_smartlake.engine.jvm.options import archive_path
+from dbt_smartlake.engine.jvm.class_archive import archive_path
 from dbt_smartlake.engine.server import LaunchPlan
 from dbt_smartlake.engine.state_files import S3_LOGIN, Engine, EngineFiles
 from dbt_smartlake.errors import EngineError, SmartlakeError
@@ -122,7 +122,7 @@ def _launch(profile: Profile, files: EngineFiles, log: Callable[[str], None]) ->
     """Start a supervisor, and return without waiting for Spark. The caller holds the gate, and no engine lives."""
     files.clients.write_text(str(profile.keep_warm))  # The engine needs it even if this process is killed meanwhile.
     java = find_java()
-    checked_version(java)
+    java_version = checked_version(java)
     class_path = resolve.class_path(profile, java, log)
     class_path.append(build.smartlake_jar(java, class_path))
     archive = archive_path(java, class_path)
@@ -138,6 +138,7 @@ def _launch(profile: Profile, files: EngineFiles, log: Callable[[str], None]) ->
     plan = LaunchPlan(
         lake=str(profile.lake),
         java=str(java),
+        java_version=java_version,
         jars=[str(jar) for jar in class_path],
         archive=str(archive) if archive else None,
         settings=spark_conf,

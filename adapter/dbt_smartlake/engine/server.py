@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from dbt_smartlake.engine import metastore
-from dbt_smartlake.engine.jvm import options, warm_up
+from dbt_smartlake.engine.jvm import class_archive, options, warm_up
 
 #: The settings that spark-submit itself acts on.
 _SUBMITTED = r"spark\.(master|jars(\..*)?|files|archives|submit\..*|driver\.(memory|extra.*|defaultJavaOptions))"
@@ -24,6 +25,7 @@ _SUBMITTED = r"spark\.(master|jars(\..*)?|files|archives|submit\..*|driver\.(mem
 class LaunchPlan:
     lake: str
     java: str
+    java_version: int
     jars: list[str]
     archive: str | None
     settings: dict[str, str]
@@ -37,6 +39,8 @@ def start_jvm(plan: LaunchPlan, scratch: Path, token: str, lock: int) -> Any:
     from pyspark.java_gateway import launch_gateway
 
     os.environ.update(SPARK_CONNECT_AUTHENTICATE_TOKEN=token, PYSPARK_PIN_THREAD="false")
+    if plan.java_version >= class_archive.LINKS_AHEAD_SINCE:
+        os.environ["JAVA_HOME"] = str(_java_without_vectors(plan.java, scratch))
     conf = SparkConf(loadDefaults=False).setAll([*_launcher_settings(plan, scratch).items()])
     try:
         return launch_gateway(conf, {"pass_fds": [lock]})
@@ -65,6 +69,21 @@ def start_spark(gateway: Any, plan: LaunchPlan, scratch: Path) -> tuple[Any, int
     return spark.sparkContext(), int(service.localPort())
 
 
+def _java_without_vectors(java: str, scratch: Path) -> Path:
+    """A JAVA_HOME for Spark's launcher, which always asks for Java's vector module. Only MLlib would use it.
+
+    With that module Java links no classes ahead of time, and the runtime of the extra `java` lacks it.
+    """
+    script = scratch / "java" / "bin" / "java"
+    script.parent.mkdir(parents=True)
+    script.write_text(
+        '#!/bin/sh\nfor each; do shift; [ "$each" = --add-modules=jdk.incubator.vector ] || set -- "$@" "$each"; done\n'
+        f'exec {shlex.quote(java)} "$@"\n'
+    )
+    script.chmod(0o700)
+    return script.parents[1]
+
+
 def _launcher_settings(plan: LaunchPlan, scratch: Path) -> dict[str, str]:
     chosen = {key: value for key, value in plan.settings.items() if re.fullmatch(_SUBMITTED, key)}
 
@@ -80,7 +99,7 @@ def _launcher_settings(plan: LaunchPlan, scratch: Path) -> dict[str, str]:
         *options.java_options(scratch, chosen.get("spark.driver.extraJavaOptions", "")),
     ]
     if plan.archive:
-        flags.append(options.archive_option(Path(plan.archive), scratch))
+        flags.append(class_archive.archive_option(Path(plan.archive), scratch))
     put_first("spark.driver.extraJavaOptions", " ", ['"' + re.sub(r'["\\]', r"\\\g<0>", o) + '"' for o in flags])
     put_first("spark.driver.extraClassPath", os.pathsep, plan.jars)
     if not plan.single_machine:

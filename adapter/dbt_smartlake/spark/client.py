@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine import lifecycle
-from dbt_smartlake.engine.installation import spark_version
+from dbt_smartlake.engine.installation import SPARKS, spark_version
 from dbt_smartlake.engine.settings import OWN_CLIENTS, is_static, login_mark, session_settings
 from dbt_smartlake.engine.state_files import S3_LOGIN
 from dbt_smartlake.errors import EngineError
@@ -89,9 +89,11 @@ def check_server_version(server: str, client: str, log: Callable[[str], None]) -
     theirs, ours = ([int(part) for part in re.findall(r"\d+", each)[:2]] for each in (server, client))
     wanted = ".".join(map(str, ours))
     if theirs < ours:
+        minor = ".".join(map(str, theirs))
+        older_client = f' Or run `pip install "pyspark[connect]=={minor}.*"`.' if minor in SPARKS else ""
         raise EngineError(
-            f"The `remote` server runs Spark {server}, and dbt-smartlake needs {wanted}. Nothing was written.\n"
-            "Upgrade the server, or name another one in profiles.yml."
+            f"The `remote` server runs Spark {server}, and this installation needs {wanted}. Nothing was written.\n"
+            f"Upgrade the server, or name another one in profiles.yml.{older_client}"
         )
     if theirs > ours:
-        log(f"The `remote` server runs Spark {server}. dbt-smartlake is tested with {wanted}.")
+        log(f"The `remote` server runs Spark {server}. This installation has {wanted}.")

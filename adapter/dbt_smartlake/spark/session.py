@@ -33,7 +33,7 @@ _READ_ONLY = "Make that folder readable and writable for the user that Spark run
 #: By a part of Spark's message, where that does not say what to do.
 _REMEDIES = {
     'No FileSystem for scheme "s3"': "Write s3a:// in place of s3://.",
-    "S3AFileSystem not found": "Add org.apache.hadoop:hadoop-aws:3.4.2 to maven_packages, or to the `remote` server.",
+    "S3AFileSystem not found": "Add org.apache.hadoop:hadoop-aws:3.5.0 to maven_packages, or to the `remote` server.",
     "fs.s3a.auth.No": "Give the bucket's key and secret in the storage_options of its connection.",
     "No space left on device": _FULL,
     "Disk quota exceeded": _FULL,

@@ -5,13 +5,14 @@ from __future__ import annotations
 import glob
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.cache import cache_folder, digest
-from dbt_smartlake.engine.installation import spark_jars, spark_version
+from dbt_smartlake.engine.installation import hadoop_version, spark_jars, spark_minor
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.storage import locks
 
@@ -23,8 +24,7 @@ CHECKSUMS = "checksums.json"
 
 
 def delta_package() -> str:
-    minor = ".".join(spark_version().split(".")[:2])
-    return f"io.delta:delta-spark_{minor}_2.13:{DELTA_VERSION}"
+    return f"io.delta:delta-spark_{spark_minor()}_2.13:{DELTA_VERSION}"
 
 
 def own_jars(profile: Profile) -> list[Path]:
@@ -49,7 +49,8 @@ def class_path(profile: Profile, java: Path, log: Callable[[str], None]) -> list
     """Downloads what the cache lacks."""
     jars = own_jars(profile)
     deltas = [package for package in profile.maven_packages if package.startswith("io.delta:delta-spark")]
-    others = [package for package in profile.maven_packages if package not in deltas]
+    others = [_fitted(package) for package in profile.maven_packages if package not in deltas]
+    _check_deltas_fit([*deltas, *(jar.name for jar in jars)])
     if not any("delta-spark" in jar.name for jar in jars):
         jars += _cached(deltas or [delta_package()], NOT_DELTA, profile, java, log)
     if others:
@@ -59,6 +60,21 @@ def class_path(profile: Profile, java: Path, log: Callable[[str], None]) -> list
         downloaded = _cached(others, PART_OF_SPARK, profile, java, log)
         jars += [jar for jar in downloaded if jar.name.split("__")[1] not in shadowing]
     return jars
+
+
+def _fitted(package: str) -> str:
+    """Hadoop's connectors work only with the Hadoop that Spark ships, whichever version the profile names."""
+    connector = re.match(r"org\.apache\.hadoop:hadoop-(aws|azure):", package)
+    return f"{connector[0]}{hadoop_version()}" if connector else package
+
+
+def _check_deltas_fit(names: Sequence[str]) -> None:
+    for name in names:
+        if (made_for := re.search(r"delta-spark_(\d\.\d+)_", name)) and made_for[1] != spark_minor():
+            raise ConfigError(
+                f"The profile names {name}, which is for Spark {made_for[1]}, but Spark {spark_minor()} is installed. "
+                f'Name the jars of {delta_package()}, or run `pip install "pyspark[connect]=={made_for[1]}.*"`.'
+            )
 
 
 def _cached(packages: Sequence[str], skip: str, profile: Profile, java: Path, log: Callable[[str], None]) -> list[Path]:

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import yaml
 
-from dbt_smartlake.delta.table.writer import MERGE_WRITES_VECTORS
+from dbt_smartlake.worker.commits import MERGE_WRITES_VECTORS
 from integration_tests.support.harness import Project
 from integration_tests.support.loads import JAN
 

@@ -14,7 +14,6 @@ from dbt_smartlake.config.source import External
 from dbt_smartlake.delta.catalog import listing
 from dbt_smartlake.delta.log.history import commits
 from dbt_smartlake.delta.table.snapshot import describe, read_table
-from dbt_smartlake.delta.table.writer import MERGE_WRITES_VECTORS
 from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.materializations.registry import materialization
 from dbt_smartlake.operations.repair import RepairTarget, new_run
@@ -23,6 +22,7 @@ from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName, literal
+from dbt_smartlake.worker.commits import MERGE_WRITES_VECTORS
 
 JAN, FEB, MAR, APR, MAY, JUN = (datetime(2024, month, 1, tzinfo=timezone.utc) for month in range(1, 7))
 

@@ -7,15 +7,13 @@ source. Left alone, it shuffles and sorts every column of every row, however few
 from __future__ import annotations
 
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
-from dbt_smartlake.delta.table.writer import MERGE_WRITES_VECTORS
 from dbt_smartlake.spark.lake import Lake
+from dbt_smartlake.worker.commits import MERGE_WRITES_VECTORS, REWRITTEN_BYTES
 
 #: Up to this many rows, in the table and the change together, planning and scheduling cost more than the work.
 SMALL_ROWS = 200_000
 #: A history's closed versions are not among those rows, and may be many.
 _SMALL_BYTES = 128 << 20
-#: Up to this size a table is rewritten. Deletion vectors would take ten more jobs, and slow every later read.
-_REWRITTEN_BYTES = 2 << 20
 #: A Bloom filter is copied to every task, so it is not worth more keys than these.
 _FILTERED_KEYS = 4_000_000
 _BLOOM = "spark.sql.optimizer.runtime.bloomFilter"
@@ -29,7 +27,7 @@ _IN_ONE_TASK = {
 
 def merge_settings(lake: Lake, table: TableSnapshot, stored_rows: int, changed_keys: int) -> dict[str, str]:
     if stored_rows + changed_keys <= SMALL_ROWS and table.bytes <= _SMALL_BYTES:
-        settings = _IN_ONE_TASK | ({MERGE_WRITES_VECTORS: "false"} if table.bytes <= _REWRITTEN_BYTES else {})
+        settings = _IN_ONE_TASK | ({MERGE_WRITES_VECTORS: "false"} if table.bytes <= REWRITTEN_BYTES else {})
     elif changed_keys <= min(_FILTERED_KEYS, stored_rows // 2):
         settings = _filtered(max(changed_keys, 1000))
     else:

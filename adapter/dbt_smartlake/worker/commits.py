@@ -4,6 +4,9 @@
 USER_METADATA = "spark.databricks.delta.commitInfo.userMetadata"
 TXN_APP_ID = "spark.databricks.delta.write.txnAppId"
 TXN_VERSION = "spark.databricks.delta.write.txnVersion"
+MERGE_WRITES_VECTORS = "spark.databricks.delta.merge.deletionVectors.persistent"
+#: Up to this size a MERGE rewrites a table. Deletion vectors would take ten more jobs, and slow every later read.
+REWRITTEN_BYTES = 2 << 20
 #: An error whose condition starts with one of these says that another writer committed first.
 CONFLICTS = (
     "DELTA_CONCURRENT_",

@@ -10,15 +10,24 @@ import random
 import re
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from pyspark.errors import PySparkException
 from pyspark.sql.functions import lit
 
-from dbt_smartlake.worker.commits import CONFLICTS, TXN_APP_ID, TXN_VERSION, USER_METADATA
+from dbt_smartlake.worker.commits import (
+    CONFLICTS,
+    MERGE_WRITES_VECTORS,
+    REWRITTEN_BYTES,
+    TXN_APP_ID,
+    TXN_VERSION,
+    USER_METADATA,
+)
+from dbt_smartlake.worker.delta_log import WatchedTable
 
 #: The key of a stream's own part of a commit's userMetadata.
 METADATA_KEY = "smartlake_stream"
@@ -75,17 +84,18 @@ class _Ended(Exception):
 
 @dataclass
 class BatchSource:
-    """Makes a batch's rows of those that Spark hands over. Tables are named as in SQL."""
+    """Makes a batch's rows of those that Spark hands over."""
 
     #: None for files.
-    table: str | None = None
+    table: WatchedTable | None = None
     #: For a change feed: the select list over its rows, which ends with ORDER.
     feed: list[str] = field(default_factory=list)
     #: Without one: whether rows take their order from their file's commit, or for files from its time.
     ordered: bool = False
-    location: str = ""
 
-    def read(self, rows: Any, batch: int, checkpoint: str, last: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def read(
+        self, rows: Any, batch: int, offsets: Callable[[], str], last: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
         """The checkpointed rows that the sink lacks, and how they move its position."""
         spark = rows.sparkSession
         if self.table is None:
@@ -93,9 +103,8 @@ class BatchSource:
                 return rows, {}
             moved = _ask(spark, [batch, rows.count()])
             return self._by_file_time(spark.table(ARRIVED).localCheckpoint()), moved
-        offsets = spark.read.text(f"{checkpoint}/offsets/{batch}", wholetext=True).collect()[0][0]
-        offset = json.loads(offsets.splitlines()[-1])
-        if _detail(spark, self.table)["id"] != last["source"]:
+        offset = json.loads(offsets().splitlines()[-1])
+        if self.table.detail(spark)["id"] != last["source"]:
             raise _Ended(RESTART, "its source was rebuilt")
         version, snapshot = offset["reservoirVersion"], offset["isStartingVersion"]
         split = snapshot or offset["index"] >= 0
@@ -107,8 +116,9 @@ class BatchSource:
 
     def whole(self, spark: Any, version: int) -> Any:
         """The table's rows at that version, with the columns that it has now."""
-        then = spark.read.options(versionAsOf=version).table(self.table)
-        return spark.table(self.table).limit(0).unionByName(then, allowMissingColumns=True)
+        assert self.table
+        then = spark.read.options(versionAsOf=version).table(self.table.name)
+        return spark.table(self.table.name).limit(0).unionByName(then, allowMissingColumns=True)
 
     def _whole_commits(self, rows: Any, version: int, split: bool, snapshot: bool, done: int | None) -> Any:
         """Spark may end a batch between the new rows of an overwrite and its deletes, which would then take them."""
@@ -116,18 +126,19 @@ class BatchSource:
         rows = rows.where(f"{ORDER} DIV {STEP} > {done} AND {ORDER} DIV {STEP} < {version}")
         if not split or version <= done:
             return rows
-        reader = rows.sparkSession.read
+        assert self.table
+        reader, name = rows.sparkSession.read, self.table.name
         if snapshot:
-            whole = reader.options(versionAsOf=version).table(self.table)
+            whole = reader.options(versionAsOf=version).table(name)
             return whole.selectExpr(*self.feed[:-1], f"{version * STEP + PUT}L AS {ORDER}")
-        whole = reader.options(readChangeFeed=True, startingVersion=version, endingVersion=version).table(self.table)
+        whole = reader.options(readChangeFeed=True, startingVersion=version, endingVersion=version).table(name)
         return rows.union(whole.selectExpr(*self.feed))
 
     def _by_commit(self, rows: Any, done: int | None, version: int) -> Any:
         """Without a change feed, only the commit that added its file tells a later row from an earlier."""
-        if not self.ordered or version <= (0 if done is None else done + 1):
+        if not (self.ordered and self.table) or version <= (0 if done is None else done + 1):
             return rows
-        log = _no_glob(f"{self.location}/_delta_log")
+        log = _no_glob(f"{self.table.location}/_delta_log")
         names = ["[0-9]" * 20] if done is None else [f"{each:020}" for each in range(done + 1, version + 1)]
         reader = rows.sparkSession.read.schema(_LOG_ACTIONS)
         actions = reader.json([f"{log}/{name}.json" for name in names]).selectExpr(
@@ -229,16 +240,20 @@ class BatchStatements:
 @dataclass
 class BatchWriter:
     source: BatchSource
-    sink: str
+    sink: WatchedTable
     #: Properties of the sink, with the values that they must keep for the query to go on.
     expected: dict[str, str | None]
     #: The sink's version when it was last looked at.
     seen: int
     #: The metadata of the stream's last batch, or what stands for one.
     metadata: dict[str, Any]
+    #: As Spark names it, and its path if it is on the driver's disk.
     checkpoint: str
+    checkpoint_folder: Path | None
     parallelism: int
     sql: BatchStatements
+    #: Whether it is ours to say if a MERGE writes deletion vectors.
+    chooses_vectors: bool
     _heartbeat: tuple[str | None, float] = (None, 0)
 
     def __call__(self, rows: Any, batch: int) -> None:
@@ -260,7 +275,7 @@ class BatchWriter:
 
     def _load(self, spark: Any, rows: Any, batch: int) -> None:
         started, last = time.time(), self.metadata["position"]
-        rows, moved = self.source.read(rows, batch, self.checkpoint, last)
+        rows, moved = self.source.read(rows, batch, lambda: self._offsets(spark, batch), last)
         position = {**last, **moved, "batch": batch}
         if position == last:  # It was committed, and the query ended before Spark had noted that.
             return
@@ -290,6 +305,11 @@ class BatchWriter:
         if quarantine:
             quarantine.release(spark, metadata)
 
+    def _offsets(self, spark: Any, batch: int) -> str:
+        if self.checkpoint_folder:
+            return (self.checkpoint_folder / "offsets" / str(batch)).read_text(encoding="utf-8")
+        return str(spark.read.text(f"{self.checkpoint}/offsets/{batch}", wholetext=True).collect()[0][0])
+
     def _work_out(self, spark: Any, query: str) -> tuple[int, int, int]:
         """Checkpoint the changes. Counts the rows read, the changes, and the deletes among them."""
         changes = spark.sql(query).localCheckpoint()
@@ -303,12 +323,14 @@ class BatchWriter:
     def _commit(self, spark: Any, statement: str, metadata: dict[str, Any]) -> None:
         self._look(spark, metadata)
         for attempt in range(_ATTEMPTS):
-            detail = _detail(spark, self.sink)
+            detail = self.sink.detail(spark)
             found = {**detail["properties"], "": detail["id"]}
             if any(found.get(key) != value for key, value in self.expected.items()):
                 raise _Ended(RESTART, "its sink has changed")
             if self.sql.revised and row_keepers(found, metadata["stream"]) != sorted(self.sql.delete_checks):
                 raise _Ended(RESTART, "the other streams of its sink have changed")
+            if self.chooses_vectors:
+                spark.conf.set(MERGE_WRITES_VECTORS, detail["sizeInBytes"] > REWRITTEN_BYTES)
             conflict = self._try(spark, statement, {**metadata, "after": self.seen})
             if self._look(spark, metadata):
                 self.metadata = metadata
@@ -338,14 +360,7 @@ class BatchWriter:
 
     def _look(self, spark: Any, metadata: dict[str, Any]) -> bool:
         """Whether the sink's new commits hold this batch. Delta skips a late write without a word."""
-        limit = 3
-        while True:
-            history = spark.sql(f"DESCRIBE HISTORY {self.sink} LIMIT {limit}")
-            commits = history.select("version", "operation", "userMetadata").collect()
-            if len(commits) < limit or commits[-1][0] <= self.seen + 1:
-                break
-            limit = commits[0][0] - self.seen + 2
-        ours = False
+        commits, ours = self.sink.commits_after(spark, self.seen), False
         for _, operation, user_metadata in (commit for commit in commits if commit[0] > self.seen):
             found = batch_metadata_in(user_metadata, metadata["stream"])
             if rewrites_history(operation):
@@ -355,7 +370,3 @@ class BatchWriter:
             ours = ours or found is not None
         self.seen = commits[0][0]
         return ours
-
-
-def _detail(spark: Any, table: str) -> Any:
-    return spark.sql(f"DESCRIBE DETAIL {table}").select("id", "properties").collect()[0]

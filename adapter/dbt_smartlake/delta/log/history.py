@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -19,6 +16,7 @@ from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import ignoring
 from dbt_smartlake.sql.quoting import quote
 from dbt_smartlake.storage.locations import no_glob
+from dbt_smartlake.worker.delta_log import CommitSummary, summaries
 
 #: As Spark names the metric in different operations.
 _FILES_ADDED = ("numFiles", "numAddedFiles", "numTargetFilesAdded")
@@ -35,8 +33,6 @@ _NO_CHANGE = (
 _OFFSETS = [timedelta(minutes=minutes) for minutes in range(-12 * 60, 14 * 60 + 1, 15)]
 #: A path and its deletion vector. The same path with another vector holds other rows.
 LogicalFile = tuple[str, object]
-#: A commit's version and time, and its `commitInfo`.
-_Summary = tuple[int, datetime, Mapping[str, Any]]
 
 
 @dataclass
@@ -92,36 +88,13 @@ class Commit:
 def commits(lake: Lake, location: str) -> Iterator[Commit]:
     """DESCRIBE HISTORY is a Spark job, so a log on this disk is read directly."""
     folder, read = lake.local_path(location), partial(_read_actions, lake, location)
-    for version, time, info in _from_disk(folder / "_delta_log") if folder else _from_spark(lake, location):
+    for version, time, info in summaries(folder) if folder else _from_spark(lake, location):
         parameters = dict(info.get("operationParameters") or {})
         metrics = {name: str(value) for name, value in dict(info.get("operationMetrics") or {}).items()}
         yield Commit(version, time, info.get("operation") or "", parameters, metrics, info.get("userMetadata"), read)
 
 
-def _from_disk(log: Path) -> Iterator[_Summary]:
-    for version in range(_newest_version(log), -1, -1):
-        try:
-            with (log / f"{version:020}.json").open(encoding="utf-8") as file:
-                time = datetime.fromtimestamp(os.fstat(file.fileno()).st_mtime, timezone.utc)
-                actions = (json.loads(line) for line in file if '"commitInfo"' in line)
-                info: dict[str, Any] = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
-        except FileNotFoundError:  # Log cleanup got here first.
-            return
-        yield version, time, info
-
-
-def _newest_version(log: Path) -> int:
-    """From the last checkpoint on, if there is one. A stream's log is too long to list for each batch."""
-    with suppress(OSError, ValueError, KeyError):
-        version = int(json.loads((log / "_last_checkpoint").read_bytes())["version"])
-        if (log / f"{version:020}.json").exists():
-            while (log / f"{version + 1:020}.json").exists():
-                version += 1
-            return version
-    return max((int(name[:20]) for name in os.listdir(log) if re.fullmatch(r"\d{20}\.json", name)), default=-1)
-
-
-def _from_spark(lake: Lake, location: str) -> Iterator[_Summary]:
+def _from_spark(lake: Lake, location: str) -> Iterator[CommitSummary]:
     limit, oldest = 8, None
     while True:
         rows = lake.session.rows(f"DESCRIBE HISTORY delta.{quote(location)} LIMIT {limit}")

@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from pyspark.sql import types as T
@@ -22,6 +21,7 @@ from dbt_smartlake.errors import SparkError
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import Session, spark_errors
 from dbt_smartlake.sql.quoting import TableName, literal, quote
+from dbt_smartlake.worker.delta_log import WatchedTable, checksum_detail
 
 #: Signs of a stored schema that Spark shows differently: Delta's own notes, NOT NULL, and types that it drops.
 _RESHAPED = re.compile(r'"delta\.|"__|":false|"void"|"udt"')
@@ -81,7 +81,7 @@ class TableSnapshot:
 
 def registration(session: Session, name: TableName) -> dict[str, str]:
     """A table's `Location` and `Provider` in the catalog, without opening it. Empty for a view or an unknown name."""
-    listed = session.rows(f"SHOW TABLE EXTENDED IN {quote(name.schema)} LIKE {literal(name.name)}")
+    listed = session.rows(_show_entry(name))
     own = (row for row in listed if not row["isTemporary"] and row["tableName"].lower() == name.name.lower())
     text = next((row["information"] for row in own), "")
     if "\nType: VIEW\n" in text:
@@ -94,32 +94,22 @@ def registration(session: Session, name: TableName) -> dict[str, str]:
 def describe(lake: Lake, name: TableName) -> dict[str, Any]:
     """What both `spark_detail` and Delta's checksum file give, from the cheaper. It fails where there is no table."""
     if not lake.profile.remote:
-        # The newest commit may have no checksum, as after a kill or another engine's write.
-        with suppress(SparkError, OSError, ValueError, KeyError, TypeError, StopIteration):
+        with suppress(SparkError, ValueError, KeyError, TypeError):
             entry = registration(lake.session, name)
-            if entry.get("Provider") == "delta" and (folder := lake.local_path(entry["Location"])):
-                return _checksum_detail(lake, entry["Location"], folder)
+            folder = entry.get("Provider") == "delta" and lake.local_path(entry["Location"])
+            if folder and (detail := checksum_detail(folder)):
+                stored = detail["schemaString"]
+                schema = None if _RESHAPED.search(stored) else T.StructType.fromJson(json.loads(stored))
+                return {**detail, "location": entry["Location"], "schema": schema}
     return spark_detail(lake, name.sql)
 
 
-def _checksum_detail(lake: Lake, location: str, folder: Path) -> dict[str, Any]:
-    """DESCRIBE DETAIL runs three Spark jobs to say the same."""
-    version = next(commits(lake, location)).version
-    checksum = json.loads((folder / "_delta_log" / f"{version:020}.crc").read_bytes())
-    metadata = checksum["metadata"]
-    stored = metadata["schemaString"]
-    return {
-        "format": "delta",
-        "id": metadata["id"],
-        "location": location,
-        "description": metadata.get("description"),
-        "partitionColumns": metadata["partitionColumns"],
-        "properties": metadata["configuration"],
-        "numFiles": checksum["numFiles"],
-        "sizeInBytes": checksum["tableSizeBytes"],
-        "version": version,
-        "schema": None if _RESHAPED.search(stored) else T.StructType.fromJson(json.loads(stored)),
-    }
+def watched(lake: Lake, name: TableName, location: str) -> WatchedTable:
+    return WatchedTable(name.sql, location, lake.local_path(location), _show_entry(name))
+
+
+def _show_entry(name: TableName) -> str:
+    return f"SHOW TABLE EXTENDED IN {quote(name.schema)} LIKE {literal(name.name)}"
 
 
 def spark_detail(lake: Lake, table: str) -> dict[str, Any]:

@@ -27,7 +27,6 @@ from dbt_smartlake.worker.commits import CONFLICTS, TXN_APP_ID, TXN_VERSION, USE
 #: Delta keeps a commit for 30 days.
 _CARRIED_FORWARD_AFTER = timedelta(days=7)
 _IDENTITY = attrgetter("load_id", "seq", "carried_forward")
-MERGE_WRITES_VECTORS = "spark.databricks.delta.merge.deletionVectors.persistent"
 
 
 class CommitConflict(Exception):
@@ -74,7 +73,8 @@ class TableWriter:
         idempotent = {USER_METADATA: metadata.model_dump_json(), TXN_APP_ID: APP_ID, TXN_VERSION: str(metadata.seq)}
         conflict = None
         try:
-            self._run(statement, {**settings, **idempotent})
+            with conflicts_raised(), self._lake.session.settings({**settings, **idempotent}):
+                self._lake.session.sql(statement)
         except CommitConflict as error:
             conflict = str(error)
         # Delta skips a late loser without a word, and a CREATE can commit and still fail to register.
@@ -102,8 +102,16 @@ class TableWriter:
         return self.commit(metadata, self.empty_commit_sql(table.schema.names[0]), {})
 
     def maintain(self, statement: str, settings: Mapping[str, str] | None = None) -> None:
-        """Run a statement that is no load. It repeats the metadata, so that log cleanup cannot take the newest."""
-        self._run(statement, {**(settings or {}), USER_METADATA: self.progress.carried_forward().model_dump_json()})
+        """Run a statement that is no load."""
+        with self.maintaining(settings or {}):
+            self._lake.session.sql(statement)
+
+    @contextmanager
+    def maintaining(self, settings: Mapping[str, str]) -> Iterator[None]:
+        """The block's commits repeat the metadata, so that log cleanup cannot take the newest."""
+        repeated = {USER_METADATA: self.progress.carried_forward().model_dump_json()}
+        with conflicts_raised(), self._lake.session.settings({**settings, **repeated}):
+            yield
 
     def carry_metadata_forward(self, table: TableSnapshot) -> None:
         """Repeat metadata that is getting old, before log cleanup takes it and the version that `undo` goes back to."""
@@ -129,6 +137,10 @@ class TableWriter:
         if changed:
             self.maintain(f"ALTER TABLE {self._name.sql} SET TBLPROPERTIES ({key_values(changed)})")
             self._properties.update(changed)
+
+    def forget_properties(self) -> None:
+        """After the table was replaced."""
+        self._properties = {}
 
     def unset_properties(self, keys: Sequence[str]) -> None:
         if present := [key for key in keys if self._properties.pop(key, None) is not None]:
@@ -168,10 +180,6 @@ class TableWriter:
     def map_columns(self) -> None:
         if self._properties.get(properties.COLUMN_MAPPING, "none") == "none":
             self.set_properties({properties.COLUMN_MAPPING: "name"})
-
-    def _run(self, statement: str, settings: Mapping[str, str]) -> None:
-        with conflicts_raised(), self._lake.session.settings(settings):
-            self._lake.session.sql(statement)
 
 
 def _spelling(key: str) -> str:

@@ -19,6 +19,7 @@ from dbt_smartlake.delta.catalog.ownership import same_place
 from dbt_smartlake.delta.schema.required_columns import check_schema_min
 from dbt_smartlake.delta.schema.types import ddl
 from dbt_smartlake.delta.table import properties
+from dbt_smartlake.delta.table.snapshot import watched
 from dbt_smartlake.errors import ConfigError, NoData, SparkError
 from dbt_smartlake.materializations.stream.batch_sql import Renderer
 from dbt_smartlake.materializations.stream.file_source import FileSource
@@ -39,7 +40,9 @@ from dbt_smartlake.sources.table import DeltaInput
 from dbt_smartlake.spark.session import error_from_text, spark_errors
 from dbt_smartlake.sql.quoting import select_list
 from dbt_smartlake.storage.locations import no_glob
+from dbt_smartlake.worker import delta_log
 from dbt_smartlake.worker import stream as worker
+from dbt_smartlake.worker.commits import MERGE_WRITES_VECTORS
 
 _SETTINGS = {
     "spark.databricks.delta.merge.materializeSource": "none",
@@ -97,7 +100,8 @@ class Query:
                 "spark.sql.streaming.pollingDelay": "200ms" if source.table else "1s",
             }
             session.configure({**settings, **config.session_options, **as_settings(config.write_options)})
-            cloudpickle.register_pickle_by_value(worker)
+            for module in (worker, delta_log):
+                cloudpickle.register_pickle_by_value(module)
             writer = rows.writeStream.foreachBatch(self._writer(source)).option("checkpointLocation", self._checkpoint)
             interval = f"{round(config.trigger_interval * 1000)} milliseconds"
             timed = writer.trigger(processingTime=interval) if continuous else writer.trigger(availableNow=True)
@@ -189,9 +193,17 @@ class Query:
         metadata = BatchCommitMetadata(
             stream=stream.key, seq=state.seq, fingerprint=sink.fingerprint, position=self.position, **of_run
         ).model_dump(mode="json")
-        checkpoint, parallelism = no_glob(self._checkpoint), sink.config.parallelism
         return worker.BatchWriter(
-            source, sink.name.sql, expected, state.version, metadata, checkpoint, parallelism, self._statements
+            source,
+            watched(self.lake, sink.name, sink.table.location),
+            expected,
+            state.version,
+            metadata,
+            no_glob(self._checkpoint),
+            self.lake.local_path(self._checkpoint),
+            sink.config.parallelism,
+            self._statements,
+            chooses_vectors=MERGE_WRITES_VECTORS not in {*self.lake.profile.spark_conf, *sink.config.session_options},
         )
 
 

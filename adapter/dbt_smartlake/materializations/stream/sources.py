@@ -11,15 +11,17 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.config.materializations.stream import StreamConfig
 from dbt_smartlake.delta.log.history import Commit, commits
-from dbt_smartlake.delta.table.snapshot import spark_detail
+from dbt_smartlake.delta.table.snapshot import watched
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.materializations.stream.offsets import SourceOffset
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.sources.snapshot import digest
 from dbt_smartlake.sources.table import DeltaInput
+from dbt_smartlake.spark.session import spark_errors
 from dbt_smartlake.sql.quoting import quote
 from dbt_smartlake.sql.rewrite import replace_relations, without_terminator
 from dbt_smartlake.worker import stream as worker
+from dbt_smartlake.worker.delta_log import WatchedTable
 from dbt_smartlake.worker.stream import BEFORE, DELETED, FILE, ORDER, PUT, STEP
 
 _ENABLED = "delta.enableChangeDataFeed"
@@ -100,6 +102,9 @@ class DeltaSource(StreamSource):
             )
         self._table, self._config = table, config
         self.name, self.id, self.relation, self.schema = table.source.name, table.id, table.table, table.schema()
+        self._watched = WatchedTable(table.table, table.location)
+        if table.table == table.source.relation.sql:
+            self._watched = watched(table.lake, table.source.relation, table.location)
         self.has_feed = table.properties.get(_ENABLED, "").lower() == "true"
         self.begins_now = config.reader_options.get("startingversion", "").lower() == "latest"
         self.reading = digest([self.has_feed, table.location])
@@ -127,14 +132,14 @@ class DeltaSource(StreamSource):
         rows: DataFrame = reader.table(self._table.table)
         if self.has_feed:
             columns.append(f"_commit_version * {STEP} + {_KIND} AS {ORDER}")
-            return rows.selectExpr(*columns), worker.BatchSource(self._table.table, feed=columns)
+            return rows.selectExpr(*columns), worker.BatchSource(self._watched, feed=columns)
         rows = rows.selectExpr(*columns, f"{PUT}L AS {ORDER}", f"input_file_name() AS {FILE}")
-        ordered = bool(self._config.unique_key)
-        return rows, worker.BatchSource(self._table.table, ordered=ordered, location=self._table.location)
+        return rows, worker.BatchSource(self._watched, ordered=bool(self._config.unique_key))
 
     def check_identity(self) -> None:
-        if spark_detail(self._table.lake, self._table.table)["id"] != self.id:
-            raise RestartQuery("its source was rebuilt")
+        with spark_errors():
+            if self._watched.detail(self._table.lake.session.spark)["id"] != self.id:
+                raise RestartQuery("its source was rebuilt")
 
     def explain(self, error: SparkError, position: SourceOffset) -> None:
         text, version = f"{error}\n{error.detail}", self._next_version(position) or 0

@@ -8,7 +8,7 @@ from dbt_smartlake.delta.maintenance.vacuum import vacuum_all
 from dbt_smartlake.delta.schema.types import comparable_row, resolve
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import reopen
-from dbt_smartlake.delta.table.writer import MERGE_WRITES_VECTORS, TableWriter
+from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.operations.erase.holders import Holder, holders, quarantines
 from dbt_smartlake.operations.erase.keys import Keys
@@ -18,6 +18,7 @@ from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import all_of, literal, quote
 from dbt_smartlake.state.corrections import Corrections
 from dbt_smartlake.state.erased_keys import ErasedKeys
+from dbt_smartlake.worker.commits import MERGE_WRITES_VECTORS
 
 _BLANKED = "smartlake erase has removed this message, which may have quoted data."
 

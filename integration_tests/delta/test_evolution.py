@@ -173,3 +173,12 @@ def test_any_column_name_works(history):
         *("order", "unit price", "a.b", "größe", "key", "new", "b`q'", "state", "net-sum", "valid_from", "valid_to")
     ]
     assert history.rows() == [(1, 2, "x", 3, 4, 5, 6, 7, None, JAN, FEB), (1, 2, "x", 3, 4, 5, 6, 7, 9, FEB, None)]
+
+
+@pytest.mark.slow
+def test_a_table_with_mapped_columns_is_created_and_rebuilt_with_its_change_feed(lake):
+    history = Loads(lake, "historize", unique_key="id", keep_corrections=True, allow_full_refresh=True)
+    for time, name, rebuilds in ((JAN, "first name", False), (FEB, "last name", True)):
+        history.load(time, f"select 1 as id, 'a' as `{name}`", run={"full_refresh": rebuilds})
+        assert history.rows(f"`{name}`") == [("a",)]
+        assert history.table().properties["delta.enableChangeDataFeed"] == "true"

@@ -313,6 +313,8 @@ class TablePlan(Plan):
     def after_commit(self) -> None:
         of, selection = self.of, self.of.reading.selection
         of.quarantine.publish()  # Before any input is removed.
+        if self._load.table is None:
+            of.target.finish_creation(self._load.schema)
         of.maintenance.keep_corrections()
         of.target.writer.drop_columns(self._load.schema)
         of.reading.finish(committed=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pyspark.sql import types as T
@@ -25,7 +26,7 @@ from dbt_smartlake.delta.schema.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.delta.schema.types import find, resolve
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
-from dbt_smartlake.delta.table.writer import TableWriter, create_statement
+from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter, create_statement
 from dbt_smartlake.errors import NoData, ValidationFailed
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.strategy import LoadStrategy
@@ -164,8 +165,15 @@ class TargetTable:
             # A table that is replaced stays where it is.
             location=None if self.existing else self.resolver.location,
             partition_by=self.partition_by(plan),
-            table_properties=self.properties(plan),
+            table_properties=properties.around_creation(self.properties(plan))[0],
         )
+
+    def finish_creation(self, plan: SchemaPlan) -> None:
+        """After the commit of `create_statement`. If it is left undone, the next load does it."""
+        if later := properties.around_creation(self.properties(plan))[1]:
+            self.writer.forget_properties()
+            with suppress(CommitConflict):
+                self.writer.set_properties(later)
 
     def commit(self, record: AuditRecord, statement: str, settings: Mapping[str, str], **fields: Any) -> Commit:
         """Write the next load. `fields` are those of its commit metadata that the run and `record` do not give."""

@@ -65,6 +65,7 @@ def rewrite(
     )
     if left.comment or left.comments or left.constraints:
         settable[properties.UNFINISHED] = left.model_dump_json()
+    settable, later = properties.around_creation(settable)
     statement = create_statement(
         name,
         rows,
@@ -74,6 +75,8 @@ def rewrite(
         table_properties=settable,
     )
     writer.commit(metadata, statement, _WHOLE_TABLE)
+    if later:
+        TableWriter(lake, name, reopen(lake, name)).set_properties(later)
     if properties.UNFINISHED in settable:
         finish_rewrite(lake, reopen(lake, name))
     return writer

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from pyspark.sql import types as T
 
@@ -47,3 +48,13 @@ TYPE_WIDENING = "delta.enableTypeWidening"
 
 def needs_column_mapping(schema: T.StructType) -> bool:
     return any(re.search(r"[ ,;{}()\n\t=]", path[-1]) for path, _ in walk(schema) if path)
+
+
+def around_creation(wanted: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Those that a table is created with, and those that it gets in the next commit.
+
+    Delta refuses a commit that maps columns anew and writes rows while the change feed is on.
+    """
+    is_mapped = any(key.lower() == COLUMN_MAPPING.lower() and mode.lower() != "none" for key, mode in wanted.items())
+    later = {key: value for key, value in wanted.items() if is_mapped and key.lower() == CHANGE_FEED.lower()}
+    return {key: value for key, value in wanted.items() if key not in later}, later

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from dbt_smartlake.audit.buffer import AuditBuffer
-from dbt_smartlake.delta.maintenance.optimize import EVERY
+from dbt_smartlake.delta.maintenance.compaction import EVERY
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.engine.installation import find_java
 from dbt_smartlake.spark.lake import Lake

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import pytest
 
-from dbt_smartlake.delta.maintenance import optimize
+from dbt_smartlake.delta.maintenance import compaction
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.errors import EngineError
 from dbt_smartlake.storage import locks
@@ -103,7 +103,7 @@ def test_after_a_kill_and_a_rerun_every_table_equals_a_clean_runs(own_lake, tmp_
 
 
 def test_a_kill_in_a_compaction_leaves_its_load_whole(own_lake, monkeypatch):
-    monkeypatch.setattr(optimize, "EVERY", 4)
+    monkeypatch.setattr(compaction, "EVERY", 4)
     history = Loads(own_lake, "historize", unique_key="id")
     history.use_deletion_vectors()
     rows = "select id, if(id < {}, 'b', 'a') as v from range(0, 20, 1, 1)"
@@ -118,7 +118,8 @@ def test_a_kill_in_a_compaction_leaves_its_load_whole(own_lake, monkeypatch):
         half_written.update(new)
 
     def watch(statement):
-        if statement.startswith("OPTIMIZE"):
+        """A compaction begins by counting the rows of each file."""
+        if "_metadata.row_index" in statement:
             before = set(history.folder.glob("*.parquet"))
             threading.Thread(target=kill_at_a_new_file, args=(before,), daemon=True).start()
 

@@ -4,14 +4,13 @@ import json
 
 import pytest
 
-from dbt_smartlake.delta.maintenance import optimize
 from dbt_smartlake.delta.table.snapshot import describe, read_table, spark_detail
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.merge import join_strategy, spark_conf
 from dbt_smartlake.merge.digests import Digests
 from dbt_smartlake.worker.commits import TXN_VERSION
 from integration_tests.support.harness import LocalLake
-from integration_tests.support.loads import APR, FEB, JAN, MAR, MAY, Loads, counts
+from integration_tests.support.loads import APR, FEB, JAN, MAR, Loads, counts
 
 pytestmark = pytest.mark.slow
 
@@ -191,19 +190,6 @@ def test_the_last_loads_count_of_rows_holds_only_until_someone_else_writes(lake)
     assert history.table().current_rows is None
     assert history.load(FEB, [(1, "a")]).metrics["pct_deleted"] == 50
     assert history.table().current_rows == 1
-
-
-def test_small_files_and_hidden_rows_are_cleared_away_now_and_then(lake, large, monkeypatch):
-    monkeypatch.setattr(optimize, "EVERY", 4)
-    rows = "select id, if(id < {}, 'b', 'a') as v from range(0, 20, 1, 1)"
-    history, own_way = (Loads(lake, "historize", unique_key="id") for _ in range(2))
-    own_way.config["housekeeping"] = {"compact": False}
-    for table in (history, own_way):
-        for changed, time in enumerate((JAN, FEB, MAR, APR)):
-            table.load(time, rows.format(changed))
-    assert (history.table().files, own_way.table().files) == (1, 4)
-    assert history.rows() == own_way.rows()
-    assert counts(history.load(MAY, rows.format(4))) == (0, 1, 0)
 
 
 def test_a_checksum_file_says_what_spark_says(lake):

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from dbt_smartlake.config.maintenance import MAX_RECORDS, Housekeeping, as_settings
 from dbt_smartlake.delta.catalog.ownership import registered_location
-from dbt_smartlake.delta.maintenance import optimize, partition_retention, vacuum
+from dbt_smartlake.delta.maintenance import compaction, partition_retention, vacuum
 from dbt_smartlake.delta.maintenance.partition_retention import Archive, PartitionRetention, archive_name
 from dbt_smartlake.delta.schema.evolution import SchemaPlan
 from dbt_smartlake.delta.schema.types import find
@@ -69,7 +69,7 @@ class TableMaintenance:
         if table is None or target.run.empty_or_sample or self._housekeeping.compact or MAX_RECORDS in self.settings:
             return
         try:
-            optimize.compact_if_due(self._lake, table, target.writer, self.settings)
+            compaction.compact_if_due(self._lake, table, target.writer, self.settings)
         except (CommitConflict, SparkError) as error:
             self._lake.log(f"{self._model.name}: the load is committed, but compacting its files failed: {error}")
 

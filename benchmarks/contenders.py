@@ -80,6 +80,10 @@ class Smartlake(Contender):
         if self.sql(hashed.format(ours)) != self.sql(hashed.format(theirs)):
             raise SystemExit(f"The history in {self.root} differs from {what}.")
 
+    def check_current(self, query: str, table: str = "history") -> None:
+        current = f"select * except (valid_from, valid_to) from bench.{table} where valid_to is null"
+        self.check_equal(current, query, "its source")
+
     def check_against(self, peer: Snapshot, table: str, columns: Sequence[str]) -> None:
         """Their clocks differ, so times are compared by the load that they belong to."""
 

@@ -10,21 +10,20 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from aging import aged, many_loads
 from late_extracts import archive, late
 from row_checks import expectations
-from scenarios import Results, change_feed, full_extracts, nothing_changed
+from scenarios import Results, alone, change_feed, full_extracts, nothing_changed, wide
 
-SMALL, LARGE, MODELS = 10_000, 5_000_000, 20
+SMALL, LARGE, HUGE, MODELS = 10_000, 5_000_000, 50_000_000, 20
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "workloads", nargs="*", help="small, large, feed, many, skip, archive, late, checks. The default is all."
-    )
+    parser.add_argument("workloads", nargs="*", help="as docs/internals/benchmarks.md names them. The default is all.")
     parser.add_argument("--keys", type=int, help="in place of each workload's own number. Alone, it runs small.")
     parser.add_argument("--runs", type=int, default=3, help="timed commands per contender")
-    parser.add_argument("--loads", type=int, default=100, help="by which feed ages its table")
+    parser.add_argument("--loads", type=int, default=100, help="how many the workload `loads` makes")
     parser.add_argument(
         "--stock", action=argparse.BooleanOptionalAction, default=True, help="also the snapshot with Spark's defaults"
     )
@@ -34,7 +33,11 @@ def main() -> None:
     workloads: dict[str, Callable[[Path], Results]] = {
         "small": lambda root: full_extracts(root, small, runs, others=["cold", *stock]),
         "large": lambda root: full_extracts(root, large, runs, others=stock),
-        "feed": lambda root: change_feed(root, large, runs, options.loads),
+        "feed": lambda root: change_feed(root, large, runs),
+        "huge": lambda root: alone(root, options.keys or HUGE, runs),
+        "loads": lambda root: many_loads(root, large, options.loads),
+        "aged": lambda root: aged(root, large, runs),
+        "wide": lambda root: wide(root, runs),
         "many": lambda root: full_extracts(root, small, runs, models=MODELS),
         "skip": lambda root: nothing_changed(root, small, runs, MODELS),
         "archive": lambda root: archive(root, small, runs),

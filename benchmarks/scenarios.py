@@ -10,11 +10,9 @@ from pathlib import Path
 
 import pyarrow.parquet
 from contenders import Contender, DuckSnapshot, Smartlake, Snapshot
-from dbt.cli.main import dbtRunner
 from timing import Reading
-from workload import COLUMNS, extracts
+from workload import COLUMNS, extracts, wide_extract
 
-from dbt_smartlake.delta.maintenance import optimize
 from dbt_smartlake.engine.cache import cache_folder
 from dbt_smartlake.storage import locks
 
@@ -61,40 +59,57 @@ def full_extracts(root: Path, keys: int, runs: int, *, models: int = 1, others: 
     return {name: readings[1:] for name, readings in results.items()}
 
 
-def change_feed(root: Path, keys: int, runs: int, loads: int) -> Results:
-    """A Delta source of which each commit updates 0.1%: early loads, and those after `loads` of them."""
+def alone(root: Path, keys: int, runs: int) -> Results:
+    """As `full_extracts` without the peers, for a size at which they would take hours. Its first loads warm it up."""
+    extract, readings = root / "extract.parquet", []
+    with closing(Smartlake(root / "alone", {"history": f"select * from parquet.`{extract}`"})) as ours:
+        for number, rows in enumerate(itertools.islice(extracts(keys), 2 + runs)):
+            write(rows, extract)
+            del rows
+            readings.append(ours.load(timed=number > 1))
+        ours.check_current(f"select * from parquet.`{extract}`")
+    return {"historize, warm engine": readings[2:], "the first load": readings[:1]}
+
+
+def change_feed(root: Path, keys: int, runs: int) -> Results:
+    """A Delta source of which each commit updates 0.1%. The snapshot reads it whole."""
     query = {"history": "select * from {{ source('bench', 'customers') }}"}
     write(next(extracts(keys)), root / "extract.parquet")
-    last_compaction = loads // optimize.EVERY * optimize.EVERY
-    timed = {
-        "change_feed, warm engine": range(WARM + 1, WARM + 1 + runs),
-        "the third load": [3],
-        f"after {loads} loads": range(loads + 1, loads + 1 + runs),
-        "the load before a compaction": [last_compaction - 1],
-        "the load that compacts": [last_compaction],
-    }
-    readings: dict[int, Reading] = {}
+    results: Results = {"change_feed, warm engine": [], TUNED: []}
     with closing(Smartlake(root / "feed", query, [{"name": "customers"}], execution_mode="change_feed")) as ours:
         ours.sql(
             f"create schema bench location '{ours.schema}'",
             "create table bench.customers tblproperties (delta.enableChangeDataFeed = true, "
             f"delta.enableDeletionVectors = true) as select * from parquet.`{root / 'extract.parquet'}`",
         )
-        for number in range(1, loads + 1 + runs):
-            if any(number in numbers for numbers in timed.values()):
-                readings[number] = ours.load()
-            else:
-                print(f"  preparing {ours.root.name}: load {number}", flush=True)
-                places = ["--project-dir", str(ours.root), "--profiles-dir", str(ours.root)]
-                if not dbtRunner().invoke(["run", "--quiet", *places]).success:
-                    raise SystemExit(f"Load {number} failed.")
-            if number < loads + runs:
-                _change_source(ours, number)
-        current = f"select {', '.join(COLUMNS)} from bench.history where valid_to is null"
-        ours.check_equal(current, "select * from bench.customers", "its source")
+        whole = {"history": f"select * from delta.`{ours.schema / 'customers'}`"}
+        peer = Snapshot(root / "tuned", whole, ours, tuned=True)
+        for number in range(1, WARM + runs + 1):
+            if number > 1:
+                changed = f"pmod(xxhash64(id, {number}), 1000) = 0"
+                ours.sql(f"update bench.customers set email = 'new-{number}' where {changed}")
+            for readings, contender in zip(results.values(), (ours, peer), strict=True):
+                if contender is ours or number >= WARM:
+                    readings.append(contender.load(timed=number > WARM))
+        ours.check_current("select * from bench.customers")
         changes = "select id from table_changes('bench.customers', 1) where _change_type = 'update_preimage'"
         ours.check_equal("select id from bench.history where valid_to is not null", changes, "its source's changes")
-    return {name: [readings[at] for at in numbers] for name, numbers in timed.items() if min(numbers) > 0}
+    return {name: readings[-runs:] for name, readings in results.items()}
+
+
+def wide(root: Path, runs: int) -> Results:
+    """1,000 rows, of which each load changes 1%. The two widths take turns on one engine."""
+    widths = {f"history{columns}": columns for columns in (150, 1500)}
+    results: Results = {f"{columns:,} columns": [] for columns in widths.values()}
+    queries = {name: f"select * from parquet.`{root / name}.parquet`" for name in widths}
+    with closing(Smartlake(root / "wide", queries)) as ours:
+        for number in range(1 + runs):
+            for (name, columns), readings in zip(widths.items(), results.values(), strict=True):
+                write(wide_extract(columns, number), root / f"{name}.parquet")
+                readings.append(ours.load(name, timed=number > 0))
+        for name in widths:
+            ours.check_current(queries[name], name)
+    return {name: readings[1:] for name, readings in results.items()}
 
 
 def nothing_changed(root: Path, keys: int, runs: int, models: int) -> Results:
@@ -112,13 +127,6 @@ def nothing_changed(root: Path, keys: int, runs: int, models: int) -> Results:
     if any(each.output.count("nothing has changed") != models for each in loads):
         raise SystemExit(f"Not every model was skipped:\n{loads[-1].output}")
     return {"dbt run, warm engine": list(loads), "dbt parse": list(parses)}
-
-
-def _change_source(ours: Smartlake, number: int) -> None:
-    update = f"update bench.customers set email = 'new-{number}' where pmod(xxhash64(id, {number}), 1000) = 0"
-    # Whoever keeps the source merges its small files too.
-    tidy = ["set spark.databricks.delta.optimize.minFileSize = 8000000", "optimize bench.customers"]
-    ours.sql(*(tidy if number % optimize.EVERY == 0 else []), update)
 
 
 def write(rows: pyarrow.Table, file: Path) -> None:

@@ -23,6 +23,14 @@ def extracts(keys: int, seed: int = 1) -> Iterator[pyarrow.Table]:
         next_id += few
 
 
+def wide_extract(columns: int, number: int) -> pyarrow.Table:
+    """1,000 rows of numbers and text. In each extract, ten differ from the one before."""
+    ids = numpy.arange(1000)
+    values = {f"c{at}": ids + at for at in range(1, columns)}
+    values["c1"] = numpy.where(ids % 100 == 0, -number, ids)
+    return pyarrow.table({"id": ids, **{n: v.astype(str) if int(n[1:]) % 2 else v for n, v in values.items()}})
+
+
 def _rows(ids: numpy.ndarray, revision: numpy.ndarray) -> pyarrow.Table:
     mixed = (ids * 2654435761) % 2**32
 

@@ -11,7 +11,16 @@ from functools import cached_property
 from pyspark.sql import types as T
 
 from dbt_smartlake.audit.metrics import Counts
-from dbt_smartlake.delta.schema.types import column, columns, comparable, find, resolve, row_of, storable_schema
+from dbt_smartlake.delta.schema.types import (
+    column,
+    columns,
+    comparable,
+    find,
+    in_sequence,
+    resolve,
+    row_of,
+    storable_schema,
+)
 from dbt_smartlake.errors import CheckpointLost
 from dbt_smartlake.merge import join_strategy
 from dbt_smartlake.merge.comparison import (
@@ -28,7 +37,7 @@ from dbt_smartlake.merge.comparison import (
     totals_of,
 )
 from dbt_smartlake.merge.digests import Digests
-from dbt_smartlake.merge.duplicate_keys import KEY, in_sequence, shown_key, without_repeats
+from dbt_smartlake.merge.duplicate_keys import KEY, shown_key, without_repeats
 from dbt_smartlake.merge.join_strategy import HASH
 from dbt_smartlake.merge.spark_conf import merge_settings
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan

@@ -7,19 +7,14 @@ from collections.abc import Sequence
 from pyspark.sql import types as T
 
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD
-from dbt_smartlake.delta.schema.types import comparable_row, ordered, resolve, row_of
+from dbt_smartlake.delta.schema.types import comparable_row, in_sequence, resolve
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.spark.session import Session
-from dbt_smartlake.sql.quoting import literal, quote
+from dbt_smartlake.sql.quoting import literal
 
 KEY, COPIES = "_smartlake_key", "_smartlake_copies"
 Fields = Sequence[T.StructField]
-
-
-def in_sequence(row: str, sequence: Fields) -> str:
-    """A value that is greater for the later of two rows. NULL is the earliest."""
-    return row_of([ordered(f"{row}.{quote(field.name)}", field.dataType) for field in sequence])
 
 
 def shown_key(row: str, key: Fields) -> str:

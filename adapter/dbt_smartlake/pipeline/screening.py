@@ -12,13 +12,13 @@ from pyspark.sql import types as T
 from dbt_smartlake.audit.metrics import ROWS_DROPPED, ROWS_QUARANTINED, VIOLATIONS
 from dbt_smartlake.checks.row_checks import BROKEN, RowChecks
 from dbt_smartlake.config.row_checks import BAD_VALUE, DUPLICATE_KEY
-from dbt_smartlake.delta.schema.types import comparable, find, ordered, resolve, row_of, stored_column
+from dbt_smartlake.delta.schema.types import comparable, find, in_sequence, resolve, row_of, stored_column
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.pipeline.bad_values import BadValues
 from dbt_smartlake.pipeline.strategy import LoadContext, Sieve
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources.modes.base import EXTRACT
-from dbt_smartlake.sql.quoting import literal, quote, quote_all
+from dbt_smartlake.sql.quoting import literal, quote_all
 from dbt_smartlake.state.erased_keys import IS_ERASED, ErasedKeys
 from dbt_smartlake.state.quarantine import set_aside
 
@@ -90,7 +90,7 @@ class Screening:
         group = row_of([self._key(load, names, "r"), EXTRACT if load.coverage.extracts else "0"])
         keyed = f"SELECT *, {group} AS {_GROUP} FROM {load.rows} r"
         repeated = f"SELECT {_GROUP} FROM ({keyed}) GROUP BY 1 HAVING count(*) > 1"
-        order = _in_sequence(self._sequence(load), "r")
+        order = in_sequence("r", self._sequence(load))
         ranked = (
             f"SELECT {_GROUP}, {telling} AS told, rank() OVER (PARTITION BY {_GROUP} ORDER BY {order} DESC) AS place "
             f"FROM ({keyed}) r SEMI JOIN ({repeated}) USING ({_GROUP})"
@@ -169,7 +169,7 @@ class Screening:
             row_of([self._key(load, config.unique_key, row), *(f"{row}.{each}" for each in dated)])
             for row in ("good", "bad")
         )
-        on = f"{good} = {bad} AND {_in_sequence(sequence, 'good')} < {_in_sequence(sequence, 'bad')}"
+        on = f"{good} = {bad} AND {in_sequence('good', sequence)} < {in_sequence('bad', sequence)}"
         latest = f"SELECT * FROM {load.rows} good ANTI JOIN {load.rejected} bad ON {on}"
         return replace(load, rows=session.view(session.lazy_sql(latest), "rows"))
 
@@ -201,10 +201,6 @@ class Screening:
             field = find(load.schema.final, name) or incoming[name]
             values.append(comparable(stored_column(row, incoming, field, partition_by), field.dataType))
         return row_of(values)
-
-
-def _in_sequence(sequence: Sequence[T.StructField], row: str) -> str:
-    return row_of([ordered(f"{row}.{quote(field.name)}", field.dataType) for field in sequence] or ["0"])
 
 
 def _time(load: LoadContext) -> str:

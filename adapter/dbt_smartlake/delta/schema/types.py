@@ -152,6 +152,11 @@ def ordered(value: str, kind: T.DataType) -> str:
     return comparable(value, kind)
 
 
+def in_sequence(row: str, sequence: Iterable[T.StructField]) -> str:
+    """A value that is greater for the later of two rows. NULL is the earliest."""
+    return row_of([ordered(f"{row}.{quote(field.name)}", field.dataType) for field in sequence] or ["0"])
+
+
 def row_of(values: Sequence[str]) -> str:
     """The values as one struct with fields f0, f1, …. Two of them are equal also where they hold NULLs."""
     return "named_struct(" + ", ".join(f"'f{at}', {value}" for at, value in enumerate(values)) + ")"

@@ -9,14 +9,14 @@ from pyspark.sql import types as T
 from dbt_smartlake.audit.metrics import Counts
 from dbt_smartlake.config.materializations.historize import HistorizeConfig
 from dbt_smartlake.delta.log.commit_metadata import CommitMetadata
-from dbt_smartlake.delta.schema.types import columns, comparable_row, ddl, resolve, row_of
+from dbt_smartlake.delta.schema.types import columns, comparable_row, ddl, in_sequence, resolve, row_of
 from dbt_smartlake.delta.table.snapshot import reopen
 from dbt_smartlake.errors import ConfigError, ValidationFailed
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
 from dbt_smartlake.materializations.historize.dimension import END, FRESH, GONE
 from dbt_smartlake.materializations.historize.restatement import CHANGE, ColumnRoles, Restatement, archive_of
 from dbt_smartlake.merge.diff import KeyDiff
-from dbt_smartlake.merge.duplicate_keys import KEY, in_sequence, shown_key
+from dbt_smartlake.merge.duplicate_keys import KEY, shown_key
 from dbt_smartlake.pipeline.run_columns import run_columns
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
 from dbt_smartlake.sql.quoting import enclosed, quote, quote_all, select_list

@@ -20,6 +20,7 @@ from dbt_smartlake.delta.schema.types import (
     convert,
     ddl,
     find,
+    in_sequence,
     resolve,
     row_of,
     storable,
@@ -30,7 +31,7 @@ from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.materializations.stream.row_checks import StreamScreening
 from dbt_smartlake.materializations.stream.sink import Sink
 from dbt_smartlake.materializations.stream.sources import StreamSource, model_over
-from dbt_smartlake.merge.duplicate_keys import KEY, in_sequence, shown_key
+from dbt_smartlake.merge.duplicate_keys import KEY, shown_key
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import all_of, enclosed, literal, quote, quote_all, select_list
 from dbt_smartlake.worker import stream as worker

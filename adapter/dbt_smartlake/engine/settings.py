@@ -21,6 +21,8 @@ SESSION_DEFAULTS = {
     # Delta would refuse any version that is over a week old, vacuumed or not. A file that is gone still fails the read.
     "spark.databricks.delta.vacuum.enforceTimeTravelWithinDeletedFileRetentionDuration": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
+    # The JVM never compiles a method of more bytes. Spark would let it interpret one, at a twentieth of the speed.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
 }
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _LOG_STORES = "spark.delta.logStore."

@@ -17,6 +17,7 @@ from typing import Any
 from dbt_smartlake.engine import metastore
 from dbt_smartlake.engine.jvm import class_archive, options, warm_up
 
+_JAVA_OF_THE_EXTRA = 25
 #: The settings that spark-submit itself acts on.
 _SUBMITTED = r"spark\.(master|jars(\..*)?|files|archives|submit\..*|driver\.(memory|extra.*|defaultJavaOptions))"
 
@@ -39,7 +40,7 @@ def start_jvm(plan: LaunchPlan, scratch: Path, token: str, lock: int) -> Any:
     from pyspark.java_gateway import launch_gateway
 
     os.environ.update(SPARK_CONNECT_AUTHENTICATE_TOKEN=token, PYSPARK_PIN_THREAD="false")
-    if plan.java_version >= class_archive.LINKS_AHEAD_SINCE:
+    if plan.java_version >= _JAVA_OF_THE_EXTRA:
         os.environ["JAVA_HOME"] = str(_java_without_vectors(plan.java, scratch))
     conf = SparkConf(loadDefaults=False).setAll([*_launcher_settings(plan, scratch).items()])
     try:
@@ -70,9 +71,9 @@ def start_spark(gateway: Any, plan: LaunchPlan, scratch: Path) -> tuple[Any, int
 
 
 def _java_without_vectors(java: str, scratch: Path) -> Path:
-    """A JAVA_HOME for Spark's launcher, which always asks for Java's vector module. Only MLlib would use it.
+    """A JAVA_HOME for Spark's launcher, which always asks for Java's vector module.
 
-    With that module Java links no classes ahead of time, and the runtime of the extra `java` lacks it.
+    Only MLlib would use that, and the runtime of the extra `java` lacks it.
     """
     script = scratch / "java" / "bin" / "java"
     script.parent.mkdir(parents=True)

@@ -21,7 +21,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dbt_smartlake.engine.jvm.class_archive import build_archive, build_options
+from dbt_smartlake.engine.jvm.class_archive import build_archive
 from dbt_smartlake.engine.server import LaunchPlan, start_jvm, start_spark
 from dbt_smartlake.engine.state_files import Engine, EngineFiles
 from dbt_smartlake.errors import SmartlakeError
@@ -40,7 +40,7 @@ class Supervisor:
         self._files = EngineFiles(Path())
         self._scratch = claim_scratch()
         self._gateway: Any = None
-        self._archive_options: list[str] = []
+        self._class_path = ""
         self._ready = self._dismissed = False
         self._signalled = threading.Event()
         self._last_use = time.time()
@@ -59,7 +59,7 @@ class Supervisor:
             if self._ready and self._plan.archive:
                 os.chdir(self._scratch)
                 os.close(self._own_lock)
-                build_archive(Path(self._plan.archive), self._scratch, self._plan.java, self._archive_options)
+                build_archive(Path(self._plan.archive), self._scratch, self._plan.java, self._class_path)
         finally:
             shutil.rmtree(self._scratch, ignore_errors=True)
         # Whatever is left of our own process group: Python workers, or a JVM that was still starting.
@@ -69,7 +69,7 @@ class Supervisor:
         began, token = time.time(), secrets.token_hex(32)
         try:
             self._gateway = start_jvm(self._plan, self._scratch, token, self._jvm_lock)
-            self._archive_options = build_options(self._gateway.jvm, self._plan.java_version)
+            self._class_path = self._gateway.jvm.System.getProperty("java.class.path")
             context, port = start_spark(self._gateway, self._plan, self._scratch)
             if not self._plan.single_machine:
                 threading.Thread(target=self._watch, args=(context,), daemon=True).start()

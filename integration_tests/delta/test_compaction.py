@@ -1,6 +1,5 @@
 """The compaction that follows every 17th load."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -11,6 +10,7 @@ from dbt_smartlake.delta.maintenance import compaction
 from dbt_smartlake.delta.maintenance.compaction import DataFile, worth_rewriting
 from dbt_smartlake.spark.client import Client
 from dbt_smartlake.storage.locations import local_path
+from integration_tests.support.jobs import until
 from integration_tests.support.loads import APR, FEB, JAN, MAR, MAY, Loads, counts
 
 ROWS = "select id, if(id < {}, 'b', 'a') as `a v`, id % 2 as p from range(0, 20, 1, 1)"
@@ -109,15 +109,14 @@ def test_a_delete_during_a_compaction_is_kept(lake, monkeypatch):
     rewrite = compaction.call_java
 
     def delete_after_a_new_file(folder, before):
-        while not set(folder.glob("*.parquet")) - before:
-            time.sleep(0.05)
+        until(lambda: set(folder.rglob("part-*.parquet")) - before, 60)
         with closing(Client(lake.profile, print)) as client, closing(client.session()) as other:
             other.sql(f"delete from delta.`{folder}` where id = 19")
 
     def beside_a_delete(session, method, location, names, view, queries, **purpose):
         folder, slowly = local_path(location), " AND reflect('java.lang.Thread', 'sleep', 4000L) IS NOT NULL"
         with ThreadPoolExecutor() as pool:
-            deleting = pool.submit(delete_after_a_new_file, folder, set(folder.glob("*.parquet")))
+            deleting = pool.submit(delete_after_a_new_file, folder, set(folder.rglob("part-*.parquet")))
             try:
                 return rewrite(session, method, location, names, view, queries + slowly, **purpose)
             finally:
@@ -125,7 +124,6 @@ def test_a_delete_during_a_compaction_is_kept(lake, monkeypatch):
 
     monkeypatch.setattr(compaction, "call_java", beside_a_delete)
     history = after_four_loads(lake)
-    print(history.said)
     assert history.sql("select count(*), count(valid_to), max(id) from {this}") == [(22, 3, 18)]
 
 

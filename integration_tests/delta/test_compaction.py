@@ -125,6 +125,7 @@ def test_a_delete_during_a_compaction_is_kept(lake, monkeypatch):
     monkeypatch.setattr(compaction, "call_java", beside_a_delete)
     history = after_four_loads(lake)
     assert history.sql("select count(*), count(valid_to), max(id) from {this}") == [(22, 3, 18)]
+    assert "DELTA_CONCURRENT" in history.said[-1]
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from dbt_smartlake.delta.table.snapshot import TableSnapshot, spark_detail
 from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.spark.java import call_java
 from dbt_smartlake.spark.lake import Lake
+from dbt_smartlake.spark.session import error_from_text
 from dbt_smartlake.sql.quoting import quote_all
 
 #: Loads between two compactions. A prime, since deletes by partition retention or truncate may take every other seq.
@@ -65,7 +66,8 @@ def compact_if_due(lake: Lake, before: TableSnapshot, writer: TableWriter, setti
             view = f"smartlake_compacted_{uuid.uuid4().hex}"
             queries = _queries(before, view, files, large)
             arguments = before.location, "/".join(file.name for file in files), view, "\0".join(queries)
-            call_java(lake.session, "Compaction.rewrite", *arguments, purpose="Compacting")
+            if failure := call_java(lake.session, "Compaction.rewrite", *arguments, purpose="Compacting"):
+                raise error_from_text(failure)
 
 
 def worth_rewriting(files: Iterable[DataFile], small_bytes: float, most_waste: float) -> list[DataFile]:

@@ -25,8 +25,18 @@ public class Compaction {
     /**
      * Replaces the files of these names, which are separated by slashes, in one commit that changes no row.
      * Their rows are in `view`, and each must be in one of the `queries`, which are separated by NUL characters.
+     * Gives the cause of a failure, which Spark would hide if it were thrown, and otherwise empty text.
      */
-    public static int rewrite(String location, String names, String view, String queries) throws Throwable {
+    public static String rewrite(String location, String names, String view, String queries) throws Throwable {
+        try {
+            replace(location, names, view, queries);
+            return "";
+        } catch (Exception error) {
+            return error.toString();
+        }
+    }
+
+    private static void replace(String location, String names, String view, String queries) throws Throwable {
         SparkSession spark = SparkSession.active();
         Object none = Option.empty(), nothing = seq(new ArrayList());
         Object log = call(object("DeltaLog"), "forTable", new Object[] {spark, new Path(location)});
@@ -44,7 +54,7 @@ public class Compaction {
             }
         }
         if (files.isEmpty()) {
-            return 0;
+            return;
         }
         // The commit then fails if another has removed one of them meanwhile, or hidden more of its rows.
         call(transaction, "trackFilesRead", new Object[] {seq(files)});
@@ -65,7 +75,6 @@ public class Compaction {
         Object[] plain = {nothing, nothing, Boolean.FALSE, none, Boolean.FALSE};
         Object optimize = call(object("DeltaOperations$Optimize"), "apply", plain);
         call(transaction, "commit", new Object[] {seq(actions), optimize});
-        return files.size();
     }
 
     private static Object seq(List items) {

@@ -85,8 +85,13 @@ def _is_left_to_delta(lake: Lake, table: TableSnapshot) -> bool:
     return bool(_LEFT_TO_DELTA.intersection(spark_detail(lake, table.name.sql)["tableFeatures"] or ()))
 
 
+def _is_open(table: TableSnapshot) -> str:
+    """In a table that is no history, every row counts as open."""
+    return table.history.is_open("") if table.history else "TRUE"
+
+
 def _data_files(lake: Lake, table: TableSnapshot) -> Iterator[DataFile]:
-    is_open = table.history.is_open("") if table.history else "TRUE"
+    is_open = _is_open(table)
     partition = f"to_json(struct(0, {quote_all(table.partition_by)}))" if table.partition_by else "''"
     for row in lake.session.rows(
         f"SELECT _metadata.file_name AS name, {partition} AS `partition`, max(_metadata.file_size) AS bytes, "
@@ -104,7 +109,7 @@ def _queries(table: TableSnapshot, view: str, files: Sequence[DataFile], large_b
         hint = f"REBALANCE({quote_all(table.partition_by)})" if table.partition_by else whole
         return f"SELECT /*+ {hint} */ * FROM {view} WHERE {condition}"
 
-    is_open = table.history.is_open("") if table.history else "TRUE"
+    is_open = _is_open(table)
     yield rows(f"({is_open}) IS TRUE", sum(file.bytes * file.open / file.stored for file in files))
     if table.history:
         yield rows(f"({is_open}) IS NOT TRUE", sum(file.bytes * file.closed / file.stored for file in files))

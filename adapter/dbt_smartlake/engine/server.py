@@ -55,6 +55,7 @@ def start_spark(gateway: Any, plan: LaunchPlan, scratch: Path) -> tuple[Any, int
     if plan.single_machine:
         warm_up.start(gateway, Path(plan.lake), has_session)
     metastore.prepare(jvm, plan.lake)
+    jvm.dbt_smartlake.MetastoreConnection.share()
 
     conf = jvm.org.apache.spark.SparkConf()
     conf.set("spark.hadoop.hive.exec.scratchdir", str(scratch / "hive"))

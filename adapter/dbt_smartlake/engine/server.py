@@ -36,9 +36,12 @@ class LaunchPlan:
 
 def start_jvm(plan: LaunchPlan, scratch: Path, token: str, lock: int) -> Any:
     """Hands `lock` over to the JVM. Returns py4j's gateway to it."""
+    from py4j.protocol import INPUT_CONVERTER  # type: ignore[import-untyped]
     from pyspark import SparkConf
     from pyspark.java_gateway import launch_gateway
 
+    # Those of pyspark would import pandas on the first call, to learn that its argument is no array.
+    INPUT_CONVERTER[:] = [each for each in INPUT_CONVERTER if not type(each).__module__.startswith("pyspark.")]
     os.environ.update(SPARK_CONNECT_AUTHENTICATE_TOKEN=token, PYSPARK_PIN_THREAD="false")
     if plan.java_version >= _JAVA_OF_THE_EXTRA:
         os.environ["JAVA_HOME"] = str(_java_without_vectors(plan.java, scratch))

@@ -56,6 +56,8 @@ def walk(kind: T.DataType, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[s
 
 
 def find(schema: T.StructType, name: str) -> T.StructField | None:
+    if name in schema.names:  # This search is far quicker, which tells in a table of a thousand columns.
+        return schema.fields[schema.names.index(name)]
     return next((field for field in schema if field.name.lower() == name.lower()), None)
 
 

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -82,9 +83,9 @@ class WatchedTable:
 
     def commits_after(self, spark: Any, version: int) -> list[tuple[int, str, str | None]]:
         """The version, operation and user metadata of each, newest first. At least the newest commit is there."""
-        if folder := self._registered_folder(spark):
+        if self.folder:  # If the name has come to mean another table, `detail` says so before the next write.
             with suppress(OSError, StopIteration):
-                log = summaries(folder)
+                log = summaries(self.folder)
                 found = [next(log), *itertools.takewhile(lambda each: each[0] > version, log)]
                 return [(at, info.get("operation") or "", info.get("userMetadata")) for at, _, info in found]
         limit = 3
@@ -94,6 +95,15 @@ class WatchedTable:
             if len(commits) < limit or commits[-1][0] <= version + 1:
                 return list(commits)
             limit = commits[0][0] - version + 2
+
+    def read_ahead(self, spark: Any) -> None:
+        """Have Delta build the table's state meanwhile, as it must for the first scan after each commit."""
+
+        def plan_a_scan() -> None:
+            with suppress(Exception):  # The scan itself will meet the same fault.
+                spark.sql(f"EXPLAIN SELECT 1 FROM {self.name} LIMIT 1")
+
+        threading.Thread(target=plan_a_scan, daemon=True).start()
 
     def _registered_folder(self, spark: Any) -> Path | None:
         """Statements go by the name, which may have come to mean another table."""

@@ -254,7 +254,13 @@ class BatchWriter:
     sql: BatchStatements
     #: Whether it is ours to say if a MERGE writes deletion vectors.
     chooses_vectors: bool
+    #: Whether it is worth preparing for a next batch that scans the sink.
+    scans_sink_again: bool
+    #: As `spark.sql` for a query, which it does not analyse before it is run.
+    lazy_sql: Callable[[Any, str], Any]
     _heartbeat: tuple[str | None, float] = (None, 0)
+    #: Whether the last batch had deletes, for which it scanned the source.
+    _has_revised: bool = False
 
     def __call__(self, rows: Any, batch: int) -> None:
         spark = rows.sparkSession
@@ -275,6 +281,8 @@ class BatchWriter:
 
     def _load(self, spark: Any, rows: Any, batch: int) -> None:
         started, last = time.time(), self.metadata["position"]
+        if self._has_revised and self.source.table:
+            self.source.table.read_ahead(spark)
         rows, moved = self.source.read(rows, batch, lambda: self._offsets(spark, batch), last)
         position = {**last, **moved, "batch": batch}
         if position == last:  # It was committed, and the query ended before Spark had noted that.
@@ -284,17 +292,18 @@ class BatchWriter:
         rows = rows.coalesce(1) if self.parallelism == 1 else rows.repartition(self.parallelism)
         rows.createOrReplaceTempView(BATCH)
         for query in self.sql.screening:
-            spark.sql(query).localCheckpoint().createOrReplaceTempView(SCREENED)
+            self.lazy_sql(spark, query).localCheckpoint().createOrReplaceTempView(SCREENED)
         read, changed, gone = self._work_out(spark, self.sql.changes)
-        tallies = spark.sql(self.sql.tallies).collect()[0].asDict() if self.sql.tallies else {}
+        tallies = self.lazy_sql(spark, self.sql.tallies).collect()[0].asDict() if self.sql.tallies else {}
         read += tallies.get("violations.bad_value", 0)
         checks = self.sql.checks
+        self._has_revised = bool(gone)
         if gone and self.sql.revised:
             self.source.whole(spark, position["version"]).createOrReplaceTempView(WHOLE)
             self._work_out(spark, self.sql.revised)
             checks = {**checks, **self.sql.delete_checks}
         for name, query in checks.items() if read else ():
-            if found := spark.sql(query).collect():
+            if found := self.lazy_sql(spark, query).collect():
                 raise _Ended(REFUSED, name, [row.asDict(recursive=True) for row in found])
         own = {"load_id": uuid.uuid4().hex, "started": started, "rows_read": read, "position": position}
         metadata = {**self.metadata, **own, "metrics": tallies, "seq": self.metadata["seq"] + 1}
@@ -304,6 +313,8 @@ class BatchWriter:
         self._commit(spark, self.sql.write if changed else self.sql.no_write, metadata)
         if quarantine:
             quarantine.release(spark, metadata)
+        if self.scans_sink_again:
+            self.sink.read_ahead(spark)
 
     def _offsets(self, spark: Any, batch: int) -> str:
         if self.checkpoint_folder:
@@ -312,10 +323,10 @@ class BatchWriter:
 
     def _work_out(self, spark: Any, query: str) -> tuple[int, int, int]:
         """Checkpoint the changes. Counts the rows read, the changes, and the deletes among them."""
-        changes = spark.sql(query).localCheckpoint()
+        changes = self.lazy_sql(spark, query).localCheckpoint()
         changes.createOrReplaceTempView(CHANGES)
         counts = f"(SELECT count(*) FROM {BATCH}), count(*), count_if({GONE if self.sql.revised else 'FALSE'})"
-        read, changed, gone = spark.sql(f"SELECT {counts} FROM {CHANGES}").collect()[0]
+        read, changed, gone = self.lazy_sql(spark, f"SELECT {counts} FROM {CHANGES}").collect()[0]
         if changed <= _BROADCAST_ROWS:  # Spark knows no size of checkpointed rows, and would shuffle the whole sink.
             changes.hint("broadcast").createOrReplaceTempView(CHANGES)
         return read, changed, gone

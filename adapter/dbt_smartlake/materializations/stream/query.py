@@ -37,6 +37,7 @@ from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.source import FileInput
 from dbt_smartlake.sources.row_wise_check import NotRowWise, check_row_wise
 from dbt_smartlake.sources.table import DeltaInput
+from dbt_smartlake.spark import _compat
 from dbt_smartlake.spark.session import error_from_text, spark_errors
 from dbt_smartlake.sql.quoting import select_list
 from dbt_smartlake.storage.locations import no_glob
@@ -100,9 +101,10 @@ class Query:
                 "spark.sql.streaming.pollingDelay": "200ms" if source.table else "1s",
             }
             session.configure({**settings, **config.session_options, **as_settings(config.write_options)})
-            for module in (worker, delta_log):
+            for module in (worker, delta_log, _compat):
                 cloudpickle.register_pickle_by_value(module)
-            writer = rows.writeStream.foreachBatch(self._writer(source)).option("checkpointLocation", self._checkpoint)
+            each_batch = self._writer(source, continuous)
+            writer = rows.writeStream.foreachBatch(each_batch).option("checkpointLocation", self._checkpoint)
             interval = f"{round(config.trigger_interval * 1000)} milliseconds"
             timed = writer.trigger(processingTime=interval) if continuous else writer.trigger(availableNow=True)
             self._running = timed.start()
@@ -185,7 +187,7 @@ class Query:
             if each.name not in (last.checkpoint, self.position.checkpoint):
                 shutil.rmtree(each, ignore_errors=True)
 
-    def _writer(self, source: worker.BatchSource) -> worker.BatchWriter:
+    def _writer(self, source: worker.BatchSource, continuous: bool) -> worker.BatchWriter:
         sink, state, stream = self.sink, self.sink_state, self.sink.model.relation
         assert state.saved_offset
         expected = {"": sink.table.id, properties.PAUSED: None, **state.saved_offset.as_property(stream)}
@@ -204,6 +206,8 @@ class Query:
             sink.config.parallelism,
             self._statements,
             chooses_vectors=MERGE_WRITES_VECTORS not in {*self.lake.profile.spark_conf, *sink.config.session_options},
+            scans_sink_again=continuous and bool(sink.config.unique_key),
+            lazy_sql=_compat.lazy_sql,
         )
 
 

@@ -35,20 +35,20 @@ def many_loads(root: Path, keys: int, loads: int) -> Results:
 
 
 def aged(root: Path, keys: int, runs: int) -> Results:
-    """Two histories take the same extracts in turn. In one, the first loads had changed every key."""
+    """Two histories take the same extracts in turn. One is given closed versions, in files as compaction leaves them."""
     extract = root / "extract.parquet"
-    aging = "concat(segment, repeat('+', {{ var('age', 0) }})) as segment"
-    queries = {
-        "young": f"select * from parquet.`{extract}`",
-        "old": f"select * except (segment), {aging} from parquet.`{extract}`",
-    }
     results: Results = {"young": [], "old": []}
-    with closing(Smartlake(root / "aged", queries)) as ours:
+    with closing(Smartlake(root / "aged", dict.fromkeys(results, f"select * from parquet.`{extract}`"))) as ours:
         rows = extracts(keys)
         write(next(rows), extract)
-        for age in range(CLOSED_VERSIONS, CLOSED_VERSIONS - compaction.EVERY, -1):
-            ours.dbt("run", "--select", "old", "--vars", f"{{age: {max(age, 0)}}}", timed=False)
-        ours.load("young", timed=False)
+        for name in results:
+            ours.load(name, timed=False)
+        ours.sql(
+            "insert into bench.old by name select * except (segment, valid_from, valid_to, age), "
+            "concat(segment, age) as segment, dateadd(day, -age, valid_from) as valid_from, "
+            "dateadd(day, 1 - age, valid_from) as valid_to "
+            f"from bench.young, (select /*+ broadcast */ int(id) + 1 as age from range({CLOSED_VERSIONS}))"
+        )
         for number in range(1 + runs):
             write(next(rows), extract)
             for name, readings in results.items():

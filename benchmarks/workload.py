@@ -8,13 +8,18 @@ import numpy
 import pyarrow
 import pyarrow.compute
 
+_PART = 1_000_000
+
 
 def extracts(keys: int, seed: int = 1) -> Iterator[pyarrow.Table]:
     random = numpy.random.default_rng(seed)
     ids, revision = numpy.arange(keys), numpy.zeros(keys, dtype=numpy.int64)
     next_id = keys
     while True:
-        yield _rows(ids, revision)
+        # In parts, since making a column takes several times its size.
+        yield pyarrow.concat_tables(
+            _rows(ids[at : at + _PART], revision[at : at + _PART]) for at in range(0, keys, _PART)
+        )
         few = max(1, keys // 1000)
         picked = random.choice(len(ids), 9 * few, replace=False)
         revision[picked[few:]] += 1

@@ -35,7 +35,7 @@ def many_loads(root: Path, keys: int, loads: int) -> Results:
 
 
 def aged(root: Path, keys: int, runs: int) -> Results:
-    """Two histories take the same extracts in turn. One is given closed versions, in files as compaction leaves them."""
+    """Two histories take the same extracts in turn. One is given closed versions, in files of their own."""
     extract = root / "extract.parquet"
     results: Results = {"young": [], "old": []}
     with closing(Smartlake(root / "aged", dict.fromkeys(results, f"select * from parquet.`{extract}`"))) as ours:

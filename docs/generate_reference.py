@@ -34,6 +34,7 @@ from dbt_smartlake.config.materializations.builtin import (
     SnapshotConfig,
 )
 from dbt_smartlake.config.materializations.common import ActionConfig, TableConfig
+from dbt_smartlake.config.messages import MessageSource
 from dbt_smartlake.config.modes import Mode
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.config.run import USER_VALUES, Run
@@ -99,6 +100,9 @@ def config_page() -> str:
         "### Database sources",
         "See [Reading databases](../guides/database-sources.md). `schema_min` applies as for files.",
         _keys(JdbcSource),
+        "### Topics and Debezium's files",
+        "See [Kafka and Debezium](kafka.md). `schema_min` applies as for files.",
+        _keys(MessageSource),
         "## Keys of every smartlake materialization",
         "A materialization's page says which of them it refuses. See [Execution modes](../guides/execution-modes.md) "
         "and [Checks](../guides/checks.md).",

@@ -13,6 +13,10 @@ class EngineError(SmartlakeError):
     """Spark cannot be started or reached."""
 
 
+class SourceUnreachable(SmartlakeError):
+    """A server that a source needs does not answer. It may be back in a moment."""
+
+
 class SparkError(SmartlakeError):
     """Spark refused or failed a statement. `detail` holds the JVM stack, for the log."""
 

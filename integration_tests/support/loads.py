@@ -18,6 +18,7 @@ from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.materializations.registry import materialization
 from dbt_smartlake.operations.repair import RepairTarget, new_run
 from dbt_smartlake.pipeline import runner
+from dbt_smartlake.pipeline.message_models import with_implied_config
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.spark.lake import Lake
@@ -86,7 +87,7 @@ class Loads:
         model = Model(self.name.name, self.name, self.action, code, {**self.config, **config}, tuple(inputs))
         try:
             run = Run(**{"run_id": uuid.uuid4().hex, "reference_timestamp": time, **(run or {})})
-            load = materialization(self.lake, model, run)
+            load = materialization(self.lake, with_implied_config(model), run)
             if producer:
                 load.rows = lambda binder: load.transformed(producer(binder))
             if dry:

@@ -48,25 +48,29 @@ class Postgres:
         self.url = f"jdbc:postgresql://127.0.0.1:{self.port}/postgres"
         self.connection = {"jdbc_url": self.url, "user": "reader", "password": PASSWORD}
 
-    def start(self) -> None:
+    def start(self, more_settings: str = "") -> None:
         logins = ["-U", "admin", "--auth-local=trust", "--auth-host=scram-sha-256"]
         self._run("initdb", "-D", "data", "-E", "UTF8", "--no-locale", "--no-sync", *logins)
         settings = f"-p {self.port} -h 127.0.0.1 -k {self._folder} -F -c log_statement=all -c timezone=Asia/Tokyo"
-        self._run("pg_ctl", "start", "-w", "-D", "data", "-l", self._log, "-o", settings)
+        self._run("pg_ctl", "start", "-w", "-D", "data", "-l", self._log, "-o", f"{settings} {more_settings}")
         self.sql(
             f"create role reader login password '{PASSWORD}';"
             "alter default privileges grant select on tables to reader;"
             "alter default privileges grant usage on schemas to reader;"
         )
 
+    def login(self, user: str, password: str) -> dict[str, object]:
+        return {"hostname": "127.0.0.1", "port": self.port, "dbname": "postgres", "user": user, "password": password}
+
     def close(self) -> None:
         if (self._folder / "data" / "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "-D", "data", "-m", "immediate")
         shutil.rmtree(self._folder)
 
-    def sql(self, script: str) -> None:
+    def sql(self, script: str) -> str:
+        """Gives the rows of its queries, one on each line."""
         place = ["-h", self._folder, "-p", str(self.port), "-U", "admin", "-d", "postgres"]
-        self._run("psql", "-X", "-v", "ON_ERROR_STOP=1", *place, script=script)
+        return self._run("psql", "-XAtq", "-v", "ON_ERROR_STOP=1", *place, script=script)
 
     @contextmanager
     def statements(self) -> Iterator[list[str]]:
@@ -75,10 +79,11 @@ class Postgres:
         yield found
         found += self._log.read_bytes()[start:].decode().replace("\n\t", " ").splitlines()
 
-    def _run(self, program: str, *arguments: object, script: str = "") -> None:
+    def _run(self, program: str, *arguments: object, script: str = "") -> str:
         command = [self._bin / program, *arguments]
         environment = {"PATH": os.environ["PATH"], "PGCLIENTENCODING": "UTF8", "LC_ALL": "C"}
         done = subprocess.run(
             command, input=script.encode(), capture_output=True, cwd=self._folder, env=environment, **self._owner
         )
         assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode()

@@ -85,9 +85,9 @@ def stopped_afterwards(options):
                 control.stop(options, each.model, print)
 
 
-def eventually(condition, seconds=180):
+def eventually(condition, seconds=180, pause=0.2):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.2)
+        time.sleep(pause)
     return found

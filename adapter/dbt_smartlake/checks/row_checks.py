@@ -42,10 +42,10 @@ class RowChecks:
     def names(self, *actions: str) -> list[str]:
         return [name for name, action in self.actions.items() if action in actions]
 
-    def broken(self, is_erased: str | None = None) -> str:
+    def broken(self, is_erased: str | None = None, is_exempt: str = "FALSE") -> str:
         """The value of BROKEN, from the columns of a row."""
         each = (f"IF({enclosed(e.condition)}, '', '{e.name},')" for e in self.config.expectations)
-        names = f"concat({', '.join(each)})" if self.config.expectations else "''"
+        names = f"IF({is_exempt}, '', concat({', '.join(each)}))" if self.config.expectations else "''"
         return f"IF({is_erased}, '{ERASED}', {names})" if is_erased else names
 
     def breaks(self, *actions: str) -> str:

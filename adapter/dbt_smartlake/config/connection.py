@@ -1,4 +1,4 @@
-"""A named way to a file system or a database. Secrets live only here."""
+"""A named way to a file system, a database or Kafka. Secrets live only here."""
 
 from __future__ import annotations
 
@@ -10,9 +10,13 @@ from urllib.parse import unquote, unquote_plus
 from pydantic import Field, field_validator, model_validator
 
 from dbt_smartlake.config.acl import Acl
-from dbt_smartlake.config.base import Config, matching
+from dbt_smartlake.config.base import Config, Names, Settings, matching
 
 _JDBC_URL = matching(r"jdbc:[\w-]+:.+", "must be a JDBC URL, such as jdbc:postgresql://host:5432/database.")
+_BROKERS = matching(r"[^\s/@]+:\d+(\s*,\s*[^\s/@]+:\d+)*", "must be host:port, or a list of those.")
+_REGISTRY = matching(r"https?://.+", "must be a URL that starts with https:// or http://.")
+#: With other values, a load would miss messages, or read some that never counted.
+_SET_BY_US = ("bootstrap.servers", "isolation.level", "enable.auto.commit", "auto.offset.reset")
 #: The names under which drivers take a secret, in any letter case.
 SECRET_KEY = r"[\w.]*(?:password|pwd|secret|token|accesskey|apikey|private_key_base64)"
 _IN_QUERY = re.compile(rf"(?<=[?&])({SECRET_KEY})=([^&]*)&?", re.IGNORECASE)
@@ -37,6 +41,27 @@ class Connection(Config):
     """The database user."""
     password: str | None = Field(default=None, repr=False)
     """The database user's password."""
+    kafka_brokers: Annotated[Names, _BROKERS] = []
+    """The addresses of a Kafka cluster, such as `localhost:9092`."""
+    options: Settings = Field(default={}, repr=False)
+    """Settings of Kafka's client, such as `security.protocol` and `sasl.jaas.config`."""
+    schema_registry: Annotated[str, _REGISTRY] | None = Field(default=None, repr=False)
+    """The URL of the registry that has the schemas of Avro messages. It may hold `user:password@`."""
+
+    @property
+    def kafka_secrets(self) -> list[str]:
+        own = [value for key, value in self.options.items() if re.search(r"password|secret|jaas|\.key$", key)]
+        return [*filter(None, own), *re.findall(r"""(?i)(?:password|secret)\s*=\s*["']?([^"';]+)""", ";".join(own))]
+
+    @field_validator("options")
+    @classmethod
+    def _are_the_clients(cls, options: dict[str, str]) -> dict[str, str]:
+        options = {key.removeprefix("kafka."): value for key, value in options.items()}  # As Spark spells them.
+        if taken := [key for key in options if key in _SET_BY_US]:
+            raise ValueError(
+                f"{taken[0]} cannot be set, since kafka_brokers and the stored offsets decide what is read."
+            )
+        return options
 
     @field_validator("user", "password", mode="before")
     @classmethod
@@ -49,6 +74,8 @@ class Connection(Config):
     def _logs_in_to_a_database(self) -> Connection:
         if self.jdbc_url is None and (self.user or self.password):
             raise ValueError("user and password go with jdbc_url. A file system's login goes under storage_options.")
+        if not self.kafka_brokers and (self.options or self.schema_registry):
+            raise ValueError("options and schema_registry go with kafka_brokers. A file system takes storage_options.")
         return self
 
 

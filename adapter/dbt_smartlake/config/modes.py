@@ -10,6 +10,8 @@ from pydantic import BeforeValidator, Field, field_validator
 from dbt_smartlake.config.base import Config, Names, with_known_type
 from dbt_smartlake.config.durations import duration, is_number
 
+MOST_MESSAGES = 500_000
+
 
 class InParts(Config):
     """A mode under which no load sees the whole input."""
@@ -96,6 +98,13 @@ class NewFiles(InParts):
     """For a file that has changed since it was loaded. By default an append fails, and others load."""
 
 
+class NewMessages(InParts):
+    type: Literal["new_messages"]
+    """Reads a topic from the stored offsets to its end. A model over a source of messages has it by default."""
+    max_messages: int = Field(default=MOST_MESSAGES, ge=1)
+    """A run makes as many loads as it needs, each of about this many messages."""
+
+
 class Plain(Config):
     type: Literal["fail_if_no_partition_values", "process_all"]
     """The first fails a run that names no `partition_values`. The second reads everything regardless."""
@@ -110,7 +119,7 @@ class Custom(Config):
     """Its keyword arguments."""
 
 
-Mode = PartitionDiff | Watermark | DatedExtracts | ChangeFeed | NewFiles | Plain | Custom
+Mode = PartitionDiff | Watermark | DatedExtracts | ChangeFeed | NewFiles | NewMessages | Plain | Custom
 
 
 def _typed(value: object) -> object:

@@ -53,7 +53,7 @@ class Profile(Config):
     erase_secret: str | None = Field(None, min_length=16, repr=False)
     """The key of the hash by which erased keys are remembered. Without it, a local lake makes one and keeps it."""
     connections: dict[str, Connection] = Field({}, repr=False)
-    """File systems and databases, by the name that models and sources call them."""
+    """File systems, databases and Kafka clusters, by the name that models and sources call them."""
 
     @field_validator("path")
     @classmethod

@@ -56,6 +56,8 @@ class Run(Config):
     is_new: bool = False
     #: Whether the user has set `reference_timestamp`.
     names_time: bool = False
+    #: Whether each load is dated as it begins. A started model's other loads would overtake the run's start.
+    dates_each_load: bool = False
 
 
 def how_to_confirm(model: str) -> str:

@@ -33,6 +33,7 @@ class DeduplicateConfig(KeyedConfig):
 class Deduplicate(LoadStrategy[DeduplicateConfig]):
     name = "deduplicate"
     config_class = DeduplicateConfig
+    takes_deletes = False
 
     def __init__(self, config: DeduplicateConfig) -> None:
         super().__init__(config)

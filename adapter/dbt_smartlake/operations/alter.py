@@ -117,7 +117,7 @@ def _refill(history: Historize, wanted: T.StructType, renames: Mapping[str, str]
     before |= {key: [new_name.get(name, name).lower() for name in before[key]] for key in ("overwritten", "updated")}
     meta = {field.name for field in layout.columns().values()}
     data = T.StructType([field for field in wanted if field.name not in meta])
-    sent = resolve(data, [*config.unique_key, *filter(None, [config.change_time]), *config.sequence_by], "The config")
+    sent = resolve(data, [*config.unique_key, *config.ordering], "The config")
     roles = history.roles(data)
     return Refill(
         before=Scd2Columns.model_validate(before),

@@ -61,7 +61,7 @@ class HistoryRepair:
         self._data = T.StructType([field for field in table.schema if not find(meta, field.name)])
         self._key = [self._data[name] for name in resolve(self._data, config.unique_key, "unique_key")]
         dating = config.execution_mode.extract_time if isinstance(config.execution_mode, DatedExtracts) else None
-        ordering: list[object] = [config.change_time, *config.sequence_by] if config.change_time else [dating]
+        ordering: list[object] = [*config.ordering] if config.change_time else [dating]
         idle = {name.lower() for name in ordering if isinstance(name, str)}
         roles = history.roles(self._data)
         self._compared = [field for field in roles.compared if field.name.lower() not in idle]

@@ -21,6 +21,7 @@ from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.model_rows import model_rows, transform
 from dbt_smartlake.pipeline.strategy import LoadStrategy
 from dbt_smartlake.sources.binder import Binder
+from dbt_smartlake.sources.messages.source import MessageInput
 from dbt_smartlake.spark.session import spark_errors
 
 _ALTERABLE = [kind for kind, config in config_classes().items() if issubclass(config, TableConfig | OutputsConfig)]
@@ -40,7 +41,7 @@ def model_shapes(target: RepairTarget, model: Model) -> list[ModelShape]:
     if model.action not in _ALTERABLE:
         raise ConfigError(f"alter works on {', '.join(_ALTERABLE)}. Rebuild a {model.action} with `smartlake reload`.")
     lake = target.lake
-    binder = Binder(lake.session, lake.profile, model.input)
+    binder = _inputs(target, model)
     if model.action != "transform":
         register_udfs(lake, getattr(load_strategy(model.action, model.config).config, "udfs", {}))
         return [_shape(target, model, model_rows(lake, model, binder), target.name.key != model.relation.key)]
@@ -50,6 +51,20 @@ def model_shapes(target: RepairTarget, model: Model) -> list[ModelShape]:
     # As in a rebuild: an output in its old shape might not fit the new code.
     frames = output_frames(lake, model, config, binder, lambda name: None)
     return [_shape(*output, frames[name]) for name, output in stored.items()]
+
+
+def _inputs(target: RepairTarget, model: Model) -> Binder:
+    """A topic may no longer have the messages that brought some of its columns, so the table's progress tells them."""
+    binder = Binder(target.lake.session, target.lake.profile, model.input)
+    metadata = target.table().metadata if any(each.messages for each in model.inputs) else None
+    for source in model.inputs:
+        if (
+            metadata
+            and source.name == metadata.inputs.get("main")
+            and isinstance(opened := binder.open(source), MessageInput)
+        ):
+            return binder.with_input(opened.next_after(metadata.inputs["position"]))
+    return binder
 
 
 def _shape(target: RepairTarget, model: Model, rows: DataFrame, is_sink: bool = False) -> ModelShape:

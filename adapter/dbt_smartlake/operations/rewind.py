@@ -13,7 +13,7 @@ from dbt_smartlake.delta.log.past_loads import lineage
 from dbt_smartlake.delta.schema.evolution import plan_schema
 from dbt_smartlake.delta.schema.types import comparable, find, row_of
 from dbt_smartlake.errors import ValidationFailed
-from dbt_smartlake.materializations.historize.from_events import Events
+from dbt_smartlake.materializations.historize.from_messages import events_of
 from dbt_smartlake.materializations.historize.materialization import Historize
 from dbt_smartlake.operations.repair import RepairTarget
 from dbt_smartlake.pipeline.strategy import LoadContext
@@ -145,7 +145,7 @@ class Rewind:
         schema, shape = plan_schema(None, data, history.config), history.layout.shape
         load = LoadContext(lake, table.name, 0, None, "", schema, self.to, InputCoverage())
         roles = history.roles(schema.final)
-        replayed = Events(load, history.config, history.layout, roles).replayed(state)
+        replayed = events_of(load, history.config, history.layout, roles).replayed(state)
 
         def key(row: str) -> str:
             return row_of([comparable(f"{row}.{quote(name)}", data[name].dataType) for name in table.unique_key])

@@ -44,7 +44,7 @@ class _Found:
 
 class BadValues:
     def __init__(self, model: Model, rows_of: Callable[[Binder], DataFrame]) -> None:
-        self._inputs = [each for each in model.inputs if each.external and each.external.on_bad_value == "quarantine"]
+        self._inputs = [each for each in model.inputs if each.quarantines]
         self.is_on, self._rows_of = bool(self._inputs), rows_of
         self._found: list[_Found] = []
         self._keys: list[str] | None = None
@@ -61,7 +61,7 @@ class BadValues:
             if (rows := source.bad_rows()) is not None:
                 view = session.checkpoint(rows, "bad_rows")
                 if count := _count(session, view):
-                    self._found.append(_Found(binder, source, view, source.schema(), count, time))
+                    self._found.append(_Found(binder, source, view, source.bad_rows_schema(), count, time))
 
     def counts(self, load: LoadContext) -> Iterator[tuple[datetime, int]]:
         return ((each.time or load.time, each.count) for each in self._found)

@@ -19,6 +19,7 @@ from dbt_smartlake.python.model import PythonModel
 from dbt_smartlake.python.project_modules import import_function
 from dbt_smartlake.python.to_spark import analyze, to_spark
 from dbt_smartlake.sources.binder import Binder
+from dbt_smartlake.sources.messages.batch import MESSAGE
 from dbt_smartlake.sources.modes.base import EXTRACT
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
@@ -74,7 +75,7 @@ def _applied(
         case kinds.Whitelist() | kinds.Blacklist():
             listed, keep = resolve(schema, step.columns, key), isinstance(step, kinds.Whitelist)
             return rows.selectExpr(
-                *(quote(name) for name in schema.names if (name in listed) == keep or name == EXTRACT)
+                *(quote(name) for name in schema.names if (name in listed) == keep or name in (EXTRACT, MESSAGE))
             )
         case kinds.AdditionalColumns():
             for name, expression in step.columns.items():

@@ -40,7 +40,7 @@ class Quarantining:
         """For a run that commits nothing."""
         target, config = self._target, self._target.config
         actions = [config.on_duplicate_key, *(each.on_violation for each in config.expectations)]
-        actions += [each.external.on_bad_value for each in target.model.inputs if each.external]
+        actions += ["quarantine" for each in target.model.inputs if each.quarantines]
         if "quarantine" in actions and (table := Quarantine.of(target.lake, target.model.relation)):
             if table.catch_up(target.location):
                 table.clear()

@@ -39,14 +39,17 @@ def no_data(reason: str) -> RunResult:
     return RunResult(NO_DATA, f"{NO_DATA}: {reason}" if reason else NO_DATA)
 
 
-def run(materialization: Materialization) -> RunResult:
+def run(materialization: Materialization, *, only_one: bool = False) -> RunResult:
     """Make the model's load, or as many as its plans ask for: `dated_extracts` makes one for each extract."""
     results: list[RunResult] = []
     with closing(materialization), table_lock(materialization.lake, materialization.locked_table()):
         while True:
+            if materialization.run.dates_each_load:
+                now = {"reference_timestamp": datetime.now(timezone.utc)}
+                materialization.run = materialization.run.model_copy(update=now)
             with _recorded(materialization, materialization.new_record()) as record:
                 results.append(_with_retries(materialization, record))
-            if not results[-1].more:
+            if only_one or not results[-1].more:
                 return _combined(materialization, results)
             materialization.lake.session.reset()
             # Only the first load rebuilds or repairs.
@@ -149,4 +152,7 @@ def _combined(materialization: Materialization, results: list[RunResult]) -> Run
     counts, extracts = total(each.counts for each in loads), sum(each.extracts for each in loads)
     metrics = with_shares({key: sum(each.metrics.get(key, 0) for each in loads) for key in loads[0].metrics})
     metrics["pct_deleted"] = max(each.metrics["pct_deleted"] for each in loads)
-    return RunResult(OK, f"{extracts} extracts: {materialization.summary_of_several(counts, metrics)}", metrics, counts)
+    several = "loads" if any(each.messages for each in materialization.model.inputs) else "extracts"
+    return RunResult(
+        OK, f"{extracts} {several}: {materialization.summary_of_several(counts, metrics)}", metrics, counts
+    )

@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.audit.metrics import ROWS_DROPPED, ROWS_QUARANTINED, VIOLATIONS
 from dbt_smartlake.checks.row_checks import BROKEN, RowChecks
+from dbt_smartlake.config.messages import ENVELOPE
 from dbt_smartlake.config.row_checks import BAD_VALUE, DUPLICATE_KEY
 from dbt_smartlake.delta.schema.types import comparable, find, in_sequence, resolve, row_of, stored_column
 from dbt_smartlake.errors import SparkError, ValidationFailed
@@ -48,10 +49,8 @@ class Screening:
         rows = self._touched(load)
         if checks.has_erased_keys:
             rows = f"({self._erased.marked(rows, load.schema.incoming, load.schema.final)})"
-        own = (
-            f"* EXCEPT ({IS_ERASED}), {checks.broken(IS_ERASED)}" if checks.has_erased_keys else f"*, {checks.broken()}"
-        )
-        query = f"SELECT {own} AS {BROKEN} FROM {rows}"
+        own, is_erased = (f"* EXCEPT ({IS_ERASED})", IS_ERASED) if checks.has_erased_keys else ("*", None)
+        query = f"SELECT {own}, {checks.broken(is_erased, load.is_delete)} AS {BROKEN} FROM {rows}"
         if sieve:
             is_same = f"IF({checks.passes}, NOT {sieve.differs('r', load.schema.incoming)}, FALSE) AS {_IS_SAME}"
             query = f"SELECT * FROM (SELECT *, {is_same} FROM ({query}) r) WHERE NOT {_IS_SAME} OR {BROKEN} != ''"
@@ -143,7 +142,8 @@ class Screening:
 
     def quarantine_columns(self, load: LoadContext) -> list[str] | None:
         """None if the model quarantines nothing."""
-        return [*load.schema.incoming.names, *self._bad_values.names] if self.checks.names("quarantine") else None
+        own = (name for name in load.schema.incoming.names if name != ENVELOPE)
+        return [*own, *self._bad_values.names] if self.checks.names("quarantine") else None
 
     def _with(self, load: LoadContext, rows: str) -> LoadContext:
         session = load.session

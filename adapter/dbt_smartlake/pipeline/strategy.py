@@ -14,6 +14,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.audit.metrics import Counts
 from dbt_smartlake.config.materializations.common import TableConfig
+from dbt_smartlake.config.messages import ENVELOPE
 from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.delta.schema.evolution import SchemaPlan
 from dbt_smartlake.delta.schema.types import columns, comparable_row, find
@@ -68,6 +69,11 @@ class LoadContext:
     @property
     def session(self) -> Session:
         return self.lake.session
+
+    @property
+    def is_delete(self) -> str:
+        """A condition on the model's rows. A message that deletes its key has no other values for a check to judge."""
+        return f"{ENVELOPE}.is_delete" if find(self.schema.incoming, ENVELOPE) else "FALSE"
 
     def partitions(self) -> list[Partition] | None:
         """Those that the load is confined to, in the table's own spelling."""
@@ -144,6 +150,8 @@ class LoadStrategy(abc.ABC, Generic[C]):
     write_mode = WriteMode.MERGES
     deletes_input = deletes_unloaded_rows = False
     keeps_history = keeps_corrections = False
+    #: Whether a merged row goes when its source says that it is gone.
+    takes_deletes = True
     #: The key, where a row replaces the one that was loaded before it, whatever the two hold.
     latest_by: Sequence[str] = ()
     #: Whether it takes extracts in any order and several at once, and whether each then replaces the one before whole.

@@ -29,6 +29,7 @@ from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.model_rows import model_rows, transform
 from dbt_smartlake.pipeline.quarantining import Quarantining
 from dbt_smartlake.pipeline.reading.change_feed import follow_changes
+from dbt_smartlake.pipeline.reading.follow_messages import FollowedMessages
 from dbt_smartlake.pipeline.reading.many_extracts import ManyExtracts, about_extract
 from dbt_smartlake.pipeline.reading.read_plan import ReadPlan
 from dbt_smartlake.pipeline.screening import Screening
@@ -37,10 +38,10 @@ from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.pipeline.wide_tables import wide_settings
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.source import NoFiles
-from dbt_smartlake.sources.modes.base import EXTRACT, InputCoverage, WriteMode
+from dbt_smartlake.sources.modes.base import EXTRACT, InputCoverage, ModeSelection, WriteMode
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
-from dbt_smartlake.sql.quoting import quote
+from dbt_smartlake.sql.quoting import enclosed, quote
 
 #: Gives the strategy of a materialization's name and a model's config.
 StrategyMaker = Callable[[str, Mapping[str, Any]], LoadStrategy[Any]]
@@ -70,6 +71,8 @@ class TableLoad(Materialization):
         binder = self.bind()
         if binder.coverage.extracts:
             return self._plan_extracts(record, binder.coverage)
+        if self.reading.selection and self.reading.selection.main.source.is_followed:
+            return self._plan_messages(self.reading.selection, binder)
         rows, coverage = follow_changes(self.target, self.reading.selection, binder, self.rows)
         self.bad_values.look_in(binder)
         plan = self.plan_rows(rows, coverage)
@@ -77,6 +80,15 @@ class TableLoad(Materialization):
         self.reading.check_read()
         self.reading.check_all_is_loaded(binder, [rows], plan.counts.rows_read)
         return plan
+
+    def _plan_messages(self, selection: ModeSelection, binder: Binder) -> TablePlan:
+        if self.run.empty_or_sample:
+            return self.plan_rows(self.rows(binder).limit(0), binder.coverage)
+        followed = FollowedMessages(self.target, selection, binder, self.transformed)
+        rows, coverage = followed.rows()
+        self.reading.note_position(followed.position)
+        self.bad_values.look_in(binder)
+        return self.plan_rows(rows, coverage)
 
     def _plan_extracts(self, record: AuditRecord, coverage: InputCoverage) -> TablePlan:
         assert self.reading.selection
@@ -153,7 +165,8 @@ class TableLoad(Materialization):
         with strategy.sieve(load) if screening.checks and not needs_all_rows else nullcontext() as sieve:
             load = screening.by_row(load, sieve)
             if constraints:  # Reading this view fails on a row that breaks one.
-                checked = session.sql(constrained(f"SELECT * FROM {load.rows}", constraints))
+                rules = {name: f"{load.is_delete} OR {enclosed(rule)}" for name, rule in constraints.items()}
+                checked = session.sql(constrained(f"SELECT * FROM {load.rows}", rules))
                 load = replace(load, rows=session.view(checked, "model"))
             if self.maintenance.archive_rule:
                 load = strategy.beside_archive(load, self.maintenance.archive_rule)

@@ -11,6 +11,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.audit.metrics import Counts
 from dbt_smartlake.checks.contract import check_contract
+from dbt_smartlake.config.messages import ENVELOPE
 from dbt_smartlake.config.modes import InParts
 from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.delta.schema.evolution import SchemaPlan
@@ -42,7 +43,7 @@ def checked_plan(target: TargetTable, incoming: T.StructType) -> SchemaPlan:
     """How the rows' columns go into the table, if they meet `schema_min` and the contract."""
     session, strategy, contract = target.lake.session, target.strategy, target.model.contract
     unstored = strategy.unstored_columns(incoming, target.continued.schema if target.continued else None)
-    stored = T.StructType([field for field in incoming if field.name not in unstored])
+    stored = T.StructType([field for field in incoming if field.name not in (*unstored, ENVELOPE)])
     meta = T.StructType(list(strategy.meta_columns().values()))
     plan = replace(target.plan_schema(stored), incoming=incoming)
     if target.config.schema_min:

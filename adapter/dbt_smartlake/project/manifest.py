@@ -10,6 +10,7 @@ from dbt_smartlake.config.base import did_you_mean, parse, pick_config
 from dbt_smartlake.config.database import JdbcSource, is_database
 from dbt_smartlake.config.materializations.stream import StreamConfig
 from dbt_smartlake.config.materializations.transform import OutputsConfig, output_table
+from dbt_smartlake.config.messages import MessageSource, is_messages
 from dbt_smartlake.config.source import External, Requirements
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sources.input import Input
@@ -167,10 +168,9 @@ def _source_input(source: Any, archives: tuple[str, ...]) -> Input:
     where = f"external of source {name}"
     # dbt takes a block without a location for false.
     given = {} if source.external is None else source.external.to_dict(omit_none=True)
-    database = parse(JdbcSource, values, where) if is_database(values) else None
-    external = parse(External, values, where) if values and not database else None
+    messages = parse(MessageSource, values, where) if is_messages(values) else None
+    database = parse(JdbcSource, values, where) if is_database(values) and not messages else None
+    external = parse(External, values, where) if values and not (database or messages) else None
     types = {key: column.data_type for key, column in source.columns.items() if column.data_type}
     expected = pick_config(Requirements, given, where)
-    return Input(
-        name, relation_of(source), external, expected, column_types=types, database=database, archives=archives
-    )
+    return Input(name, relation_of(source), external, expected, (), types, database, archives, messages)

@@ -11,6 +11,7 @@ from dbt_smartlake.checks.contract import constraints_of
 from dbt_smartlake.config.base import pick_config
 from dbt_smartlake.config.materializations.transform import OutputsConfig, output_table
 from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.pipeline.message_models import with_implied_config
 from dbt_smartlake.pipeline.model import Contract, Model
 from dbt_smartlake.project.manifest import Nodes, config_of, relation_of
 from dbt_smartlake.project.own_keys import check_node_keys, check_python_materialized
@@ -47,7 +48,7 @@ def model_of(nodes: Nodes, node: Any, code: str) -> Model:
         _contract(node),
         nodes.streams if kind == "stream" else frozenset(),
     )
-    return _with_outputs_as_inputs(nodes, model)
+    return with_implied_config(_with_outputs_as_inputs(nodes, model))
 
 
 def _contract(node: Any) -> Contract | None:

@@ -11,6 +11,7 @@ from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sources.files.source import inline, open_files
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.sources.jdbc.source import DatabaseInput
+from dbt_smartlake.sources.messages.source import open_messages
 from dbt_smartlake.sources.modes.base import InputCoverage
 from dbt_smartlake.sources.snapshot import SourceSnapshot
 from dbt_smartlake.sources.table import CatalogInput, open_table
@@ -41,6 +42,9 @@ class Binder:
         if key not in self._opened:
             if source.database:
                 self._opened[key] = DatabaseInput(self._lake, source, source.database)
+            elif source.messages:
+                opened = open_messages(self._lake, source, source.messages, can_quarantine=self._can_quarantine)
+                self._opened[key] = opened
             elif source.external:
                 self._opened[key] = open_files(self._lake, source, source.external, can_quarantine=self._can_quarantine)
             else:
@@ -97,6 +101,11 @@ def inline_sources(sql: str, lake: Lake, inputs: Inputs) -> str:
             raise ConfigError(
                 f"A view cannot read the database source {source.name}, since it would have to store the login.\n"
                 "Set materialized to ephemeral, or load the rows with table, copy or historize."
+            )
+        if source and source.messages:
+            raise ConfigError(
+                f"A view cannot read the messages of {source.name}, since each load decodes them anew.\n"
+                "Set materialized to ephemeral, or load them with copy or historize."
             )
         return inline(lake, source, source.external) if source and source.external else None
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dbt_smartlake.config.database import JdbcSource
+from dbt_smartlake.config.messages import MessageSource
 from dbt_smartlake.config.source import External, Requirements
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sql.quoting import TableName
@@ -26,6 +27,14 @@ class Input:
     database: JdbcSource | None = None
     #: The folders that the project's models move loaded files to, as their config spells them.
     archives: tuple[str, ...] = ()
+    #: Set in place of `external` too.
+    messages: MessageSource | None = None
+    #: Whether the model keeps a table by key, to which the messages' envelopes give the order and the deletes.
+    is_followed: bool = False
+
+    @property
+    def quarantines(self) -> bool:
+        return any(each and each.on_bad_value == "quarantine" for each in (self.external, self.messages))
 
 
 def pick_inputs(inputs: Sequence[Input], names: Sequence[str], key: str) -> list[Input]:

@@ -77,6 +77,10 @@ class SourceSnapshot(abc.ABC):
         """Those that `frame` leaves out under `on_bad_value`, with their PATH and MISFITS."""
         return None
 
+    def bad_rows_schema(self) -> T.StructType:
+        """The columns of `bad_rows` that the quarantine keeps."""
+        return self.schema()
+
     def partition_columns(self) -> list[T.StructField]:
         return []
 

@@ -48,6 +48,7 @@ def _logins(profile: Profile) -> list[str]:
         f"connection {name}"
         for name, each in profile.connections.items()
         if login_of(each).secrets
+        or each.kafka_secrets
         or (not (each.path_prefix or "").lower().startswith("sftp:") and _holds_a_secret(each.storage_options))
     ]
     return found + [key for key in profile.spark_conf if SECRET.search(key) and not is_static(key)]

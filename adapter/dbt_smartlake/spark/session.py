@@ -255,13 +255,17 @@ class Session:
             with suppress(SmartlakeError), spark_errors():
                 spark.interruptAll()
 
-    def reset(self) -> None:
-        """Drop the views and checkpoints of the node that has finished."""
-        views, self._views = self._views, []
+    def held(self) -> tuple[int, int]:
+        """How many views and checkpoints it has."""
+        return len(self._views), len(self._checkpoints)
+
+    def reset(self, keep: tuple[int, int] = (0, 0)) -> None:
+        """Drop the views and checkpoints of the node that has finished, or those since `held` gave `keep`."""
+        views, self._views = self._views[keep[0] :], self._views[: keep[0]]
         with spark_errors():
             for name in views:
                 self.spark.catalog.dropTempView(name)
-        self._checkpoints.clear()
+        del self._checkpoints[keep[1] :]
 
     def close(self) -> None:
         """If the server hears of this, it cancels the session's statements. It is no error if it does not."""

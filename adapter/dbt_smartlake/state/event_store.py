@@ -9,6 +9,8 @@ from typing import Any
 
 from pyspark.sql import types as T
 
+from dbt_smartlake.config.messages import ENVELOPE
+from dbt_smartlake.delta.maintenance import compaction
 from dbt_smartlake.delta.schema.evolution import plan_schema
 from dbt_smartlake.delta.schema.types import columns, ddl, find, renamed
 from dbt_smartlake.delta.table import properties
@@ -16,16 +18,41 @@ from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
 from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.spark.lake import Lake
-from dbt_smartlake.sql.quoting import TableName, literal, quote, quote_all
+from dbt_smartlake.sql.quoting import TableName, any_of, literal, quote, quote_all
 from dbt_smartlake.state.processed_items import ProcessedItems
 from dbt_smartlake.state.state_table import StateTable
 
 TIME, DELETED, LOAD = "_smartlake_time", "_smartlake_deleted", "_smartlake_load"
 _OWN = [T.StructField(TIME, T.TimestampType()), T.StructField(DELETED, T.BooleanType())]
+_ENVELOPE = {
+    "time": T.TimestampType(),
+    "position": T.StringType(),
+    "sent": T.TimestampType(),
+    "offset": T.LongType(),
+    "is_delete": T.BooleanType(),
+}
+#: Of an event that came as a message. Its `time` and `position` are the change's, and the next two are the message's.
+ENVELOPE_FIELD = T.StructField(ENVELOPE, T.StructType([T.StructField(*each) for each in _ENVELOPE.items()]))
+
+
+def envelope_of(time: str, position: str, sent: str, is_delete: str) -> str:
+    """SQL for that of an event which no message has brought. It comes before the messages that were `sent` with it."""
+    return f"CAST(struct({time}, {position}, {sent}, -1, {is_delete}) AS {ddl(ENVELOPE_FIELD.dataType)})"
+
+
+#: The series and number of this process's last saves. Only it adds to such a series, and only after that one committed.
+_LAST_SAVED: dict[tuple[str, int], bool] = {}
+
+
+def _tag(series: str, number: int) -> str:
+    return series if number == 1 else f"{series}.{number:010}"
 
 
 class EventStore:
-    """Rows are tagged with their load, and the history's commit metadata lists the loads that committed."""
+    """Rows are tagged with their load, and the history's commit metadata lists the loads that committed.
+
+    A process's loads are numbered in one series, so that the list stays short for a history that is kept running.
+    """
 
     def __init__(
         self, lake: Lake, owner: TableName, stored: Mapping[str, Any] | None, data: T.StructType, seq: int
@@ -47,16 +74,22 @@ class EventStore:
         if not self._loads.entries:
             return None
         table = self._opened()
-        loads = ", ".join(map(literal, self._loads.entries))
+        entries = self._loads.entries
+        firsts = f"{LOAD} IN ({', '.join(map(literal, entries))})"
+        later = (
+            f"{LOAD} BETWEEN '{_tag(name, 2)}' AND '{_tag(name, last)}'" for name, last in entries.items() if last > 1
+        )
         listed = f"{LOAD}, " * tagged + columns("e", table.schema, self.schema)
-        return f"SELECT {listed} FROM {table.name.sql} e WHERE {LOAD} IN ({loads})"
+        return f"SELECT {listed} FROM {table.name.sql} e WHERE {any_of([firsts, *later])}"
 
     def save(self, events: str) -> dict[str, Any]:
         """Store a query's events, if there is one, and give what the commit metadata's `inputs` hold."""
         if events:
-            load = uuid.uuid4().hex[:12]
-            self._insert(f"SELECT {literal(load)} AS {LOAD}, {quote_all(self.schema.names)} FROM ({events})")
-            self._loads.add({load: 1})
+            going_on = (each for each in self._loads.entries.items() if _LAST_SAVED.pop(each, False))
+            series, last = next(going_on, (uuid.uuid4().hex[:12], 0))
+            self._insert(f"SELECT '{_tag(series, last + 1)}' AS {LOAD}, {quote_all(self.schema.names)} FROM ({events})")
+            self._loads.add({series: last + 1})
+            _LAST_SAVED[series, last + 1] = True
         return {"events": {"store": self._id, "loads": self._loads.save()}}
 
     def _insert(self, tagged: str) -> None:
@@ -69,6 +102,8 @@ class EventStore:
             f"INSERT INTO {name.sql} ({quote_all(plan.written.names)}) "
             f"SELECT {columns('e', wanted, plan.written)} FROM ({tagged}) e"
         )
+        if table.progress.version % compaction.EVERY == compaction.EVERY - 1:
+            compaction.merge_small_files(self._lake, name)
 
     def _opened(self) -> TableSnapshot:
         name = self._table.name
@@ -89,6 +124,7 @@ def reshaped_events(
     if not old._loads.entries:
         return stored
     have = T.StructType([field for field in old._opened().schema if field.name not in (LOAD, TIME, DELETED)])
+    data = T.StructType([*data, ENVELOPE_FIELD]) if find(have, ENVELOPE) else data
     if all((find(data, field.name) or T.StructField("", T.NullType())).dataType == field.dataType for field in have):
         return stored
     old, new = EventStore(lake, owner, stored, have, seq), EventStore(lake, owner, None, data, seq)

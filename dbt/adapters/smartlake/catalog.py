@@ -85,11 +85,14 @@ class CatalogMixin(ContextMixin):
     ) -> tuple[None, FreshnessResponse]:
         from dbt_smartlake.delta.catalog.statistics import last_change, no_history
         from dbt_smartlake.sources.files.source import newest_change
+        from dbt_smartlake.sources.messages.source import open_messages
 
         with self.connections.exception_handler(str(source)):
             external = self._nodes().external_source(table_name(source))
             if external is None:
                 changed = last_change(self._lake(), table_name(source))
+            elif external.messages:
+                changed = open_messages(self._lake(), external, external.messages).newest_change()
             elif external.external:
                 changed = newest_change(self._lake(), external)
             else:

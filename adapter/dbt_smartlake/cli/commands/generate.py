@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from itertools import starmap
 from pathlib import Path
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--connection", help="A database connection of the target, in place of FOLDER.")
-@click.option("--schema", help="The database's schema, if it has several.")
+@click.option("--connection", help="A database or Kafka connection of the target, in place of FOLDER.")
+@click.option(
+    "--schema", help="The database's schema, if it has several. For Kafka, what the topics' names start with."
+)
 @click.option("--table", "patterns", multiple=True, help="Only these tables. Takes * and ?, and may be repeated.")
 @click.option("--name", help="The source's name, which starts each model's. Default: the folder's or connection's.")
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), help="Default: models/NAME.")
@@ -44,7 +47,7 @@ def generate(
     confirm_keys: bool,
     dry_run: bool,
 ) -> None:
-    """Write a source, a model and tests for each table in FOLDER or in a database. No file is overwritten."""
+    """Write a source, a model and tests for each table in FOLDER, a database or Kafka. No file is overwritten."""
     from dbt_smartlake.project.generate.project_files import ProjectWriter, plain_name
 
     if (folder is None) == (connection is None):
@@ -55,7 +58,7 @@ def generate(
         raise click.UsageError("--name takes lower-case letters, digits and underscores, such as crm.")
     project = workspace(options)
     root = project.profile.project_root
-    found = _picked(_found(project, folder, encoding, connection, schema), patterns)
+    found = _picked(_found(project, folder, encoding, connection, schema, patterns), patterns)
     name = name or plain_name(connection or Path(os.path.abspath(folder or "")).name, "extracts")
     output = output or _models_folder(root) / name
     writer = ProjectWriter(project.nodes, project.profile, name, output)
@@ -78,7 +81,12 @@ def generate(
 
 
 def _found(
-    project: Workspace, folder: Path | None, encoding: str, connection: str | None, schema: str | None
+    project: Workspace,
+    folder: Path | None,
+    encoding: str,
+    connection: str | None,
+    schema: str | None,
+    patterns: Sequence[str],
 ) -> list[Found]:
     if folder:
         from dbt_smartlake.project.generate.folder import find_files
@@ -88,10 +96,13 @@ def _found(
         )
 
     from dbt_smartlake.project.generate.database import find_tables
+    from dbt_smartlake.project.generate.topics import find_topics
     from dbt_smartlake.sources.jdbc.server import JdbcServer
 
-    project.profile.connection(connection)  # A misspelt name need not wait for Spark.
+    is_kafka = project.profile.connection(connection).kafka_brokers  # A misspelt name need not wait for Spark.
     with project.lake() as lake:
+        if is_kafka:
+            return find_topics(lake, connection or "", schema, patterns)
         return find_tables(JdbcServer(lake, connection or ""), schema)
 
 

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from dbt_smartlake.config.base import Names
 from dbt_smartlake.config.materializations.keyed import KeyedConfig
+from dbt_smartlake.config.messages import ENVELOPE
 from dbt_smartlake.sql.quoting import unquote
 
 _COLUMNS = {
@@ -93,6 +94,11 @@ class HistorizeConfig(KeyedConfig):
         for first, second in (*product(_IN_PLACE, others), _IN_PLACE):
             if shared := _shared(getattr(self, first), getattr(self, second) or []):
                 raise ValueError(f"{shared} is both in {first} and in {second}. Keep it in one.")
+
+    @property
+    def ordering(self) -> list[str]:
+        """The table's columns that put events in order. Messages have an envelope for that."""
+        return [*(name for name in [self.change_time] if name and name != ENVELOPE), *self.sequence_by]
 
     @property
     def is_deleted(self) -> str | None:

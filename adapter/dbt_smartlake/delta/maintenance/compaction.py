@@ -11,15 +11,16 @@ import math
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from dbt_smartlake.delta.schema.types import find
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, spark_detail
-from dbt_smartlake.delta.table.writer import TableWriter
+from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter, conflicts_raised
 from dbt_smartlake.spark.java import call_java
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import error_from_text
-from dbt_smartlake.sql.quoting import quote_all
+from dbt_smartlake.sql.quoting import TableName, quote_all
 
 #: Loads between two compactions. A prime, since deletes by partition retention or truncate may take every other seq.
 EVERY = 17
@@ -68,6 +69,13 @@ def compact_if_due(lake: Lake, before: TableSnapshot, writer: TableWriter, setti
             arguments = before.location, "/".join(file.name for file in files), view, "\0".join(queries)
             if failure := call_java(lake.session, "Compaction.rewrite", *arguments, purpose="Compacting"):
                 raise error_from_text(failure)
+
+
+def merge_small_files(lake: Lake, name: TableName) -> None:
+    """Of a state table to which each load appends. It only saves time, so it may lose to another writer."""
+    # Nothing deletes the files that it replaces, so no row may be rewritten often.
+    with suppress(CommitConflict), conflicts_raised(), lake.session.settings({_SMALL: str(1 << 20)}):
+        lake.session.sql(f"OPTIMIZE {name.sql}")
 
 
 def worth_rewriting(files: Iterable[DataFile], small_bytes: float, most_waste: float) -> list[DataFile]:

@@ -23,16 +23,18 @@ def source_version() -> str:
 
 
 def smartlake_jar(java: Path, class_path: Sequence[Path]) -> Path:
-    """`class_path` holds Delta's jars."""
+    """`class_path` holds Delta's jars, and Kafka's where the profile has such a connection."""
     delta, spark = [each for each in class_path if "delta-storage" in each.name], spark_jars()
-    version = digest([source_version(), [each.name for each in (*delta, spark["spark-core_2.13"])]])
+    kafka = [each for each in class_path if "kafka-clients" in each.name]
+    version = digest([source_version(), [each.name for each in (*delta, *kafka, spark["spark-core_2.13"])]])
     built = cache_folder(f"jars/smartlake-{version}") / "smartlake.jar"
     if not built.exists():
         compiler = os.pathsep.join(str(spark[name]) for name in ("janino", "commons-compiler"))
-        needed = os.pathsep.join(map(str, [*delta, *spark.values()]))
+        needed = os.pathsep.join(map(str, [*delta, *kafka, *spark.values()]))
         with tempfile.TemporaryDirectory(dir=built.parent) as work:
             command: list[str | Path] = [java, "-cp", compiler, "org.codehaus.commons.compiler.samples.CompilerDemo"]
-            command += ["-classpath", needed, "-d", f"{work}/classes", *sources()]
+            command += ["-classpath", needed, "-d", f"{work}/classes"]
+            command += [file for file in sources() if kafka or file.stem != "Topics"]
             done = subprocess.run(command, capture_output=True, text=True, errors="replace")
             if done.returncode:
                 raise EngineError(

@@ -1,4 +1,4 @@
-"""The jars an engine needs beside Spark's own: Delta's, `maven_packages` and `jars`."""
+"""The jars an engine needs beside Spark's own: Delta's, Kafka's, `maven_packages` and `jars`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.cache import cache_folder, digest
-from dbt_smartlake.engine.installation import hadoop_version, spark_jars, spark_minor
+from dbt_smartlake.engine.installation import hadoop_version, spark_jars, spark_minor, spark_version
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.storage import locks
 
@@ -20,11 +20,23 @@ DELTA_VERSION = "4.4.1"
 # Delta's other dependencies repeat Spark's own jars, some in older versions.
 NOT_DELTA = r"(?!io\.delta$|io\.unitycatalog$).*"
 PART_OF_SPARK = r"org\.apache\.spark|org\.scala-lang"
+NOT_KAFKA = r"org\.apache\.hadoop|org\.scala-lang.*"
 CHECKSUMS = "checksums.json"
 
 
 def delta_package() -> str:
     return f"io.delta:delta-spark_{spark_minor()}_2.13:{DELTA_VERSION}"
+
+
+def kafka_packages() -> list[str]:
+    return [f"org.apache.spark:spark-{name}_2.13:{spark_version()}" for name in ("sql-kafka-0-10", "avro")]
+
+
+def needs_kafka(profile: Profile) -> bool:
+    """Unless the profile brings the connector itself."""
+    named = [*profile.maven_packages, *(jar.name for jar in own_jars(profile))]
+    has_its_own = any("spark-sql-kafka" in name for name in named)
+    return any(each.kafka_brokers for each in profile.connections.values()) and not has_its_own
 
 
 def own_jars(profile: Profile) -> list[Path]:
@@ -53,11 +65,11 @@ def class_path(profile: Profile, java: Path, log: Callable[[str], None]) -> list
     _check_deltas_fit([*deltas, *(jar.name for jar in jars)])
     if not any("delta-spark" in jar.name for jar in jars):
         jars += _cached(deltas or [delta_package()], NOT_DELTA, profile, java, log)
-    if others:
-        asked_for = {package.split(":")[1] for package in others}
+    for packages, skip in ((others, PART_OF_SPARK), (kafka_packages() * needs_kafka(profile), NOT_KAFKA)):
+        asked_for = {package.split(":")[1] for package in packages}
         # These go before Spark's jars, so a dependency must not replace the version that Spark was built with.
         shadowing = spark_jars().keys() - asked_for
-        downloaded = _cached(others, PART_OF_SPARK, profile, java, log)
+        downloaded = _cached(packages, skip, profile, java, log) if packages else []
         jars += [jar for jar in downloaded if jar.name.split("__")[1] not in shadowing]
     return jars
 

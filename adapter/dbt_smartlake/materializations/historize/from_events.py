@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pyspark.sql import types as T
@@ -27,12 +28,14 @@ _REMOVED = "_smartlake_removed"
 
 
 class Events:
+    #: What the store keeps of an event besides the table's columns.
+    _beside: Sequence[T.StructField] = ()
+
     def __init__(self, load: LoadContext, config: HistorizeConfig, layout: Scd2Layout, roles: ColumnRoles) -> None:
         self._load, self._config, self._layout, self._session = load, config, layout, load.session
         self._keyed = KeyDiff(load, config.unique_key, config.sequence_by)
         self._data = load.schema.final
-        (time,) = resolve(load.schema.incoming, [config.change_time or ""], "change_time")
-        self._time = self._data[resolve(self._data, [time], "change_time")[0]]
+        self._time = self._time_field()
         # These differ from one event to the next, and are no change in themselves.
         ordering = (self._time, *self._keyed.sequence)
         self._compared = [field for field in roles.compared if field not in ordering]
@@ -71,9 +74,13 @@ class Events:
         removed = self._removed(self._known_at(table.metadata or state), self._restatement.stored(table))
         return self._restatement.rows(self._versions(self._known_at(state), removed))
 
+    def _time_field(self) -> T.StructField:
+        (time,) = resolve(self._load.schema.incoming, [self._config.change_time or ""], "change_time")
+        return self._data[resolve(self._data, [time], "change_time")[0]]
+
     def _store_at(self, state: CommitMetadata | None) -> EventStore:
-        load = self._load
-        return EventStore(load.lake, load.name, state.inputs.get("events") if state else None, self._data, load.seq)
+        load, kept = self._load, T.StructType([*self._data, *self._beside])
+        return EventStore(load.lake, load.name, state.inputs.get("events") if state else None, kept, load.seq)
 
     def _known_at(self, state: CommitMetadata) -> str:
         store = self._store_at(state)
@@ -130,6 +137,10 @@ class Events:
         if known:
             touched = self._keyed.among(self._with_key(known), incoming, rows_read)
             events += f" UNION ALL SELECT *, FALSE FROM ({touched})"
+        return self._placed(events)
+
+    def _placed(self, events: str) -> str:
+        """Without repeats. Of a key's events at one time, the latest has the first `_smartlake_place`."""
         whole = comparable_row(self._own, "e")
         # Starting with the key, this window and all later ones share one shuffle.
         event = row_of([TIME, DELETED, whole])

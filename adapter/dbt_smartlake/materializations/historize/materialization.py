@@ -18,7 +18,7 @@ from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
-from dbt_smartlake.materializations.historize.from_events import Events
+from dbt_smartlake.materializations.historize.from_messages import events_of
 from dbt_smartlake.materializations.historize.from_spans import Extracts, Spans
 from dbt_smartlake.materializations.historize.late_checks import check_late
 from dbt_smartlake.materializations.historize.restatement import ColumnRoles, archive_of
@@ -106,7 +106,7 @@ class Historize(LoadStrategy[HistorizeConfig]):
     def changes(self, load: LoadContext) -> WritePlan:
         config = self.config
         if config.change_time:
-            return Events(load, config, self.layout, self.roles(load.schema.final)).changes()
+            return events_of(load, config, self.layout, self.roles(load.schema.final)).changes()
         times, newest = load.coverage.extracts or [load.time], self._newest_load(load)
         if load.table is None and (archive := archive_of(load, config)):
             self._check_follows(archive, load, times[0])

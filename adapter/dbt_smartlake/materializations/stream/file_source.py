@@ -15,7 +15,7 @@ from dbt_smartlake.config.materializations.stream import StreamConfig
 from dbt_smartlake.delta.schema.types import column, find
 from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
 from dbt_smartlake.materializations.stream.offsets import SourceOffset
-from dbt_smartlake.materializations.stream.sources import RestartQuery, ResyncRequired, StreamSource
+from dbt_smartlake.materializations.stream.sources import AskedSource, RestartQuery, ResyncRequired
 from dbt_smartlake.sources.files.source import FileInput, no_files
 from dbt_smartlake.sources.files.text.reader import MISFITS, PATH
 from dbt_smartlake.sources.snapshot import File, digest, identity, is_same
@@ -28,10 +28,10 @@ _LISTING = "path STRING, modificationTime TIMESTAMP, length LONG, content BINARY
 
 
 class NoFilesYet(NoData):
-    """Without a file, a source has no columns."""
+    """Without a file or a message, a source has no columns."""
 
 
-class FileSource(StreamSource):
+class FileSource(AskedSource):
     def __init__(self, files: FileInput, config: StreamConfig, owner: TableName) -> None:
         if files.external.file_format == "xlsx":
             raise ConfigError(

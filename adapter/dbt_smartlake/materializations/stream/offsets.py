@@ -23,13 +23,15 @@ class _Stored(BaseModel):
 
 
 class SourceOffset(_Stored):
-    #: A Delta table's id, or for files the source's name.
+    #: A Delta table's id, or for files and topics the source's name.
     source: str
     #: The source's last version that the sink has whole, and whether it has a part of what follows.
     version: int | None = None
     split: bool = False
     #: `ProcessedItems` of the files that it has.
     files: dict[str, Any] = {}
+    #: A topic's name, id and offsets, and the columns that its messages have had.
+    topic: dict[str, Any] = {}
     #: The checkpoint's folder, what its query was started with, and its last batch with Spark's offset after it.
     checkpoint: str = ""
     reading: str = ""

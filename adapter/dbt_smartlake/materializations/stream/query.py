@@ -26,15 +26,18 @@ from dbt_smartlake.materializations.stream.file_source import FileSource
 from dbt_smartlake.materializations.stream.offsets import BatchCommitMetadata, SourceOffset
 from dbt_smartlake.materializations.stream.sink import Sink
 from dbt_smartlake.materializations.stream.sources import (
+    AskedSource,
     DeltaSource,
     RestartQuery,
     ResyncRequired,
     StreamSource,
     model_over,
 )
+from dbt_smartlake.materializations.stream.topic_source import TopicSource
 from dbt_smartlake.materializations.stream.udfs import register_udfs
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.source import FileInput
+from dbt_smartlake.sources.messages.source import TopicInput
 from dbt_smartlake.sources.row_wise_check import NotRowWise, check_row_wise
 from dbt_smartlake.sources.table import DeltaInput
 from dbt_smartlake.spark import _compat
@@ -132,7 +135,7 @@ class Query:
         self._renderer.screening.settle()
 
     def _answer(self) -> None:
-        if not isinstance(self.source, FileSource):
+        if not isinstance(self.source, AskedSource):
             return
         question = json.loads(self.lake.session.setting(worker.QUESTION) or "null")
         if question != self._answered[0]:
@@ -225,11 +228,13 @@ def _open_source(sink: Sink) -> StreamSource:
         found = DeltaSource(opened, config)
     elif isinstance(opened, FileInput):
         found = FileSource(opened, config, model.relation)
+    elif isinstance(opened, TopicInput):
+        found = TopicSource(opened, sink.last_position())
     else:
         opened.schema()  # Says so if it is not there at all.
         raise ConfigError(
-            f"A stream reads a Delta table or files, and {source.name} is neither. Read the table behind it, "
-            "or load it with copy first."
+            f"A stream reads a Delta table, a topic or plain files, and {source.name} is none of them. Read the table "
+            "behind it, or load it with copy first."
         )
     check_schema_min(lake.session, found.schema, source.expected.schema_min, f"The input {source.name}")
     return found

@@ -27,9 +27,7 @@ class StreamScreening:
     def __init__(self, sink: Sink, source: StreamSource, named: T.StructType) -> None:
         self._sink, self._source, self._named, self._erased = sink, source, named, ErasedKeys(sink.lake, sink.name)
         config = sink.config if sink.config.unique_key else sink.config.model_copy(update={"on_duplicate_key": "fail"})
-        external = sink.model.inputs[0].external
-        takes_bad_values = bool(external and external.on_bad_value == "quarantine")
-        self.checks = RowChecks(config, takes_bad_values, bool(self._erased.column_sets()))
+        self.checks = RowChecks(config, sink.model.inputs[0].quarantines, bool(self._erased.column_sets()))
         self._table: Quarantine | None = None
         #: The rows that come in. A deleted row is not judged, and one that is read again is not counted.
         self.counted = f"(SELECT * FROM {SCREENED} WHERE {ORDER} % {STEP} = {PUT})"
@@ -59,7 +57,7 @@ class StreamScreening:
 
     def quarantine(self) -> BatchQuarantine | None:
         """Makes its table, and publishes what a killed query has left."""
-        sink, checks, source = self._sink, self.checks, self._source.schema
+        sink, checks, source = self._sink, self.checks, self._source.bad_rows_schema
         if not checks.names("quarantine"):
             return None
         name, config = sink.model.relation, sink.config

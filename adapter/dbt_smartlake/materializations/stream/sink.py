@@ -93,6 +93,11 @@ class Sink:
     def open(self) -> TableSnapshot:
         return read_table(self.lake, self.name, describe_intact(self.lake, self.name))
 
+    def last_position(self) -> SourceOffset | None:
+        """Before `prepare`, and so without the checks of `state`."""
+        table, stream = self._find(), self.model.relation
+        return read_sink_state(commits(self.lake, table.location), table.properties, stream).position if table else None
+
     def state(self, source: StreamSource) -> SinkState:
         """With a saved offset."""
         model, run = self.model, self.run

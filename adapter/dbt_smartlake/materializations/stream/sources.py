@@ -1,10 +1,11 @@
-"""What a stream reads. A Delta table is here; files are in `file_source`."""
+"""What a stream reads. A Delta table is here; files and topics have modules of their own."""
 
 from __future__ import annotations
 
 import abc
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
@@ -63,6 +64,11 @@ class StreamSource(abc.ABC):
     #: A checkpoint is good for one way of reading only.
     reading: str
 
+    @property
+    def bad_rows_schema(self) -> T.StructType:
+        """The columns of BAD_ROWS that the quarantine keeps."""
+        return self.schema
+
     @abc.abstractmethod
     def present(self) -> SourceOffset:
         """The position of a sink that has everything."""
@@ -92,6 +98,14 @@ class StreamSource(abc.ABC):
 
     def explain(self, error: SparkError, position: SourceOffset) -> None:  # noqa: B027
         """Raises `ResyncRequired` if that is what the query's error means."""
+
+
+class AskedSource(StreamSource):
+    """Spark's query only says that something has come, and each batch asks the client for its rows."""
+
+    @abc.abstractmethod
+    def answer(self, count: int, position: SourceOffset) -> dict[str, Any]:
+        """Puts them into the view ARRIVED, and says how they move the position. Spark has seen `count` arrivals."""
 
 
 class DeltaSource(StreamSource):

@@ -86,7 +86,13 @@ class Truncate(Materialization):
                     "A truncate model with an inline relation has no SQL. Nothing was deleted.\nRemove one of the two."
                 )
             return Input(config.relation.location, model.relation, config.relation)
-        return named_input(model, shrunk=bool(self.run.empty_or_sample))
+        source = named_input(model, shrunk=bool(self.run.empty_or_sample))
+        if source.messages:
+            raise ConfigError(
+                f"truncate cannot delete the messages of {source.name}. Nothing was deleted.\n"
+                "Set the topic's retention in Kafka, or name its files in a source of their own."
+            )
+        return source
 
     def _delta_table(self) -> TableName | None:
         """None for a folder of files, and for a database's table."""

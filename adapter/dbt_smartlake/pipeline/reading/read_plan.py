@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -21,7 +21,7 @@ from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.source import FileInput, no_files
 from dbt_smartlake.sources.input import Input, pick_inputs
-from dbt_smartlake.sources.modes import change_feed, custom, new_files, partition_diff
+from dbt_smartlake.sources.modes import change_feed, custom, new_files, new_messages, partition_diff
 from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSelection, WriteMode
 from dbt_smartlake.sources.modes.extracts import selection as dated_extracts
 from dbt_smartlake.sources.modes.watermark import selection as watermark
@@ -36,12 +36,13 @@ _MODES: dict[str, Callable[[Any, ModeContext], ModeSelection]] = {
     "custom": custom.pick,
     "dated_extracts": dated_extracts.pick,
     "new_files": new_files.pick,
+    "new_messages": new_messages.pick,
     "partition_diff": partition_diff.pick,
     "watermark": watermark.pick,
 }
 #: One position stands for the whole input, so it cannot move on for some partitions alone.
-_WITHOUT_PARTITION_VALUES = ("watermark", "change_feed", "dated_extracts", "process_all")
-_ONLY_ADDITIONS = ("watermark", "change_feed", "new_files")
+_WITHOUT_PARTITION_VALUES = ("watermark", "change_feed", "dated_extracts", "new_messages", "process_all")
+_ONLY_ADDITIONS = ("watermark", "change_feed", "new_files", "new_messages")
 
 
 class ReadPlan:
@@ -132,6 +133,11 @@ class ReadPlan:
         stamps = self._condition.stamps
         progress = {key: self._stored.get(key) for key in ("position", "done", "consumed")}
         return None if None in stamps.values() else digest([self._condition.fingerprint, stamps, progress, self._named])
+
+    def note_position(self, more: Mapping[str, Any]) -> None:
+        """What running the model has shown of the input, and the next load must know."""
+        assert self.selection
+        self.selection = replace(self.selection, position={**self.selection.position, **more})
 
     def check_read(self) -> None:
         """The last step of a plan, once the model's rows are checkpointed."""
@@ -321,7 +327,7 @@ class ReadPlan:
                 f"{self._kind} reads only what is new, and overwriting would lose the rest. "
                 "Set save_mode to append or merge."
             )
-        if self._strategy.deletes_input and self._kind in ("watermark", "change_feed"):
+        if self._strategy.deletes_input and self._kind in ("watermark", "change_feed", "new_messages"):
             raise ConfigError(f"delete_data_after_read deletes whole files, but {self._kind} picks rows. Keep one.")
         if self._strategy.deletes_input and self._archive:
             raise ConfigError("delete_data_after_read and archive are both set. Keep one.")

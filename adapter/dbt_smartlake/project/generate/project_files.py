@@ -124,6 +124,8 @@ def _read_by(profile: Profile, external: Mapping[str, Any]) -> Iterator[Hashable
     """The table, or the local files and folders, that a source names."""
     if "table" in external:
         yield external.get("connection"), *name_parts(str(external["table"]))
+    if "topic" in external:
+        yield external.get("connection"), external["topic"]
     if "location" not in external:
         return
     with suppress(ConfigError):

@@ -98,6 +98,18 @@ class Extracts:
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """One of Debezium's, among a load's messages."""
+
+    #: When its first row was sent, and when that was read from the database, in microseconds.
+    sent: int
+    time: int
+    is_complete: bool
+    #: Whether the load has messages from before it.
+    follows_others: bool
+
+
+@dataclass(frozen=True)
 class ModeContext:
     lake: Lake
     run: Run
@@ -172,3 +184,5 @@ class ModeSelection:
     changed: SourceSnapshot | None = None
     #: Where `main` holds several extracts, which the model must see apart.
     extracts: Sequence[Extracts] = ()
+    #: Where `main` holds a whole snapshot, which ends the keys that it lacks.
+    snapshot: Snapshot | None = None

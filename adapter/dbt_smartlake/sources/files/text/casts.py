@@ -94,8 +94,12 @@ class Typing:
         """The value of `plain`, which is the cell's text in Spark's own spelling."""
         if isinstance(cell.kind, T.StringType):
             return plain
+        if isinstance(cell.kind, T.StructType | T.ArrayType | T.MapType | T.VariantType):
+            raise ConfigError(
+                f"The column {cell.name} is declared as {ddl(cell.kind)}, which no cell is. Parse it in a model."
+            )
         blank = matches(cell.text, f"{_SPACE}*")
-        return f"coalesce({_exactly(cell, plain)}, CASE WHEN NOT {blank} THEN {self._refusal(cell)} END)"
+        return f"coalesce({exactly(cell.kind, plain)}, CASE WHEN NOT {blank} THEN {self._refusal(cell)} END)"
 
     @property
     def _ambiguous_number(self) -> str:
@@ -235,9 +239,8 @@ def _plain_time(text: str) -> str:
     return _replaced(whole_day, r"^([\d-]+[T ]\d\d?:\d\d)(?![:\d])", "$1:00")
 
 
-def _exactly(cell: Cell, plain: str) -> str:
+def exactly(kind: T.DataType, plain: str) -> str:
     """NULL where a cast would fail, round, cut or overflow."""
-    kind = cell.kind
     cast = f"try_cast({plain} AS {ddl(kind)})"
     if isinstance(kind, T.IntegralType | T.DecimalType):
         scale = kind.scale if isinstance(kind, T.DecimalType) else 0
@@ -251,6 +254,4 @@ def _exactly(cell: Cell, plain: str) -> str:
         zone = f"(?:{_ZONE})?" if isinstance(kind, T.TimestampType) else ""
         time = r"[T ]0?0:00:00(?:\.0+)?Z?" if isinstance(kind, T.DateType) else _TIME + zone
         return f"CASE WHEN {matches(plain, f'{_DAY}(?:{time})?')} THEN {cast} END"
-    if isinstance(kind, T.StructType | T.ArrayType | T.MapType | T.VariantType):
-        raise ConfigError(f"The column {cell.name} is declared as {ddl(kind)}, which no cell is. Parse it in a model.")
     return cast

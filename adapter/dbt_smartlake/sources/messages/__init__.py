@@ -1,0 +1,1 @@
+"""Sources of messages: Kafka topics, and files of Debezium's messages."""

@@ -1,0 +1,185 @@
+"""Some messages, decoded once: a checkpoint of their rows in one set of columns, each with its envelope."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark.sql import types as T
+
+from dbt_smartlake.config.messages import ENVELOPE
+from dbt_smartlake.delta.schema.evolution import plan_schema
+from dbt_smartlake.delta.schema.types import convert, ddl, find, shown
+from dbt_smartlake.errors import ValidationFailed
+from dbt_smartlake.sources.files.text.casts import misfits_of
+from dbt_smartlake.sources.files.text.reader import MISFITS, PATH
+from dbt_smartlake.sources.messages import debezium
+from dbt_smartlake.sources.messages.debezium import Debezium
+from dbt_smartlake.sources.messages.formats import SKIPPED, UNDECODED, Format, Layout
+from dbt_smartlake.sql.quoting import any_of, literal, select_list
+
+#: Beside a row's own columns and its ENVELOPE: a number for it, and what it does. Transformers keep the first.
+MESSAGE, OP = "smartlake_message", "_smartlake_op"
+#: Likewise: the names of the columns whose values Debezium has not sent, which are NULL, and the message's partition.
+UNSENT, PARTITION = "_smartlake_unsent", "_smartlake_partition"
+#: Likewise: its `source.snapshot`, and the text of a message that could not be decoded.
+SNAPSHOT, UNDECODED_TEXT = "_smartlake_snapshot", "undecoded_message"
+_DELETES = (debezium.DELETE, debezium.TOMBSTONE, debezium.BEFORE)
+
+_METADATA = {
+    "kafka_key": ("key", T.BinaryType()),
+    "kafka_partition": ("partition", T.IntegerType()),
+    "kafka_offset": ("offset", T.LongType()),
+    "kafka_timestamp": ("sent", T.TimestampType()),
+}
+
+
+@dataclass(frozen=True)
+class Batch:
+    #: A checkpoint. The rows with MISFITS are among its rows.
+    view: str
+    #: The messages' own columns, and those with the `metadata_columns`.
+    own: T.StructType
+    schema: T.StructType
+    #: The columns of Debezium's key, if any message had one.
+    key: Sequence[str]
+    #: The values of OP that it has, and the columns that some row has not been sent.
+    ops: Sequence[str]
+    unsent: Sequence[str]
+    #: The PATH and MISFITS of its first bad row.
+    bad: dict[str, Any] | None
+
+    @property
+    def good(self) -> str:
+        return f"(SELECT * FROM {self.view} WHERE size({MISFITS}) = 0)"
+
+
+def decode(reader: Format, messages: str, starts: Sequence[int], name: str) -> Batch:
+    """`messages` is a query as `Format.parsed` takes it. `starts` are a topic's first offsets that count."""
+    session, is_debezium = reader.lake.session, isinstance(reader, Debezium)
+    parsed = session.checkpoint(f"SELECT *, xxhash64(layout) AS written FROM ({reader.parsed(messages)})", "messages")
+    found = session.rows(
+        "SELECT written, first(layout) AS layout, collect_set(op) AS ops, first(key, TRUE) AS key, "
+        f"flatten(collect_set(IF(layout = '', map_keys(cells), NULL))) AS names, min(place) AS place, "
+        f"{'bool_or(before IS NOT NULL)' if is_debezium else 'FALSE'} AS has_before, min(sent) AS since "
+        f"FROM {parsed} WHERE op NOT IN ('{SKIPPED}', '{UNDECODED}') GROUP BY 1"
+    )
+    found.sort(key=lambda each: (each["ops"] == [debezium.TOMBSTONE], each["since"]))
+    layouts, own = {}, reader.known
+    for each in found:
+        layouts[each["written"]] = layout = reader.layout(each["layout"], parsed, sorted(set(each["names"])))
+        own = _joined(own, layout.schema, f"{each['place']} of {name}")
+    own = _with_declared(own, reader)
+    rows = reader.changes(parsed, [op for each in found for op in each["ops"]])
+    if isinstance(reader, Debezium) and any(each["has_before"] for each in found):
+        images = reader.before_images(parsed)
+        rows = f"SELECT * EXCEPT (op, cells), op, cells FROM ({rows}) UNION ALL {images}"
+    if reader.looks_back and starts:
+        rows = f"SELECT * FROM ({rows}) WHERE offset >= array({', '.join(f'{start}L' for start in starts)})[partition]"
+    sent_key = next((each["key"] for each in reversed(found) if each["key"]), None)
+    key = debezium.key_names(sent_key) if is_debezium else []
+    metadata = _METADATA if reader.source.metadata_columns or reader.source.format == "raw" else {}
+    more = {name: value for name, (value, _) in metadata.items()}
+    view = session.checkpoint(_typed(reader, rows, layouts, own, key, more), "rows")
+    is_good = f"size({MISFITS}) = 0"
+    facts = session.rows(
+        f"SELECT collect_set({OP}) FILTER (WHERE {is_good}) AS ops, "
+        f"flatten(collect_set({UNSENT}) FILTER (WHERE {is_good})) AS unsent, "
+        f"min_by(struct({PATH}, {MISFITS}), {MESSAGE}) FILTER (WHERE NOT {is_good}) AS bad FROM {view}"
+    )[0]
+    return Batch(
+        view,
+        own,
+        T.StructType([*own, *(T.StructField(name, kind) for name, (_, kind) in metadata.items())]),
+        key,
+        facts["ops"],
+        sorted(set(facts["unsent"])),
+        facts["bad"],
+    )
+
+
+def refusal(batch: Batch, reader: Format, name: str) -> ValidationFailed:
+    assert batch.bad
+    (column, text), *_ = batch.bad[MISFITS]
+    place, aside = f"{batch.bad[PATH]} of {name}", "To set such messages aside, set on_bad_value: quarantine."
+    if not (field := find(batch.own, column)):
+        return ValidationFailed(f"{place} is not {reader.expected}.", f"Check the source's format. {aside}")
+    remedy = "Declare a data_type that fits among the source's columns, such as string."
+    if isinstance(reader, Debezium):
+        remedy += " Messages without a schema also need time_units and decimal_handling."
+    return ValidationFailed(
+        f"{place} has {text[:200]!r} in the column {field.name}, which does not fit the type {shown(field.dataType)}.",
+        f"{remedy} {aside}",
+    )
+
+
+def _joined(known: T.StructType, more: T.StructType, where: str) -> T.StructType:
+    """A source keeps every column that it has had, since a message may be delivered again long after it was written."""
+    if not (known.fields and more.fields):
+        return known if known.fields else more
+    try:
+        return plan_schema(known, more).written
+    except ValidationFailed:
+        pairs = ((old, new) for old in known if (new := find(more, old.name)) and new.dataType != old.dataType)
+        changes = "; ".join(f"{old.name} from {shown(old.dataType)} to {shown(new.dataType)}" for old, new in pairs)
+        raise ValidationFailed(
+            f"{where} changes the type of a column, which could lose data: {changes}.",
+            "Declare a data_type that fits both among the source's columns, such as string.",
+        ) from None
+
+
+def _with_declared(seen: T.StructType, reader: Format) -> T.StructType:
+    """Those that the source declares and no message has had yet are NULL."""
+    return T.StructType([*seen, *(field for field in reader.declared if not find(seen, field.name))])
+
+
+def _typed(
+    reader: Format,
+    rows: str,
+    layouts: Mapping[int, Layout],
+    own: T.StructType,
+    key: Sequence[str],
+    more: Mapping[str, str],
+) -> str:
+    """A query for the batch, with `more` columns of the parsed messages. `layouts` are by the value of `written`."""
+    records = {written: f"_record{at}" for at, (written, layout) in enumerate(layouts.items()) if layout.record}
+    given = {name: f"IF(written = {written}L, {layouts[written].record}, NULL)" for written, name in records.items()}
+    lost = [f"op = '{UNDECODED}'", *(f"written = {written}L AND {name} IS NULL" for written, name in records.items())]
+    is_delete, typed, misfits, unsent = f"op IN ({', '.join(map(literal, _DELETES))})", {}, {}, []
+    for number, field in enumerate(own):
+        text, value = f"_text{number}", f"_value{number}"
+        spelt = {written: names for written, layout in layouts.items() if (names := layout.spellings(field.name))}
+        readings = {written: layouts[written].readings[names[-1]] for written, names in spelt.items()}
+        cases = (
+            f"WHEN {written}L THEN {convert(each.read(records.get(written, text)), each.kind, field.dataType)}"
+            for written, each in readings.items()
+        )
+        typed[value] = f"CASE written {' '.join(cases)} END" if readings else f"CAST(NULL AS {ddl(field.dataType)})"
+        if records or not readings:
+            continue
+        cells = sorted({f"cells[{literal(name)}]" for names in spelt.values() for name in names})
+        given[text] = cell = f"coalesce({', '.join(cells)})"
+        lost += [f"size(array_compact(array({', '.join(cells)}))) > 1"] * bool(cells[1:])
+        # A delete needs only its key.
+        counts = f"NOT {is_delete}" if key and field.name not in key else "TRUE"
+        misfits[field.name.lower()] = f"IF({value} IS NULL AND {counts}, {text}, NULL)"
+        if marks := sorted({mark for reading in readings.values() for mark in reader.placeholders(reading)}):
+            is_unsent = f"op != '{debezium.READ}' AND {cell} IN ({', '.join(map(literal, marks))})"
+            given[text] = f"IF({is_unsent}, NULL, {cell})"
+            unsent.append(f"IF({is_unsent}, {literal(field.name)}, NULL)")
+    for step in filter(None, (given, typed)):
+        rows = f"SELECT *, {select_list(step)} FROM ({rows})"
+    is_lost = any_of(lost)
+    beside = {
+        MESSAGE: "monotonically_increasing_id()",
+        OP: "op",
+        ENVELOPE: f"struct(time, position, sent, offset, {is_delete} AS is_delete)",
+        PARTITION: "partition",
+        SNAPSHOT: "snapshot",
+        UNSENT: f"array_compact(CAST(array({', '.join(unsent)}) AS ARRAY<STRING>))",
+        PATH: "place",
+        MISFITS: f"IF({is_lost}, map('{UNDECODED_TEXT}', ''), {misfits_of(misfits)})",
+        UNDECODED_TEXT: f"IF({is_lost}, coalesce(try_validate_utf8(value), hex(value)), NULL)",
+    }
+    return f"SELECT {select_list({**dict(zip(own.names, typed, strict=True)), **more, **beside})} FROM ({rows})"

@@ -52,6 +52,12 @@ class AuditBuffer:
                     warnings.append(not_written(error))
         return warnings
 
+    def forget_logged(self, lake: Lake, schema: str) -> None:
+        """For attempts that have waited so long that another run may have filled them in from their commits."""
+        logged = LoadsLog(lake, schema).holds([entry.load_id for _, entry in self.waiting])
+        with self._lock:
+            self.waiting = [pair for pair in self.waiting if pair[1].load_id not in logged]
+
     def catch_up(self, lake: Lake, relation: TableName, model: str) -> None:
         """Make the stored log whole for one table, so that SQL can read it."""
         with self._writing:

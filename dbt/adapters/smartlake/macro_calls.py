@@ -33,11 +33,14 @@ class MacroCallsMixin(ProtectionMixin):
     ) -> tuple[SmartlakeResponse, str]:
         """Gives dbt's response, and the statements that were run. Only a truncate model can be run `dry`."""
         from dbt_smartlake.materializations.registry import materialization
+        from dbt_smartlake.materializations.stream.status_files import is_started
         from dbt_smartlake.pipeline import runner
 
         lake, model = self._lake(), self.smartlake_model(unique_id, code)
         model = replace(model, tests=lambda view: self._data_tests(unique_id, view))
-        run = self._current_run().model_copy(update={"full_refresh": full_refresh})
+        run = self._current_run()
+        dates_each_load = not run.names_time and is_started(lake.profile, model.relation.key)
+        run = run.model_copy(update={"full_refresh": full_refresh, "dates_each_load": dates_each_load})
         with lake.session.recording(lambda statement: logger.debug("{}", statement)) as statements:
             try:
                 if dry:

@@ -21,14 +21,14 @@ NOT_RUNNING = 3
 
 @click.group()
 def stream() -> None:
-    """Keep stream models running, and look after them."""
+    """Keep streams and loads running, and look after them."""
 
 
 @stream.command()
 @click.argument("model")
 @project_options
 def start(options: ProjectOptions, model: str) -> None:
-    """Keep a stream running in the background."""
+    """Keep a stream running in the background, or a load that follows a topic, a change feed or new files."""
     control.start(options, model, click.echo)
 
 

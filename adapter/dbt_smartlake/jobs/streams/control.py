@@ -19,6 +19,7 @@ from dbt_smartlake.config.run import Run
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.engine.detached import start_module
 from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.jobs.streams import continuous
 from dbt_smartlake.materializations.stream import status_files
 from dbt_smartlake.materializations.stream.status_files import StreamFiles, StreamStatus, all_statuses
 from dbt_smartlake.pipeline.model import Model
@@ -41,14 +42,21 @@ def start(options: ProjectOptions, model: str, log: Callable[[str], None]) -> No
 
     project = Workspace(options, log)
     profile, node = project.profile, project.model(model)
-    if node.config.materialized != STREAM:
-        raise ConfigError(f"{node.name} is a {node.config.materialized} model. Only a stream can be started.")
+    if node.config.materialized not in (STREAM, *continuous.KINDS):
+        raise ConfigError(
+            f"{node.name} is a {node.config.materialized} model. Only a stream can be started, or one of "
+            f"{', '.join(continuous.KINDS)} that follows its input."
+        )
     files = StreamFiles(profile, relation_of(node).key)
     if (found := files.read()) and found.alive:
         log(f"{node.name} is running already. To apply a change of the model, stop it first.")
         return
     stream = project.compiled(node)
-    sink = pick_config(StreamConfig, stream.config).sink_of(stream.relation)
+    if stream.action == STREAM:
+        sink = pick_config(StreamConfig, stream.config).sink_of(stream.relation)
+    else:
+        sink = stream.relation
+        continuous.followed_input(stream)
     now = datetime.now(timezone.utc)
     values = {"run_id": str(uuid.uuid4()), "reference_timestamp": now, "target": project.target}
     run = Run.model_validate({**values, "own_schemas": project.nodes.own_schemas})

@@ -1,4 +1,4 @@
-"""The detached process that keeps one stream running. It is handed the compiled model, and never needs dbt."""
+"""The detached process that keeps one stream or load running. It is handed the compiled model, and never needs dbt."""
 
 from __future__ import annotations
 
@@ -8,18 +8,20 @@ import signal
 import sys
 import time
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from dbt_smartlake.audit.buffer import AuditBuffer
 from dbt_smartlake.audit.record import AuditRecord
+from dbt_smartlake.config.materializations.stream import STREAM
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.delta.catalog import listing
 from dbt_smartlake.delta.table.lock import table_lock
 from dbt_smartlake.engine.state_files import EngineFiles
-from dbt_smartlake.errors import EngineError, NoData, SmartlakeError, SparkError
+from dbt_smartlake.errors import EngineError, NoData, SmartlakeError, SourceUnreachable, SparkError
 from dbt_smartlake.jobs.display import moment
+from dbt_smartlake.jobs.streams.continuous import ContinuousLoad
 from dbt_smartlake.materializations.stream import status_files
 from dbt_smartlake.materializations.stream.file_source import NoFilesYet
 from dbt_smartlake.materializations.stream.materialization import Stream
@@ -73,12 +75,13 @@ class _StreamRunner:
                 except SupersededByOtherRun:
                     self.take_over = False
                     self.report(status_files.WAITING, "Another run of this stream is at work.")
-                except EngineError as error:
+                except (EngineError, SourceUnreachable) as error:
                     if self.status.state == status_files.STARTING:
                         raise
                     if not profile.remote and EngineFiles(profile.state_dir).stop_request.exists():
                         self.report(error="The engine was stopped.")
                         break
+                    self.status.lag = None
                     outages = outages + 1 if self.status.state == status_files.WAITING else 0
                     self.report(status_files.WAITING, error)
                 resume = time.monotonic() + _WAIT_SECONDS * min(12, outages + 1)
@@ -86,24 +89,41 @@ class _StreamRunner:
                     time.sleep(0.1)
 
     def flush(self, lake: Lake) -> None:
+        if self._model.action != STREAM:  # `dbt run` takes turns with it.
+            with suppress(SmartlakeError):
+                self._audit_buffer.forget_logged(lake, self._model.relation.schema)
         for warning in self._audit_buffer.flush(lake):
             _log(warning)
 
     def _follow(self, client: Client) -> None:
         lake = Lake(client.session(), self._profile, _log, self._record)
-        stream = Stream(lake, self._model, self._run)
         try:
             listing.create_schema(lake.session, lake.profile, self._model.relation.schema)
-            with table_lock(lake, stream.locked_table()):  # A `dbt run` that began earlier finishes first.
-                watcher = _Watcher(self, stream)
-            watcher.follow()
-        except SmartlakeError as error:
-            if not isinstance(error, EngineError):
-                lake.record(replace(stream.new_record(), message=str(error)))
-            raise
+            if self._model.action == STREAM:
+                self._follow_stream(Stream(lake, self._model, self._run))
+            else:
+                self._keep_loading(ContinuousLoad(lake, self._model, self._run, self.status), lake)
         finally:
             self.flush(lake)
             lake.session.close()
+
+    def _follow_stream(self, stream: Stream) -> None:
+        try:
+            with table_lock(stream.lake, stream.locked_table()):  # A `dbt run` that began earlier finishes first.
+                watcher = _Watcher(self, stream)
+            watcher.follow()
+        except SmartlakeError as error:
+            if not isinstance(error, EngineError | SourceUnreachable):
+                stream.lake.record(replace(stream.new_record(), message=str(error)))
+            raise
+
+    def _keep_loading(self, load: ContinuousLoad, lake: Lake) -> None:
+        logged = time.monotonic()
+        while not self.stopping:
+            load.step(self.report)
+            if time.monotonic() - logged > _LOG_SECONDS:
+                self.flush(lake)
+                logged = time.monotonic()
 
     def _record(self, record: AuditRecord) -> None:
         self._audit_buffer.record(replace(record, message=_scrubbed(record.message)))

@@ -14,7 +14,7 @@ from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
 from dbt_smartlake.materializations.stream.offsets import RENEWAL
 from dbt_smartlake.materializations.stream.query import SupersededByOtherRun
 from dbt_smartlake.materializations.stream.restart_loop import QueryRestartLoop
-from dbt_smartlake.materializations.stream.status_files import StreamFiles
+from dbt_smartlake.materializations.stream.status_files import is_started
 from dbt_smartlake.merge.duplicate_keys import check_keys_are_unique
 from dbt_smartlake.pipeline.materialization import Materialization, Plan
 from dbt_smartlake.pipeline.strategy import LoadContext, LoadStrategy, WritePlan
@@ -22,7 +22,6 @@ from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.run_condition import RunCondition
 from dbt_smartlake.spark.session import Session
 from dbt_smartlake.sql.quoting import TableName
-from dbt_smartlake.storage import locks
 
 
 class StreamTable(LoadStrategy[StreamConfig]):
@@ -64,7 +63,7 @@ class Stream(Materialization):
 
     def plan(self, record: AuditRecord) -> Plan:
         lake, model, run, config = self.lake, self.model, self.run, self.config
-        if locks.is_owned(StreamFiles(lake.profile, model.relation.key).lock):
+        if is_started(lake.profile, model.relation.key):
             if (run.full_refresh and config.allow_full_refresh) or model.name in run.confirm_repair:
                 raise ValidationFailed(
                     "The stream is running.", f"Stop it first, with `smartlake stream stop {model.name}`."

@@ -73,6 +73,11 @@ class StreamFiles:
         draft.replace(self.record)
 
 
+def is_started(profile: Profile, relation: str) -> bool:
+    """Whether a process on this machine keeps the model running."""
+    return locks.is_owned(StreamFiles(profile, relation).lock)
+
+
 def all_statuses(profile: Profile) -> list[StreamStatus]:
     found = (StreamFiles(profile, unquote(path.stem)).read() for path in sorted(_folder(profile).glob("*.json")))
     return [status for status in found if status]

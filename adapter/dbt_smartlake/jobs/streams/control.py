@@ -19,7 +19,6 @@ from dbt_smartlake.config.run import Run
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.engine.detached import start_module
 from dbt_smartlake.errors import ConfigError, SmartlakeError
-from dbt_smartlake.jobs.streams import continuous
 from dbt_smartlake.materializations.stream import status_files
 from dbt_smartlake.materializations.stream.status_files import StreamFiles, StreamStatus, all_statuses
 from dbt_smartlake.pipeline.model import Model
@@ -38,6 +37,7 @@ def running(profile: Profile) -> list[StreamStatus]:
 
 def start(options: ProjectOptions, model: str, log: Callable[[str], None]) -> None:
     """Returns once its query runs, or has to wait. Starting a stream that is running does nothing."""
+    from dbt_smartlake.jobs.streams import continuous  # It imports pyspark.
     from dbt_smartlake.project.workspace import Workspace
 
     project = Workspace(options, log)

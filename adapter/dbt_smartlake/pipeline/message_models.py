@@ -11,6 +11,8 @@ from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.sources.input import Input, pick_inputs
 
+#: The materializations that follow an input by an execution mode.
+KINDS = ("historize", "deduplicate", "copy", "transform")
 _MODE = "new_messages"
 _ORDERING = ("change_time", "sequence_by", "delete_when")
 
@@ -18,7 +20,7 @@ _ORDERING = ("change_time", "sequence_by", "delete_when")
 def with_implied_config(model: Model) -> Model:
     config = {key: value for key, value in model.config.items() if value is not None}
     main = _main_messages(model)
-    if main is None or main.messages is None or model.action not in ("historize", "deduplicate", "copy", "transform"):
+    if main is None or main.messages is None or model.action not in KINDS:
         return model
     save_mode = str(config.get("save_mode", "append")).lower() if model.action == "copy" else ""
     if save_mode.startswith("overwrite"):

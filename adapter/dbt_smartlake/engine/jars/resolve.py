@@ -34,9 +34,10 @@ def kafka_packages() -> list[str]:
 
 def needs_kafka(profile: Profile) -> bool:
     """Unless the profile brings the connector itself."""
+    if not any(each.kafka_brokers for each in profile.connections.values()):
+        return False
     named = [*profile.maven_packages, *(jar.name for jar in own_jars(profile))]
-    has_its_own = any("spark-sql-kafka" in name for name in named)
-    return any(each.kafka_brokers for each in profile.connections.values()) and not has_its_own
+    return not any("spark-sql-kafka" in name for name in named)
 
 
 def own_jars(profile: Profile) -> list[Path]:

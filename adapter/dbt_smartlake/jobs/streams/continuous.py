@@ -22,7 +22,6 @@ from dbt_smartlake.sources.input import Input, pick_inputs
 from dbt_smartlake.sources.modes.new_messages import WAITING
 from dbt_smartlake.spark.lake import Lake
 
-KINDS = ("historize", "deduplicate", "copy", "transform")
 #: By mode: the seconds between two looks at the input. Listing files costs the most.
 _PAUSES = {"new_messages": 0.2, "change_feed": 0.25, "new_files": 1.0}
 #: A run that found nothing to do is tried again this often, since a pause or a condition may have ended.

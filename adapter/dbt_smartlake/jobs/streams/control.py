@@ -21,6 +21,7 @@ from dbt_smartlake.engine.detached import start_module
 from dbt_smartlake.errors import ConfigError, SmartlakeError
 from dbt_smartlake.materializations.stream import status_files
 from dbt_smartlake.materializations.stream.status_files import StreamFiles, StreamStatus, all_statuses
+from dbt_smartlake.pipeline.message_models import KINDS
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.project.manifest import relation_of
 from dbt_smartlake.project.profiles import ProjectOptions, load_target
@@ -42,10 +43,10 @@ def start(options: ProjectOptions, model: str, log: Callable[[str], None]) -> No
 
     project = Workspace(options, log)
     profile, node = project.profile, project.model(model)
-    if node.config.materialized not in (STREAM, *continuous.KINDS):
+    if node.config.materialized not in (STREAM, *KINDS):
         raise ConfigError(
             f"{node.name} is a {node.config.materialized} model. Only a stream can be started, or one of "
-            f"{', '.join(continuous.KINDS)} that follows its input."
+            f"{', '.join(KINDS)} that follows its input."
         )
     files = StreamFiles(profile, relation_of(node).key)
     if (found := files.read()) and found.alive:

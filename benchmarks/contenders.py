@@ -55,14 +55,17 @@ class Contender:
 class Smartlake(Contender):
     command = "run"
 
-    def __init__(self, root: Path, queries: Mapping[str, str], sources: object = (), **config: object) -> None:
+    def __init__(
+        self, root: Path, queries: Mapping[str, str], sources: object = (), connections: object = None, **config: object
+    ) -> None:
         opening = f"{{{{ config({ {'materialized': 'historize', 'unique_key': 'id', **config}!r}) }}}}\n"
         files = {f"models/{name}.sql": opening + query for name, query in queries.items()}
         if sources:
             files["models/sources.yml"] = yaml.safe_dump({"sources": [{"name": "bench", "tables": sources}]})
-        super().__init__(root, {"type": "smartlake", "keep_warm": 3600}, files)
+        target = {"keep_warm": 3600, "connections": connections or {}}
+        super().__init__(root, {"type": "smartlake", **target}, files)
         self.schema = root / "lake" / "bench"
-        self.profile = Profile.model_validate({"project_root": root, "schema": "bench", "keep_warm": 3600})
+        self.profile = Profile.model_validate({"project_root": root, "schema": "bench", **target})
 
     def close(self) -> None:
         lifecycle.stop(self.profile)

@@ -39,3 +39,12 @@ class ValidationFailed(SmartlakeError):
 
 class NoData(Exception):
     """There is nothing to load. The run succeeds with the code NO_DATA, and the table stays as it is."""
+
+
+class TablePaused(NoData):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"paused: {reason}")
+
+
+class InputIncomplete(NoData):
+    """There is input, which cannot be loaded before more of it has come."""

@@ -58,6 +58,8 @@ class Run(Config):
     names_time: bool = False
     #: Whether each load is dated as it begins. A started model's other loads would overtake the run's start.
     dates_each_load: bool = False
+    #: For most loads of a started model, which come seconds apart.
+    skips_housekeeping: bool = False
 
 
 def how_to_confirm(model: str) -> str:

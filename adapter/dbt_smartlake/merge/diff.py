@@ -66,6 +66,9 @@ class DiffResult:
     #: A condition on `existing` that holds for every row which the load changes.
     within: str
 
+    def rows_after(self, counts: Counts) -> int | None:
+        return counts.rows_before + counts.rows_inserted - counts.rows_deleted if self.counts_all else None
+
     def counts(self, *, records_written: int) -> Counts:
         return Counts(
             rows_read=self.rows_read,
@@ -239,7 +242,8 @@ class KeyDiff:
         rows = {state: f"SELECT * FROM {found.view} WHERE {STATE} = '{state}'" for state in (NEW, CHANGED)}
         if found.count[DELETED]:
             rows[DELETED] = self._stored_rows(found, DELETED, found.within)
-        plan = WritePlan(counts, merge.sql if keys else None, counts_all=found.counts_all, preview=load.preview(rows))
+        sql = merge.sql if keys else None
+        plan = WritePlan(counts, sql, rows_after=found.rows_after(counts), preview=load.preview(rows))
         if load.table is None:
             return replace(plan, sql=f"SELECT {select_list(first)} FROM ({rows[NEW]}) new")
         return replace(

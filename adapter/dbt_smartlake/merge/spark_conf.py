@@ -18,7 +18,7 @@ _SMALL_BYTES = 128 << 20
 _FILTERED_KEYS = 4_000_000
 _BLOOM = "spark.sql.optimizer.runtime.bloomFilter"
 
-_IN_ONE_TASK = {
+IN_ONE_TASK = {
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.shuffle.partitions": "1",
     "spark.sql.leafNodeDefaultParallelism": "1",
@@ -27,7 +27,7 @@ _IN_ONE_TASK = {
 
 def merge_settings(lake: Lake, table: TableSnapshot, stored_rows: int, changed_keys: int) -> dict[str, str]:
     if stored_rows + changed_keys <= SMALL_ROWS and table.bytes <= _SMALL_BYTES:
-        settings = _IN_ONE_TASK | ({MERGE_WRITES_VECTORS: "false"} if table.bytes <= REWRITTEN_BYTES else {})
+        settings = IN_ONE_TASK | ({MERGE_WRITES_VECTORS: "false"} if table.bytes <= REWRITTEN_BYTES else {})
     elif changed_keys <= min(_FILTERED_KEYS, stored_rows // 2):
         settings = _filtered(max(changed_keys, 1000))
     else:

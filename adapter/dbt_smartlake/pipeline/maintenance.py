@@ -82,7 +82,7 @@ class TableMaintenance:
         try:
             with self._step("persist_docs"):
                 self._persist_docs(writer)
-            if not self._target.run.empty_or_sample:
+            if not (self._target.run.empty_or_sample or self._target.run.skips_housekeeping):
                 if table := self._target.continued:
                     with self._step("keeping its progress"):
                         writer.carry_metadata_forward(table)

@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
 from dbt_smartlake.audit.metrics import Counts, total, with_shares
@@ -33,6 +33,8 @@ class RunResult:
     #: Whether the run goes on to another load of this model.
     more: bool = False
     extracts: int = 1
+    #: Why there was nothing to load.
+    reason: NoData | None = field(default=None, compare=False)
 
 
 def no_data(reason: str) -> RunResult:
@@ -117,7 +119,7 @@ def _load(materialization: Materialization, record: AuditRecord) -> RunResult:
             raise
     except NoData as reason:
         materialization.without_data()
-        return _noted(record, no_data(str(reason)))
+        return _noted(record, replace(no_data(str(reason)), reason=reason))
     return _finish(plan, record, started)
 
 

@@ -125,8 +125,8 @@ class WritePlan:
     settings: Mapping[str, str] = field(default_factory=dict)
     #: Writes to state tables just before the commit, and gives what the commit metadata's `inputs` keep of that.
     progress: Callable[[], Mapping[str, object]] = dict
-    #: Whether `rows_before` counts all of the table's current rows, so that the next load need not count them.
-    counts_all: bool = False
+    #: The table's current rows after the load, if they are known, so that the next load need not count them.
+    rows_after: int | None = None
     #: For `smartlake plan`: a query for the changed rows, whose first column, `change`, says what happens to each.
     preview: str | None = None
     #: As `progress`, for the commit metadata's `state`.

@@ -88,7 +88,9 @@ class TableLoad(Materialization):
         rows, coverage = followed.rows()
         self.reading.note_position(followed.position)
         self.bad_values.look_in(binder)
-        return self.plan_rows(rows, coverage)
+        plan = self.plan_rows(rows, coverage)
+        plan.keep_progress(followed.progress)
+        return plan
 
     def _plan_extracts(self, record: AuditRecord, coverage: InputCoverage) -> TablePlan:
         assert self.reading.selection
@@ -268,6 +270,11 @@ class TablePlan(Plan):
         preview = self._changes.preview
         return sample_rows(self._load.session, preview, limit) if preview else []
 
+    def keep_progress(self, of: Callable[[LoadContext], Mapping[str, object]]) -> None:
+        """Adds to `WritePlan.progress`."""
+        before = self._changes.progress
+        self._changes = replace(self._changes, progress=lambda: {**before(), **of(self._load)})
+
     def rows_after(self) -> str:
         """A view of the table as it would be after the commit."""
         load, changes, whole = self._load, self._changes, self.of.target.whole_schema(self._load.schema)
@@ -305,9 +312,8 @@ class TablePlan(Plan):
         staged = None if self._is_placeholder else screening.quarantined(load)
         of.quarantine.stage(screening.quarantine_columns(load), staged, load.id)
         counts, last = asdict(self.counts), of.target.metadata
-        if changes.counts_all:  # The table's size after the commit spares the next load a count.
-            counts["rows_after"] = self.counts.rows_before + self.counts.rows_inserted - self.counts.rows_deleted
-            counts["at_version"] = writer.progress.version + 1
+        if changes.rows_after is not None:
+            counts |= {"rows_after": changes.rows_after, "at_version": writer.progress.version + 1}
         commit = of.target.commit(
             of.audit,
             statement,

@@ -27,7 +27,7 @@ from dbt_smartlake.delta.schema.types import find, resolve
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
 from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter, create_statement
-from dbt_smartlake.errors import NoData, ValidationFailed
+from dbt_smartlake.errors import TablePaused, ValidationFailed
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.strategy import LoadStrategy
 from dbt_smartlake.spark.lake import Lake
@@ -196,7 +196,7 @@ class TargetTable:
         if reason is not None and not (pending and pending.run_id == self.run.run_id):
             if not self.run.empty_or_sample:
                 TableWriter(self.lake, table.name, table).carry_metadata_forward(table)
-            raise NoData(f"paused: {reason}")
+            raise TablePaused(reason)
         narrowed = self.run.partition_values and not (self.config.execution_mode or self.run.empty_or_sample)
         if pending and pending.recreate and narrowed and self.strategy.name not in (STREAM, TRANSFER, TRANSFORM):
             raise ValidationFailed(

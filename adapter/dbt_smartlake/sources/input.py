@@ -48,3 +48,15 @@ def pick_inputs(inputs: Sequence[Input], names: Sequence[str], key: str) -> list
             raise ConfigError(f"{key} names {name}, which is not one of this model's inputs. They are: {known}.")
         picked += found
     return picked
+
+
+def main_input(inputs: Sequence[Input], named: str | None, ignored: Sequence[str], follower: str) -> Input:
+    """The one that the `follower`, such as an execution mode, goes by."""
+    others = pick_inputs(inputs, ignored, "inputs_to_ignore_filter")
+    found = pick_inputs(inputs, [named], "main_input") if named else [each for each in inputs if each not in others]
+    if not inputs:
+        raise ConfigError(f"{follower} needs an input. Read it with ref() or source().")
+    if len(found) != 1:
+        names = ", ".join(each.name for each in inputs)
+        raise ConfigError(f"{follower} follows one input. Set main_input to one of {names}.")
+    return found[0]

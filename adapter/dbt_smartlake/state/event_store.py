@@ -102,8 +102,7 @@ class EventStore:
             f"INSERT INTO {name.sql} ({quote_all(plan.written.names)}) "
             f"SELECT {columns('e', wanted, plan.written)} FROM ({tagged}) e"
         )
-        if table.progress.version % compaction.EVERY == compaction.EVERY - 1:
-            compaction.merge_small_files(self._lake, name)
+        compaction.merge_small_files(self._lake, name, table.progress.version + 1)
 
     def _opened(self) -> TableSnapshot:
         name = self._table.name

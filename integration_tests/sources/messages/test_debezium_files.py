@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 from datetime import date, datetime, timezone
 from decimal import Decimal
 
@@ -9,6 +10,7 @@ import pytest
 
 from dbt_smartlake.operations.erase.erasure import Erasure
 from dbt_smartlake.operations.erase.keys import Keys
+from integration_tests.support.loads import counts
 from integration_tests.support.messages import UNSENT, FileLoads, at, change, field
 
 TIME, DECIMAL = "io.debezium.time.", "org.apache.kafka.connect.data.Decimal"
@@ -218,3 +220,63 @@ def test_a_history_of_extracts_goes_on_from_messages(lake, tmp_path):
     history.load(at(0), [(1, "a"), (2, "b")])
     history.deliver(change("u", row(1, "c"), 5), change("u", row(2, UNSENT), 6))
     assert history.rows("id, v, valid_to") == [(1, "a", at(5)), (1, "c", None), (2, "b", None)]
+
+
+@pytest.mark.slow
+def test_a_large_value_is_never_taken_from_before_a_change_that_was_kept_out(lake, tmp_path):
+    rule = {"name": "small", "condition": "size < 9", "on_violation": "drop"}
+    history = FileLoads(lake, tmp_path, unique_key="id", expectations=[rule])
+    history.deliver(*(change("c", row(key, "old", size=1), key) for key in (1, 2, 3)))
+    history.deliver(*(change("u", row(key, UNSENT if key == 1 else "new", size=9), 10 + key) for key in (1, 2, 3)))
+    history.deliver(change("u", row(1, UNSENT, size=2), 21), change("u", row(2, "newer", size=2), 22))
+    history.deliver(change("u", row(2, UNSENT, size=3), 32))
+    current = "select id, v, size from {this} where valid_to is null order by id"
+    assert history.sql(current) == [(1, "old", 2), (2, "newer", 3), (3, "old", 1)]
+    with history.refused("leaves out the value of v"):
+        history.deliver(change("u", row(3, UNSENT, size=2), 43))
+
+
+@pytest.mark.slow
+def test_a_snapshot_of_only_some_rows_closes_no_key(lake, tmp_path):
+    def snapshot(keys, second):
+        marks = {1: "first", keys: "last"}
+        return (change("r", row(key, "a"), second, snapshot=marks.get(key, "true")) for key in range(1, keys + 1))
+
+    history = FileLoads(lake, tmp_path, unique_key="id")
+    history.deliver(*snapshot(200, 1))
+    with history.refused("would leave 5 of 200 current rows"):
+        history.deliver(*snapshot(5, 2))
+    assert counts(history.deliver(*snapshot(199, 3))) == (0, 0, 1)
+
+
+@pytest.mark.slow
+def test_many_loads_give_the_history_that_one_gives(lake, tmp_path):
+    """The second and third follow the open versions, the third only key by key, and the last has late changes."""
+    chance = random.Random(7)
+
+    def changes(keys, seconds):
+        for second in seconds:
+            yield change(chance.choice("uuud"), row(chance.choice(keys), chance.choice("ab")), second)
+
+    low, high = range(10), range(10, 20)
+    deliveries = [
+        [*changes(low, range(0, 100, 2))],
+        [*changes(low, range(100, 200, 2)), *changes(high, range(101, 150, 2))],
+        [*changes(high, range(151, 200, 2)), *changes(low, range(200, 240))],
+        [*changes(low, range(1, 100, 4)), *changes(high, range(240, 260))],
+    ]
+    many, one = (FileLoads(lake, tmp_path / name, unique_key="id") for name in ("many", "one"))
+    for delivery in deliveries:
+        many.deliver(*delivery)
+        assert many.table().current_rows == many.sql("select count(*) from {this} where valid_to is null")[0][0]
+    one.deliver(*(each for delivery in deliveries for each in delivery))
+    assert many.rows() == one.rows()
+
+
+@pytest.mark.slow
+def test_a_change_does_not_overlap_a_version_that_was_closed_by_hand(lake, tmp_path):
+    history = FileLoads(lake, tmp_path, unique_key="id")
+    history.deliver(change("c", row(1, "a"), 1))
+    history.sql(f"update {{this}} set valid_to = timestamp '{at(10)}'")
+    history.deliver(change("u", row(1, "b"), 5))
+    assert history.versions(1) == [("a", at(1), at(10)), ("b", at(10), None)]

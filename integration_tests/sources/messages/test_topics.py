@@ -10,10 +10,11 @@ import fastavro
 import pytest
 
 from dbt_smartlake.config.connection import Connection
+from dbt_smartlake.project.profiles import ProjectOptions
 from integration_tests.support.kafka import PASSWORD, encoded
 from integration_tests.support.messages import MessageLoads, at, change, field, keyed
 from integration_tests.support.postgres import free_port
-from integration_tests.support.streams import Stream
+from integration_tests.support.streams import Stream, eventually, stopped_afterwards
 
 FIELDS = [field("id", "int32"), field("v", "string")]
 
@@ -180,6 +181,37 @@ def test_a_merge_follows_debeziums_deletes_and_a_deduplication_keeps_the_last_re
     wrong = loads_of(bus, topic, "historize", "debezium", unique_key="v")
     with wrong.refused(r"have the key \(id\)"):
         wrong.run()
+
+
+@pytest.mark.slow
+def test_a_merge_keeps_the_rows_that_overtook_a_truncate_by_another_partition(bus, kafka):
+    topic = kafka.new_topic()
+    merged = loads_of(bus, topic, kind="debezium", save_mode="merge", unique_key="id")
+    kafka.send(topic, event("c", 1, "before", 1), event("c", 2, "after", 9), partition=1)
+    merged.run()
+    kafka.send(topic, keyed(change("t", None, 8, fields=FIELDS)))
+    merged.run()
+    assert merged.rows() == [(2, "after")]
+
+
+@pytest.mark.slow
+def test_a_started_stream_and_a_python_model_follow_a_topic(shop, kafka):
+    declare(shop, topic := kafka.new_topic(), "json")
+    shop.model("live", "{{ config(materialized='stream') }} select * from {{ source('shop', 'customers') }}")
+    shop.write(
+        "models/doubled.py",
+        "def model(dbt, session):\n"
+        "    dbt.config(materialized='deduplicate', unique_key='id')\n"
+        "    rows = dbt.source('shop', 'customers')\n"
+        "    return rows.withColumn('n', rows.n * 2)\n",
+    )
+    kafka.send(topic, {"id": 1, "n": 1})
+    with stopped_afterwards(ProjectOptions(shop.root, shop.root)):
+        shop.smartlake("stream", "start", "live")
+        kafka.send(topic, {"id": 1, "n": 2})
+        shop.dbt("run", "--select", "doubled")
+        eventually(lambda: shop.rows("select n from {schema}.live order by n") == [(1,), (2,)], pause=1)
+    assert shop.rows("select id, n from {schema}.doubled") == [(1, 4)]
 
 
 @pytest.mark.slow

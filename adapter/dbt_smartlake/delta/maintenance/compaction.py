@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dbt_smartlake.delta.maintenance.vacuum import vacuum_state_table
 from dbt_smartlake.delta.schema.types import find
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, spark_detail
 from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter, conflicts_raised
@@ -71,11 +72,19 @@ def compact_if_due(lake: Lake, before: TableSnapshot, writer: TableWriter, setti
                 raise error_from_text(failure)
 
 
-def merge_small_files(lake: Lake, name: TableName) -> None:
-    """Of a state table to which each load appends. It only saves time, so it may lose to another writer."""
-    # Nothing deletes the files that it replaces, so no row may be rewritten often.
-    with suppress(CommitConflict), conflicts_raised(), lake.session.settings({_SMALL: str(1 << 20)}):
+def merge_small_files(lake: Lake, name: TableName, version: int) -> None:
+    """Of a state table, after an append has made this `version`. It only saves time, so it may lose to another writer.
+
+    Files are merged in two rounds, so that no row is rewritten often.
+    """
+    if version % EVERY:
+        return
+    is_second_round = version % EVERY**2 == 0
+    sizes = {_SMALL: _SETTINGS[_SMALL] if is_second_round else str(1 << 20), _LARGE: _SETTINGS[_LARGE]}
+    with suppress(CommitConflict), conflicts_raised(), lake.session.settings(sizes):
         lake.session.sql(f"OPTIMIZE {name.sql}")
+        if is_second_round:
+            vacuum_state_table(lake, name)
 
 
 def worth_rewriting(files: Iterable[DataFile], small_bytes: float, most_waste: float) -> list[DataFile]:

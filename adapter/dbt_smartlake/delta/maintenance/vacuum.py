@@ -37,6 +37,12 @@ def vacuum(lake: Lake, name: TableName, writer: TableWriter, hours: int) -> None
     writer.maintain(f"VACUUM {name.sql} RETAIN {hours} HOURS", _listing(lake))
 
 
+def vacuum_state_table(lake: Lake, name: TableName) -> None:
+    """Nothing reads its old versions, so Delta's own retention is enough."""
+    with lake.session.settings(_listing(lake)):
+        lake.session.sql(f"VACUUM {name.sql}")
+
+
 def vacuum_all(lake: Lake, name: TableName, writer: TableWriter, *, beside_writers: bool = False) -> None:
     """Every file that the current version does not need. `beside_writers` spares the new ones that no commit names."""
     settings = {**_listing(lake), _CHECK: "false"}

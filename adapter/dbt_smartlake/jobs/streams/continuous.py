@@ -11,15 +11,22 @@ from dbt_smartlake.audit.record import NO_DATA, OK, AuditRecord
 from dbt_smartlake.config.base import pick_config
 from dbt_smartlake.config.materializations.common import ActionConfig
 from dbt_smartlake.config.run import Run
-from dbt_smartlake.errors import ConfigError, EngineError, SmartlakeError, SourceUnreachable
+from dbt_smartlake.engine.jvm.warm_up import prefetch_logs
+from dbt_smartlake.errors import (
+    ConfigError,
+    EngineError,
+    InputIncomplete,
+    SmartlakeError,
+    SourceUnreachable,
+    TablePaused,
+)
 from dbt_smartlake.materializations.registry import materialization
 from dbt_smartlake.materializations.stream import status_files
 from dbt_smartlake.materializations.stream.status_files import StreamStatus
 from dbt_smartlake.pipeline import runner
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.sources.binder import Binder
-from dbt_smartlake.sources.input import Input, pick_inputs
-from dbt_smartlake.sources.modes.new_messages import WAITING
+from dbt_smartlake.sources.input import Input, main_input
 from dbt_smartlake.spark.lake import Lake
 
 #: By mode: the seconds between two looks at the input. Listing files costs the most.
@@ -28,6 +35,8 @@ _PAUSES = {"new_messages": 0.2, "change_feed": 0.25, "new_files": 1.0}
 _RETRY_SECONDS = 30
 #: A load that fails is tried once more, since it may have met a file or a transaction that was half there.
 _SECOND_TRY_SECONDS = 5
+#: Between two loads that are followed by `housekeeping` and `retention_hours`.
+_HOUSEKEEPING_SECONDS = 3600
 #: Is told the state where it changes, and why.
 Report = Callable[[str | None, object], None]
 
@@ -45,12 +54,7 @@ def followed_input(model: Model) -> tuple[Input, float]:
         raise ConfigError(
             f"{model.name} has test_before_commit, which needs dbt. To start it, use expectations instead."
         )
-    ignored = pick_inputs(model.inputs, config.inputs_to_ignore_filter, "inputs_to_ignore_filter")
-    named = pick_inputs(model.inputs, [config.main_input], "main_input") if config.main_input else []
-    found = named or [each for each in model.inputs if each not in ignored]
-    if len(found) != 1:
-        raise ConfigError(f"{mode} follows one input of {model.name}. Name it in main_input.")
-    return found[0], _PAUSES[mode]
+    return main_input(model.inputs, config.main_input, config.inputs_to_ignore_filter, mode), _PAUSES[mode]
 
 
 class ContinuousLoad:
@@ -67,6 +71,7 @@ class ContinuousLoad:
         #: The last time at which the table is known to have had all of its input.
         self._level_at = time.time()
         self._has_failed = False
+        self._tidy_at = time.monotonic()
 
     def step(self, report: Report) -> None:
         """One load, or one pause."""
@@ -92,15 +97,19 @@ class ContinuousLoad:
         status.lag = round(looked - self._level_at, 1)
         report(None, None)
         values = {"run_id": str(uuid.uuid4()), "is_new": True, "dates_each_load": True}
+        if time.monotonic() < self._tidy_at:
+            values["skips_housekeeping"] = True
+        else:
+            self._tidy_at = time.monotonic() + _HOUSEKEEPING_SECONDS
         result = runner.run(materialization(lake, self._model, self._run.model_copy(update=values)), only_one=True)
         self._loaded = None if result.more else stamp
         self._retry_at = float("inf") if result.code == OK else time.monotonic() + _RETRY_SECONDS
-        reason = result.message.removeprefix(f"{NO_DATA}: ")
         if result.code == OK:
             status.batch_id, status.last_batch_at = (status.batch_id or 0) + 1, time.time()
             status.rows += result.counts.rows_inserted + result.counts.rows_updated + result.counts.rows_deleted
-        elif reason.startswith(("paused", WAITING)):
-            report(status_files.WAITING if reason.startswith(WAITING) else status_files.PAUSED, reason)
+            prefetch_logs(lake.profile, [self._model.relation])
+        elif isinstance(reason := result.reason, TablePaused | InputIncomplete):
+            report(status_files.PAUSED if isinstance(reason, TablePaused) else status_files.WAITING, reason)
             return
         if not result.more:
             self._level_at, status.lag = looked, 0

@@ -28,7 +28,7 @@ _REMOVED = "_smartlake_removed"
 
 
 class Events:
-    #: What the store keeps of an event besides the table's columns.
+    #: What the store keeps of an event besides the table's columns. It comes first, so that it gets statistics.
     _beside: Sequence[T.StructField] = ()
 
     def __init__(self, load: LoadContext, config: HistorizeConfig, layout: Scd2Layout, roles: ColumnRoles) -> None:
@@ -48,14 +48,23 @@ class Events:
         self._store = self._store_at(load.table.metadata if load.table else None)
 
     def changes(self) -> WritePlan:
-        session, table = self._session, self._load.table
-        incoming = session.checkpoint(self._incoming(), "events")
-        rows_read = self._check_times(incoming)
-        events = session.checkpoint(self._all_events(incoming, rows_read), "events")
+        incoming = self._session.checkpoint(self._incoming(), "events")
+        return self._from_all_events(incoming, self._check_times(incoming))
+
+    def _from_all_events(self, incoming: str, rows_read: int) -> WritePlan:
+        table = self._load.table
+        events = self._checked(self._all_events(incoming, rows_read))
+        stored = self._keyed.among(self._restatement.stored(table), incoming, rows_read) if table else None
+        return self._write_plan(events, stored, stored and self._removed(events, stored), rows_read)
+
+    def _checked(self, placed: str) -> str:
+        events = self._session.checkpoint(placed, "events")
         self._check_conflicts(events)
         self._check_archived(events)
-        stored = self._keyed.among(self._restatement.stored(table), incoming, rows_read) if table else None
-        removed = stored and self._removed(events, stored)
+        return events
+
+    def _write_plan(self, events: str, stored: str | None, removed: str | None, rows_read: int) -> WritePlan:
+        table = self._load.table
         steps = self._restatement.steps(self._versions(events, removed), stored)
         totals = self._totals(steps, events)
         fresh, counted = totals["fresh"], {name: count for name, count in totals.items() if name.startswith("rows_")}
@@ -65,8 +74,12 @@ class Events:
         listed = quote_all(self._store.schema.names)
         unsaved = " UNION ALL ".join(f"SELECT {listed} FROM ({each})" for each in to_store)
         plan = self._restatement.write_plan(steps, totals, Counts(rows_read=rows_read, **counted))
-        # Extracts that follow cannot go back before events.
-        return replace(plan, progress=lambda: self._store.save(unsaved), state=lambda: {EXTRACTS: None})
+        return replace(
+            plan,
+            progress=lambda: self._store.save(unsaved),
+            state=lambda: {EXTRACTS: None},  # Extracts that follow cannot go back before events.
+            rows_after=totals["rows_before"] + totals["opened"],
+        )
 
     def replayed(self, state: CommitMetadata) -> str:
         """A query for the whole history, from the events that had been loaded by `state`."""
@@ -79,7 +92,7 @@ class Events:
         return self._data[resolve(self._data, [time], "change_time")[0]]
 
     def _store_at(self, state: CommitMetadata | None) -> EventStore:
-        load, kept = self._load, T.StructType([*self._data, *self._beside])
+        load, kept = self._load, T.StructType([*self._beside, *self._data])
         return EventStore(load.lake, load.name, state.inputs.get("events") if state else None, kept, load.seq)
 
     def _known_at(self, state: CommitMetadata) -> str:
@@ -118,11 +131,12 @@ class Events:
             )
         return int(found["n"])
 
-    def _implied(self) -> str:
-        """The events that would have made a history which was loaded from extracts."""
+    def _implied(self, stored: str | None = None) -> str:
+        """The events that would have made the `stored` versions, or all of a history that was loaded from extracts."""
         assert self._load.table
         following = f"lead({TIME}) OVER (PARTITION BY {KEY} ORDER BY {TIME}) AS _smartlake_next"
-        versions = f"SELECT *, {following} FROM ({self._restatement.stored(self._load.table)}) WHERE NOT {GONE}"
+        stored = stored or self._restatement.stored(self._load.table)
+        versions = f"SELECT *, {following} FROM ({stored}) WHERE NOT {GONE}"
         data = quote_all(self._data.names)
         return (
             f"SELECT {TIME}, FALSE AS {DELETED}, {data} FROM ({versions}) UNION ALL "
@@ -246,13 +260,14 @@ class Events:
     def _totals(self, steps: str, events: str) -> dict[str, int]:
         """The counts of keys, those of the restatement, and the number of events that are `fresh`."""
         table, restatement = self._load.table, self._restatement
-        before = f"{table.name.sql} h WHERE {self._layout.shape.is_live('h')}" if table else "range(0)"
+        before: object = table.current_rows if table else 0
+        if table and before is None:
+            before = f"(SELECT count(*) FROM {table.name.sql} h WHERE {self._layout.shape.is_live('h')})"
         return self._session.rows(
-            f"SELECT * FROM (SELECT count_if({CHANGE} = 'new') AS rows_inserted, "
+            f"SELECT *, {before} AS rows_before FROM (SELECT count_if({CHANGE} = 'new') AS rows_inserted, "
             f"count_if({CHANGE} = 'changed') AS rows_updated, count_if({CHANGE} = 'deleted') AS rows_deleted, "
             f"count_if({CHANGE} = 'unchanged') AS rows_unchanged FROM ({restatement.keys(steps)})) "
-            f"CROSS JOIN ({restatement.totals(steps)}) CROSS JOIN (SELECT count_if({FRESH}) AS fresh FROM {events}) "
-            f"CROSS JOIN (SELECT count(*) AS rows_before FROM {before})"
+            f"CROSS JOIN ({restatement.totals(steps)}) CROSS JOIN (SELECT count_if({FRESH}) AS fresh FROM {events})"
         )[0]
 
     def _state(self, row: str, *more: T.StructField) -> str:

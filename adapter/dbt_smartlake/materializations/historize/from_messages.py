@@ -1,6 +1,14 @@
-"""`historize` on messages: events whose time, order and deletes are in an envelope, which the event store keeps."""
+"""`historize` on messages: events whose time, order and deletes are in an envelope, which the event store keeps.
+
+Messages as a rule come after all that the history has of their keys. A load of such messages goes on from the open
+versions, and so costs the same however many events there are. Any other makes its keys' versions anew.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from pyspark.sql import types as T
 
@@ -12,13 +20,94 @@ from dbt_smartlake.materializations.historize.dimension import FRESH
 from dbt_smartlake.materializations.historize.from_events import Events
 from dbt_smartlake.materializations.historize.restatement import ColumnRoles
 from dbt_smartlake.merge.duplicate_keys import KEY
-from dbt_smartlake.pipeline.strategy import LoadContext
+from dbt_smartlake.merge.spark_conf import IN_ONE_TASK, SMALL_ROWS
+from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
 from dbt_smartlake.sql.log_order import LOG_ORDER, LOG_TIME, first_deliveries, in_log_order
+from dbt_smartlake.sql.quoting import any_of, literal, quote, select_list
 from dbt_smartlake.state.event_store import DELETED, ENVELOPE_FIELD, TIME, envelope_of
+
+#: What orders messages, as SQL over an event. One that is later than another in all three comes after it.
+_MARKS = {
+    "time": f"greatest(unix_micros({TIME}), unix_micros({ENVELOPE}.time))",
+    "sent": f"unix_micros({ENVELOPE}.sent)",
+    "position": f"{ENVELOPE}.position",
+}
+#: In the commit metadata's `inputs`: the highest of each mark among all stored events.
+_NEWEST = "newest_event"
 
 
 class MessageEvents(Events):
     _beside = (ENVELOPE_FIELD,)
+
+    def changes(self) -> WritePlan:
+        session, table = self._session, self._load.table
+        incoming = session.checkpoint(self._incoming(), "events")
+        bounds = {f"{end}_{name}": f"{end}({value})" for end in ("min", "max") for name, value in _MARKS.items()}
+        timeless = f"count_if({TIME} IS NULL) AS timeless"
+        found = session.rows(f"SELECT count(*) AS n, {timeless}, {select_list(bounds)} FROM {incoming}")[0]
+        if found["timeless"]:
+            self._check_times(incoming)
+        lowest, highest = ({name: found[f"{end}_{name}"] for name in _MARKS} for end in ("min", "max"))
+        newest = self._newest()
+        if table and found["n"] and self._needs_only_open_versions() and self._follow(incoming, lowest, newest):
+            plan = self._from_open_versions(incoming, found["n"], lowest["time"])
+        else:
+            plan = self._from_all_events(incoming, found["n"])
+        if newest is None:
+            return plan
+        known = {name: [each for each in (newest.get(name), highest[name]) if each is not None] for name in _MARKS}
+        newest = {name: max(values) for name, values in known.items() if values}
+        return replace(plan, progress=lambda: {**plan.progress(), _NEWEST: newest})
+
+    def _newest(self) -> Mapping[str, Any] | None:
+        """None while they are not known."""
+        table = self._load.table
+        if table is None:
+            return {}
+        if table.metadata and _NEWEST in table.metadata.inputs:
+            return dict(table.metadata.inputs[_NEWEST])
+        if not (stored := self._store.committed()):
+            return None
+        highest = {name: f"max({value})" for name, value in _MARKS.items()}
+        return self._session.rows(f"SELECT {select_list(highest)} FROM ({stored})")[0]
+
+    def _needs_only_open_versions(self) -> bool:
+        shape = self._layout.shape
+        looks_back = shape.surrogate_key or shape.is_deleted or shape.overwritten or self._config.null_mode == "skip"
+        return not (looks_back or self._store.is_new)
+
+    def _follow(self, incoming: str, lowest: Mapping[str, Any], newest: Mapping[str, Any] | None) -> bool:
+        """Whether each of the events comes after all stored ones of its key."""
+        given = {name: value for name, value in lowest.items() if value is not None}
+        if newest is not None and all(newest.get(name) is None or newest[name] < given[name] for name in given):
+            return True
+        if not (stored := self._store.committed()):
+            return True
+        # Delta skips files by these conditions, and not by those of _MARKS.
+        time, sent = (f"timestamp_micros({lowest[name]})" for name in ("time", "sent"))
+        recent = [f"{TIME} >= {time}", f"{ENVELOPE}.sent >= {sent}"]
+        recent += [f"{ENVELOPE}.position >= {literal(given['position'])}"] if "position" in given else []
+        stored = self._with_key(f"SELECT * FROM ({stored}) WHERE {any_of(recent)}")
+        old, new = (f"(SELECT {KEY}, {select_list(_MARKS)} FROM ({rows}))" for rows in (stored, f"TABLE {incoming}"))
+        overlap = any_of(f"old.{name} >= new.{name}" for name in _MARKS)
+        return not self._session.rows(
+            f"SELECT 1 FROM {old} old SEMI JOIN {new} new ON old.{KEY} = new.{KEY} AND {overlap} LIMIT 1"
+        )
+
+    def _from_open_versions(self, incoming: str, rows_read: int, since: int) -> WritePlan:
+        """Each stands in for the events that made it. So does one that was closed by hand, after the events began."""
+        load, shape = self._load, self._layout.shape
+        assert load.table
+        ends_later = f"h.{quote(shape.valid_to)} > timestamp_micros({since - shape.closing_gap_us})"
+        versions = self._restatement.stored(load.table, f"{shape.is_open('h')} OR {ends_later}")
+        stored = self._session.checkpoint(self._keyed.among(versions, incoming, rows_read), "versions")
+        stored = f"SELECT * FROM {stored}"
+        # In their own order, and before any message whatever the brokers' clocks say.
+        envelope = envelope_of(TIME, "NULL", f"{TIME} - INTERVAL 365000 DAYS", DELETED)
+        known = self._with_key(f"SELECT *, {envelope} AS {ENVELOPE} FROM ({super()._implied(stored)})")
+        events = self._placed(f"SELECT *, TRUE AS {FRESH} FROM {incoming} UNION ALL SELECT *, FALSE FROM ({known})")
+        with self._session.settings(load.lake.unless_configured(IN_ONE_TASK if rows_read * 4 <= SMALL_ROWS else {})):
+            return self._write_plan(self._checked(events), stored, None, rows_read)
 
     def _time_field(self) -> T.StructField:
         return ENVELOPE_FIELD
@@ -31,8 +120,9 @@ class MessageEvents(Events):
             f"{columns('new', load.schema.incoming, self._data)} FROM {load.rows} new"
         )
 
-    def _implied(self) -> str:
-        return f"SELECT *, CAST(NULL AS {ddl(ENVELOPE_FIELD.dataType)}) AS {ENVELOPE} FROM ({super()._implied()})"
+    def _implied(self, stored: str | None = None) -> str:
+        nothing = f"CAST(NULL AS {ddl(ENVELOPE_FIELD.dataType)})"
+        return f"SELECT *, {nothing} AS {ENVELOPE} FROM ({super()._implied(stored)})"
 
     def _placed(self, events: str) -> str:
         """An event from before the history followed messages counts as one that was sent at its time."""

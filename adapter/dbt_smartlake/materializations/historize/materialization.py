@@ -201,7 +201,8 @@ class Historize(LoadStrategy[HistorizeConfig]):
         self.check_not_emptied(counts, "close all {} open keys")
         self._check_order(load, counts, load.time)
         if self._reaches_other_versions(load):
-            return replace(self._extracts(load, {load.time: None}).of_differences(found), counts_all=found.counts_all)
+            plan = self._extracts(load, {load.time: None}).of_differences(found)
+            return replace(plan, rows_after=found.rows_after(plan.counts))
         # A changed key goes in twice: once to close its version, and once, matching nothing, to open the next.
         steps = {NEW: ["open"], CHANGED: ["close", "open"], DELETED: ["close"]}
         merge = keyed.merge(found, steps, on=f"new.{STEP} = 'close'")

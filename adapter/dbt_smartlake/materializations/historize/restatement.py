@@ -39,6 +39,7 @@ from dbt_smartlake.state.event_store import TIME
 CHANGE = "_smartlake_change"
 #: Whether the stored version was open, and whether more happens to it than that it ends or follows later values.
 _WAS_OPEN, _IS_REWRITTEN = "_smartlake_was_open", "_smartlake_rewritten"
+_IS_OPEN = f"{STEP} != 'delete' AND {END} IS NULL AND NOT {GONE}"
 _MOVING = f"{STEP} IN ('insert', 'update', 'delete')"
 
 
@@ -66,8 +67,8 @@ class Restatement:
         self._load, self._keyed, self._layout, self._roles = load, keyed, layout, roles
         self._data, self._own = load.schema.final, [field for field in own if field not in roles.in_place]
 
-    def stored(self, table: TableSnapshot) -> str:
-        """A query for its versions: KEY, TIME, END, GONE, SURROGATE and the data columns."""
+    def stored(self, table: TableSnapshot, where: str = "TRUE") -> str:
+        """A query for its versions `h`: KEY, TIME, END, GONE, SURROGATE and the data columns."""
         shape = self._layout.shape
         has_key = shape.surrogate_key and find(table.schema, shape.surrogate_key)
         surrogate = f"h.{quote(has_key.name)}" if has_key else "CAST(NULL AS STRING)"
@@ -75,7 +76,7 @@ class Restatement:
         return (
             f"SELECT {self._keyed.key_of('h', table.schema)}, {shape.start('h')} AS {TIME}, "
             f"{shape.until('h')} AS {END}, {gone} AS {GONE}, {surrogate} AS {SURROGATE}, "
-            f"{columns('h', table.schema, self._data)} FROM {table.name.sql} h"
+            f"{columns('h', table.schema, self._data)} FROM {table.name.sql} h WHERE {where}"
         )
 
     def rows(self, versions: str) -> str:
@@ -112,7 +113,7 @@ class Restatement:
 
     def keys(self, steps: str) -> str:
         """A query for the CHANGE that the load makes to each key."""
-        is_open, was_open = f"bool_or({STEP} != 'delete' AND {END} IS NULL AND NOT {GONE})", f"bool_or({_WAS_OPEN})"
+        is_open, was_open = f"bool_or({_IS_OPEN})", f"bool_or({_WAS_OPEN})"
         return f"""SELECT {KEY},
   CASE WHEN bool_and({STEP} = 'insert') OR {is_open} AND NOT {was_open} THEN 'new'
        WHEN {was_open} AND NOT {is_open} THEN 'deleted'
@@ -123,6 +124,8 @@ FROM {steps} GROUP BY {KEY}"""
         """A query for the one row that `write_plan` needs. A step that meets `rewrites` changes the past too."""
         return (
             f"SELECT count_if({STEP} IN ('insert', 'update')) AS written, count_if({_MOVING}) AS moved, "
+            f"count_if({STEP} IN ('update', 'delete') AND {OLD_END} IS NOT NULL) AS closed, "
+            f"count_if({_IS_OPEN}) - count_if({_WAS_OPEN}) AS opened, "
             f"count_if({_IS_REWRITTEN} OR {rewrites}) AS rewritten FROM {steps}"
         )
 
@@ -135,7 +138,8 @@ FROM {steps} GROUP BY {KEY}"""
         if load.table is None:
             return WritePlan(counts, self._in_columns(moving), preview=preview, metrics=metrics)
         settings = merge_settings(load.lake, load.table, counts.rows_before, totals["moved"])
-        merge = self._merge(moving)
+        # Delta then skips the files that have only closed versions.
+        merge = self._merge(moving, "TRUE" if totals["closed"] else self._layout.shape.is_open("existing"))
         sql = merge.sql if totals["moved"] else None
         return WritePlan(counts, sql, settings, preview=preview, metrics=metrics, after=merge.as_query)
 
@@ -162,10 +166,10 @@ FROM {steps} GROUP BY {KEY}"""
 FROM ({versions}) new FULL JOIN ({stored}) old
 ON new.{KEY} = old.{KEY} AND new.{TIME} = old.{TIME}"""
 
-    def _merge(self, steps: str) -> Merge:
+    def _merge(self, steps: str, among: str) -> Merge:
         values, kept = self._values(), {field.name for field in self._layout.others}
         same_start = f"{self._layout.shape.start('existing')} = new.{TIME}"
-        on = f"{self._keyed.same_hash} AND {self._keyed.matches('new')} AND {same_start}"
+        on = f"{self._keyed.same_hash} AND {self._keyed.matches('new')} AND {same_start} AND {among}"
         merge = Merge(f"{self._load.name.sql} existing", f"({steps}) new", on)
         merge.when_matched_delete(f"new.{STEP} = 'delete'")
         merge.when_matched_update({name: value for name, value in values.items() if name not in kept})

@@ -13,7 +13,7 @@ from dbt_smartlake.delta.catalog.resolve import A_VIEW
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import describe, read_table
 from dbt_smartlake.delta.table.writer import TableWriter, conflicts_raised
-from dbt_smartlake.errors import ConfigError, NoData, SparkError
+from dbt_smartlake.errors import ConfigError, SparkError, TablePaused
 from dbt_smartlake.materializations.truncate.truncation import Truncation
 from dbt_smartlake.pipeline.materialization import Materialization
 from dbt_smartlake.spark.lake import Lake
@@ -40,7 +40,7 @@ class DeltaTable(Truncation):
 
     def select(self) -> None:
         if properties.PAUSED in self._table.properties:
-            raise NoData(f"paused: {self._table.properties[properties.PAUSED]}")
+            raise TablePaused(self._table.properties[properties.PAUSED])
         if rows := self.count(self.condition):
             self.note(rows, count_all=True)
 

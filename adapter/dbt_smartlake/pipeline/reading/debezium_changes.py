@@ -14,6 +14,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.config.messages import ENVELOPE
 from dbt_smartlake.delta.schema.types import column, comparable_row, ddl, find
 from dbt_smartlake.errors import ConfigError, ValidationFailed
+from dbt_smartlake.pipeline.reading.kept_out_changes import KeptOutChanges
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources.files.bad_rows import has_erased_columns
 from dbt_smartlake.sources.files.text.reader import MISFITS, PATH
@@ -52,6 +53,7 @@ class DebeziumChanges:
         }
         #: What the mode's position must hold besides.
         self.position: dict[str, Any] = {}
+        self.kept_out = KeptOutChanges(target, batch, origins, key)
 
     def messages(self) -> str:
         """A view or subquery with the batch's columns, MESSAGE, ENVELOPE, UNSENT and PATH."""
@@ -153,7 +155,8 @@ class DebeziumChanges:
         values = {field.name: self._from_table(data, field) for field in fields}
         lacking = ", ".join(literal(name) for name in self._batch.unsent if name not in self._stored)
         values |= {ENVELOPE: envelope, UNSENT: f"CAST(array({lacking}) AS ARRAY<STRING>)"}
-        known = f"SELECT *, {comparable_row(self._key)} AS {_KEY} FROM (SELECT {select_list(values)} FROM ({known}) t)"
+        known = self.kept_out.marked(f"SELECT {select_list(values)} FROM ({known}) t", self._batch.unsent)
+        known = f"SELECT *, {comparable_row(self._key)} AS {_KEY} FROM ({known})"
         moves = f"SELECT {ENVELOPE}.position AS moved FROM ({rows}) WHERE {OP} = '{CREATE}' AND size({UNSENT}) > 0"
         left = f"SELECT {_KEY} FROM ({known}) SEMI JOIN ({moves}) ON {ENVELOPE}.position = moved"
         return f"SELECT * FROM ({known}) SEMI JOIN (SELECT {_KEY} FROM ({rows}) UNION ALL {left}) USING ({_KEY})"

@@ -6,7 +6,7 @@ Spark turns into one pass. Under Debezium, a message for which it gives no row d
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from dbt_smartlake.delta.schema.types import comparable_row, resolve
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.pipeline.model_rows import model_rows
 from dbt_smartlake.pipeline.reading.debezium_changes import DebeziumChanges
+from dbt_smartlake.pipeline.strategy import LoadContext
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.messages.batch import MESSAGE, PARTITION
@@ -51,6 +52,8 @@ class FollowedMessages:
         self._main, self._session = selection.main, target.lake.session
         #: What the mode's position must hold besides.
         self.position: dict[str, Any] = {}
+        #: What else the commit metadata's `inputs` must hold, once the load's rows have been checked.
+        self.progress: Callable[[LoadContext], Mapping[str, object]] = lambda load: {}
 
     def rows(self) -> tuple[DataFrame, InputCoverage]:
         """For a history they are events, with an ENVELOPE. Other tables get the last row of each key."""
@@ -60,7 +63,9 @@ class FollowedMessages:
         if self._main.config.format == DEBEZIUM:
             origins = {field.name: field.metadata[_ORIGIN] for field in schema if _ORIGIN in (field.metadata or {})}
             changes = DebeziumChanges(target, self._selection, batch, origins, key)
-            messages, self.position = changes.messages(), changes.position
+            messages, self.position, self.progress = changes.messages(), changes.position, changes.kept_out.save
+            if self._selection.snapshot:  # One with a condition looks whole, so it is guarded as an extract is.
+                coverage = replace(coverage, propagates_deletes=True)
             modeled = self._modeled(changes.as_given(messages))
             values = {name: f"m.{quote(name)}" for name in schema.names}
             values |= {name: f"e.{quote(origins[name])}" for name in key}

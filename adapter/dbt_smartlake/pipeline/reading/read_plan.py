@@ -20,7 +20,7 @@ from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.files.source import FileInput, no_files
-from dbt_smartlake.sources.input import Input, pick_inputs
+from dbt_smartlake.sources.input import Input, main_input, pick_inputs
 from dbt_smartlake.sources.modes import change_feed, custom, new_files, new_messages, partition_diff
 from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSelection, WriteMode
 from dbt_smartlake.sources.modes.extracts import selection as dated_extracts
@@ -210,14 +210,8 @@ class ReadPlan:
 
     @cached_property
     def _main(self) -> SourceSnapshot:
-        named = self._config.main_input
-        candidates = pick_inputs(self._model.inputs, [named], "main_input") if named else self._filtered
-        if len(candidates) != 1:
-            if not self._model.inputs:
-                raise ConfigError(f"{self._follower} needs an input. Read it with ref() or source().")
-            names = ", ".join(each.name for each in self._model.inputs)
-            raise ConfigError(f"{self._follower} follows one input. Set main_input to one of {names}.")
-        return self.whole.open(candidates[0])
+        named, ignored = self._config.main_input, self._config.inputs_to_ignore_filter
+        return self.whole.open(main_input(self._model.inputs, named, ignored, self._follower))
 
     @cached_property
     def _named(self) -> list[Partition]:

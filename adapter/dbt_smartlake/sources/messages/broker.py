@@ -22,8 +22,15 @@ if TYPE_CHECKING:
 _SETTINGS = "smartlake.kafka.secret"
 #: One of the client's settings, as the server prints a request.
 _IN_A_REQUEST = r'(?i:key: "(smartlake\.)?kafka\.[^"]*"\s+value: .*)'
-#: Kafka's own would wait a minute for a broker that is not there.
-_PATIENCE = {"default.api.timeout.ms": "15000", "request.timeout.ms": "10000"}
+_DEFAULTS = {
+    # Kafka's own would wait a minute for a broker that is not there.
+    "default.api.timeout.ms": "15000",
+    "request.timeout.ms": "10000",
+    # A consumer that has reached the end asks for more, and the next load must wait for that answer.
+    "fetch.max.wait.ms": "20",
+    "receive.buffer.bytes": "-1",
+    "max.poll.records": "5000",
+}
 #: Bisecting a topic's times stops this close to the number of messages that is asked for.
 _NEAR = 1.25
 
@@ -44,7 +51,7 @@ class Broker:
         if not self._connection.kafka_brokers:
             raise ConfigError(f"The connection {connection} has no kafka_brokers. Add them in profiles.yml.")
         brokers = ",".join(self._connection.kafka_brokers)
-        self._settings = {**_PATIENCE, **self._connection.options, "bootstrap.servers": brokers}
+        self._settings = {**_DEFAULTS, **self._connection.options, "bootstrap.servers": brokers}
 
     def topic_names(self) -> list[str]:
         return sorted(self._ask("names"))
@@ -67,13 +74,17 @@ class Broker:
         early, late = 0, (self.newest_time(topic) or 0) + 1
         while late - early > 1 and sum(ends) - sum(starts) > _NEAR * messages:
             time = (early + late) // 2
-            found = zip(starts, self._offsets(topic, str(time)), topic.ends, strict=True)
-            cut = [end if offset < 0 else max(start, min(offset, end)) for start, (offset, _), end in found]
+            cut = list(map(max, starts, self.starts_at(topic, time)))
             if sum(cut) - sum(starts) < messages:
                 early = time
             else:
                 late, ends = time, cut
         return ends
+
+    def starts_at(self, topic: Topic, time: int) -> list[int]:
+        """Of the messages from that time on, in milliseconds."""
+        found = zip(self._offsets(topic, str(max(0, time))), topic.ends, strict=True)
+        return [end if offset < 0 else min(offset, end) for (offset, _), end in found]
 
     def messages(self, topic: Topic, starts: Sequence[int], ends: Sequence[int]) -> DataFrame:
         """The committed ones, in the columns of Spark's connector."""

@@ -124,6 +124,14 @@ class TopicInput(MessageInput):
         self.topic: Topic = self.broker.topic(config.topic or "")
         self._starts, self.ends = self.topic.earliest, self.topic.ends
 
+    def following(self, starts: Sequence[int], most: int, known: str | None) -> TopicInput:
+        """About that many messages from there on."""
+        return self.between(starts, self.broker.ends_after(self.topic, starts, most), known)
+
+    def also_since(self, time: int, known: str | None) -> TopicInput:
+        """With the earlier messages that were sent from that time on, in milliseconds."""
+        return self.between(list(map(min, self._starts, self.broker.starts_at(self.topic, time))), self.ends, known)
+
     def between(self, starts: Sequence[int], ends: Sequence[int], known: str | None) -> TopicInput:
         """`known` are the columns that earlier loads have seen, as a struct's type."""
         return self._with(known, _starts=starts, ends=ends)
@@ -138,8 +146,7 @@ class TopicInput(MessageInput):
             starts = starts_in(self.topic, position)
         except OffsetsLost as lost:
             starts = lost.starts
-        ends = self.broker.ends_after(self.topic, starts, MOST_MESSAGES)
-        return self.between(starts, ends, position.get("columns"))
+        return self.following(starts, MOST_MESSAGES, position.get("columns"))
 
     def stamp(self) -> str | None:
         return digest([self.config.model_dump(), self.source.column_types, self.topic.id, self.topic.ends])

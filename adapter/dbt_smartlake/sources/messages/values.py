@@ -17,6 +17,8 @@ from dbt_smartlake.delta.schema.types import ddl
 from dbt_smartlake.sources.files.text.casts import exactly, is_converted
 from dbt_smartlake.sources.files.text.reader import matches
 
+#: The types of the values that Debezium may leave out.
+MAY_BE_LARGE = (T.StringType, T.BinaryType, T.ArrayType, T.MapType, T.VariantType)
 _PLAIN: dict[str, T.DataType] = {
     "int8": T.ByteType(),
     "int16": T.ShortType(),
@@ -127,7 +129,7 @@ def placeholders(reading: Reading, text: str) -> list[str]:
     encoded = base64.b64encode(data).decode()
     if isinstance(reading.kind, T.BinaryType):
         return [encoded]
-    if not isinstance(reading.kind, T.StringType | T.ArrayType | T.MapType | T.VariantType):
+    if not isinstance(reading.kind, MAY_BE_LARGE):
         return []
     as_uuid = str(uuid.UUID(bytes=hashlib.md5(data, usedforsecurity=False).digest(), version=3))
     arrays: list[object] = [[text], [encoded], [as_uuid], list(data), {text: text}]

@@ -6,18 +6,20 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from dbt_smartlake.config.messages import DEBEZIUM
+from dbt_smartlake.config.messages import DEBEZIUM, ENVELOPE
 from dbt_smartlake.config.modes import NewFiles, NewMessages
 from dbt_smartlake.delta.schema.types import ddl
-from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
+from dbt_smartlake.errors import ConfigError, InputIncomplete, NoData, ValidationFailed
 from dbt_smartlake.sources.files.source import FileInput, no_files
+from dbt_smartlake.sources.messages.batch import OP
+from dbt_smartlake.sources.messages.debezium import TRUNCATE
 from dbt_smartlake.sources.messages.offsets import OffsetsLost, position_at, starts_in
 from dbt_smartlake.sources.messages.source import MessageFiles, MessageInput, NoMessages, TopicInput
 from dbt_smartlake.sources.modes import debezium_snapshots, new_files
 from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSelection, Snapshot
 
-#: What the reason starts with where there is input, which cannot be loaded yet.
-WAITING = "waiting"
+#: Brokers that set the times themselves may give a later message an earlier one, by up to a producer's timeout.
+_OVERTAKING_MS = 120_000
 _PARTIAL = InputCoverage(is_partial=True)
 
 
@@ -39,8 +41,8 @@ def pick(mode: NewMessages, now: ModeContext) -> ModeSelection:
             if not found.is_complete and picked.more:  # Which keys it lacks shows only once it is read whole.
                 return pick(mode.model_copy(update={"max_messages": 4 * mode.max_messages}), now)
             if not found.is_complete:
-                raise NoData(
-                    f"{WAITING} for Debezium's new snapshot of {main.source.name}, which is not complete. If it never "
+                raise InputIncomplete(
+                    f"waiting for Debezium's new snapshot of {main.source.name}, which is not complete. If it never "
                     f"will be, {now.how_to_confirm}, which closes no key for it"
                 )
             return replace(picked, position={**position, "snapshot": found.sent}, snapshot=found)
@@ -68,8 +70,14 @@ def _of_topic(mode: NewMessages, now: ModeContext, main: TopicInput) -> ModeSele
         starts, is_resynced = lost.starts, True
     if starts == topic.ends and not is_resynced:
         raise NoData(f"{main.source.name} has no new messages")
-    ends = main.broker.ends_after(topic, starts, mode.max_messages)
-    part, more = main.between(starts, ends, (now.position or {}).get("columns")), ends != topic.ends
+    known = (now.position or {}).get("columns")
+    part = main.following(starts, mode.max_messages, known)
+    if now.table and not now.keeps_history and main.source.is_followed and starts[1:] and TRUNCATE in part.batch.ops:
+        # The table does not know which of its rows came after it, by another partition. So those are loaded again.
+        query = f"SELECT unix_millis(min({ENVELOPE}.sent)) AS sent FROM {part.batch.view} WHERE {OP} = '{TRUNCATE}'"
+        part = part.also_since(now.lake.session.rows(query)[0]["sent"] - _OVERTAKING_MS, known)
+    ends = list(part.ends)
+    more = ends != topic.ends
     return ModeSelection(part, replace(_PARTIAL, backlog=more), position_at(topic, ends), more=more)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from dbt_smartlake.config.base import Config, Names, Settings, did_you_mean, matching
 from dbt_smartlake.config.connection import Connection
+from dbt_smartlake.config.job_variables import DATA_DIR, ci_schema
 from dbt_smartlake.errors import ConfigError
 
 _COORDINATES = matching(
@@ -54,6 +55,11 @@ class Profile(Config):
     """The key of the hash by which erased keys are remembered. Without it, a local lake makes one and keeps it."""
     connections: dict[str, Connection] = Field({}, repr=False)
     """File systems, databases and Kafka clusters, by the name that models and sources call them."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _confined_in_ci(cls, keys: Any) -> Any:
+        return {**keys, "schema": own, "read_only_sources": True} if (own := ci_schema()) else keys
 
     @field_validator("path")
     @classmethod
@@ -115,9 +121,17 @@ class Profile(Config):
         return (self.project_root / os.path.expanduser(path)).resolve()
 
     @property
+    def data_root(self) -> Path:
+        """Where the paths of the lake, its files and the profile's own files start. A job's checkout holds none."""
+        return Path(os.environ.get(DATA_DIR) or self.project_root)
+
+    def in_data_root(self, path: str) -> Path:
+        return (self.data_root / os.path.expanduser(path)).resolve()
+
+    @property
     def lake(self) -> Path:
         """The local lake's folder. It means nothing under `remote`."""
-        return self.in_project(self.path)
+        return self.in_data_root(self.path)
 
     @property
     def state_dir(self) -> Path:

@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.audit.record import AuditRecord
 from dbt_smartlake.checks.protection import HOW_TO_REBUILD, refuse_replacement
+from dbt_smartlake.config.job_variables import ci_schema
 from dbt_smartlake.config.materializations.common import TableConfig
 from dbt_smartlake.config.materializations.files import TRANSFER, TRANSFORM
 from dbt_smartlake.config.materializations.stream import STREAM
@@ -37,8 +38,8 @@ from dbt_smartlake.state.pending_alter import PendingAlter
 
 
 def configured_location(lake: Lake, name: TableName, location: str | None, connection: str | None) -> str | None:
-    """None leaves it to the catalog."""
-    if location is None and lake.profile.connection(connection).path_prefix is None:
+    """None leaves it to the catalog, as a CI run always does."""
+    if ci_schema() or (location is None and lake.profile.connection(connection).path_prefix is None):
         return None
     return ownership.resolve_location(lake, location or name.key.replace(".", "/", 1), connection)
 

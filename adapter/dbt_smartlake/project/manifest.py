@@ -13,6 +13,7 @@ from dbt_smartlake.config.materializations.transform import OutputsConfig, outpu
 from dbt_smartlake.config.messages import MessageSource, is_messages
 from dbt_smartlake.config.source import External, Requirements
 from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.project.deferral import deferred, is_deferred
 from dbt_smartlake.sources.input import Input
 from dbt_smartlake.sql.quoting import TableName
 
@@ -50,6 +51,11 @@ class Nodes:
     def built_by(self, relation: TableName) -> Any | None:
         return next((node for node in self.models() if relation_of(node).key == relation.key), None)
 
+    def built_anywhere_by(self, relation: TableName) -> Any | None:
+        """As `built_by`, and also for a table of the target that this one defers to."""
+        theirs = (node for node in self.models() if deferred(node) and relation_of(deferred(node)).key == relation.key)
+        return self.built_by(relation) or next(theirs, None)
+
     def truncate_model(self, name: object) -> Any:
         known = [node for node in self.models() if node.config.materialized == "truncate"]
         found = [node for node in known if name in (node.name, node.unique_id)]
@@ -62,8 +68,8 @@ class Nodes:
         return found[0]
 
     def output_of(self, model: TableName, name: str) -> TableName:
-        node = self.built_by(model)
-        if node is None:  # It is deferred to another target.
+        node = self.built_anywhere_by(model)
+        if node is None:
             return output_table(model, name)
         if node.config.materialized != "transform":
             raise ConfigError(f"{node.name} is not a transform model, so it has no output {name}. Read it with ref().")
@@ -123,7 +129,7 @@ class Nodes:
             if node is not None and _compares(node.config) and selected.isdisjoint(node.depends_on_nodes):
                 yield from (relation_of(each) for each in (*self.parents(node), node) if not each.is_ephemeral_model)
 
-    def _inputs(self, node: Any) -> Iterator[Input]:
+    def _inputs(self, node: Any, of_deferred_view: bool = False) -> Iterator[Input]:
         for parent in self.parents(node):
             if parent.unique_id in self.manifest.sources:
                 yield _source_input(parent, self._archives)
@@ -131,8 +137,11 @@ class Nodes:
                 # Which of a transform's tables a view reads is not known, so such a view is not seen through.
                 is_view = parent.config.materialized == "view" and not self._reads_a_transform(parent)
                 expected = pick_config(Requirements, config_of(parent), f"config of {parent.name}")
-                parents = tuple(self._inputs(parent)) if is_view else ()
-                yield Input(parent.name, relation_of(parent), None, expected, parents)
+                theirs = deferred(parent) if of_deferred_view or is_deferred(parent, self.config) else None
+                parents = tuple(self._inputs(parent, bool(theirs))) if is_view else ()
+                yield Input(
+                    parent.name, relation_of(theirs or parent), None, expected, parents, is_deferred=bool(theirs)
+                )
 
     def _reads_a_transform(self, node: Any) -> bool:
         return any(each.is_refable and each.config.materialized == "transform" for each in self.parents(node))

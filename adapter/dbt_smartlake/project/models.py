@@ -73,7 +73,7 @@ def _with_outputs_as_inputs(nodes: Nodes, model: Model) -> Model:
     """dbt knows only that the model depends on a `transform`. Execution modes must know which table it reads."""
     inputs: list[Input] = []
     for source in model.inputs:
-        node = nodes.built_by(source.relation)
+        node = nodes.built_anywhere_by(source.relation)
         if node is None or node.config.materialized != "transform":
             inputs.append(source)
             continue

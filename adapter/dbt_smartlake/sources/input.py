@@ -31,6 +31,16 @@ class Input:
     messages: MessageSource | None = None
     #: Whether the model keeps a table by key, to which the messages' envelopes give the order and the deletes.
     is_followed: bool = False
+    #: Whether `--defer` has taken it from another target.
+    is_deferred: bool = False
+
+    def check_may_delete(self, read_only_sources: bool | None) -> None:
+        """For a model that deletes from it, unless `read_only_sources` spares it."""
+        if self.is_deferred and not read_only_sources:
+            raise ConfigError(
+                f"--defer has taken {self.name} from another target, and this model would delete from it. Nothing was "
+                "deleted.\nBuild it in this target too, or set read_only_sources: true."
+            )
 
     @property
     def quarantines(self) -> bool:

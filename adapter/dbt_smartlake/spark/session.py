@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
+from dbt_smartlake.config.job_variables import ci_schema
 from dbt_smartlake.engine.installation import import_client
 from dbt_smartlake.errors import CheckpointLost, EngineError, SmartlakeError, SparkError
 from dbt_smartlake.spark import _compat
+from dbt_smartlake.sql.confinement import check_confined
 
 if TYPE_CHECKING:
     import pyarrow
@@ -301,5 +303,7 @@ class Session:
 
     def _announce(self, statement: str) -> None:
         self.check_not_cancelled()
+        if own := ci_schema():
+            check_confined(statement, own)
         for listener in self._listeners:
             listener(statement)

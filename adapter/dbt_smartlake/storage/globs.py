@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
+from dbt_smartlake.config.job_variables import ci_schema
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.storage import hive_paths, locations
@@ -82,7 +83,7 @@ def location_of(profile: Profile, path: str, connection: str | None) -> str:
     """In one spelling, so that locations can be compared."""
     if connection and not path and not profile.connection(connection).path_prefix:
         raise ConfigError(f"The connection {connection} has no path_prefix, and the model gives no path. Set one.")
-    location = locations.resolve(profile, path, connection, profile.project_root)
+    location = locations.resolve(profile, path, connection, profile.data_root)
     if re.match(r"[\w+.-]+://[^/]*:[^/]*@", location):
         raise ConfigError(
             "A path or a path_prefix holds a password, which would end up in logs and tables. "
@@ -102,8 +103,9 @@ def is_own(profile: Profile, location: str) -> bool:
     def folder(path: str) -> str:
         return (os.path.realpath(path) if path.startswith("/") else path).rstrip("/") + "/"
 
-    own = [str(profile.project_root), str(profile.lake), *profile.own_paths]
-    return any(folder(location).startswith(folder(location_of(profile, path, None))) for path in own)
+    own = [str(profile.data_root), str(profile.lake), *profile.own_paths]
+    # A CI run shares these folders with the target's other runs.
+    return not ci_schema() and any(folder(location).startswith(folder(location_of(profile, p, None))) for p in own)
 
 
 def open_place(

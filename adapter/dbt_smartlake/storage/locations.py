@@ -38,9 +38,9 @@ def no_glob(location: str) -> str:
 def resolve(profile: Profile, location: str, connection: str | None, base: Path) -> str:
     """A URI or absolute path stands alone. Any other is under the connection's `path_prefix`, else under `base`."""
     prefix = profile.connection(connection).path_prefix
-    return join(join(str(profile.project_root), prefix) if prefix else str(base), location)
+    return join(join(str(profile.data_root), prefix) if prefix else str(base), location)
 
 
 def resolve_pattern(profile: Profile, location: str, connection: str | None) -> str:
     """For a source. Only its own location may hold wildcards."""
-    return join(no_glob(resolve(profile, "", connection, profile.project_root)), location)
+    return join(no_glob(resolve(profile, "", connection, profile.data_root)), location)

@@ -89,7 +89,7 @@ class SshLogin:
             raise ConfigError("host_key must be a key's type and its text, such as ssh-ed25519 AAAAC3Nz….")
         keys = [entry.key for entry in entries if entry]
         if options.known_hosts:
-            lines = _text(profile.in_project(options.known_hosts), "known_hosts").splitlines()
+            lines = _text(profile.in_data_root(options.known_hosts), "known_hosts").splitlines()
         else:
             default = Path("~/.ssh/known_hosts").expanduser()
             lines = _text(default, "known_hosts").splitlines() if not keys and default.exists() else []
@@ -139,7 +139,7 @@ def _text(path: Path, key: str) -> str:
 
 def _private_key(profile: Profile, options: SftpOptions) -> paramiko.PKey | None:
     file = options.key_filename
-    text = _text(profile.in_project(file), "key_filename") if file else options.private_key
+    text = _text(profile.in_data_root(file), "key_filename") if file else options.private_key
     if text is None:
         return None
     # paramiko tells the kind of a key only from a file.

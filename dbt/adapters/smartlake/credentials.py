@@ -9,6 +9,7 @@ from dbt.adapters.contracts.connection import Credentials
 from dbt_common.exceptions import DbtRuntimeError
 
 from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.job_variables import ci_schema
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import ConfigError
 
@@ -35,7 +36,7 @@ class SmartlakeCredentials(Credentials):
     @classmethod
     def __pre_deserialize__(cls, data: dict[str, Any]) -> dict[str, Any]:
         settings = {key: value for key, value in data.items() if key not in ("database", "schema")}
-        return {"schema": data["schema"], "settings": settings}
+        return {"schema": ci_schema() or data["schema"], "settings": settings}
 
     def __post_serialize__(self, dct: dict[str, Any], context: dict[str, Any] | None = None) -> dict[str, Any]:
         settings = dct.pop("settings")

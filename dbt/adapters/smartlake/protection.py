@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from multiprocessing.context import SpawnContext
 from typing import Any
 
 from dbt.adapters.base.relation import BaseRelation
@@ -10,12 +11,19 @@ from dbt.adapters.smartlake.context import ContextMixin, for_macros
 from dbt.adapters.smartlake.relation import table_name
 from dbt.flags import get_flags
 
+from dbt_smartlake.config.job_variables import ci_schema
 from dbt_smartlake.errors import ValidationFailed
+from dbt_smartlake.project.dbt_patches.ci_schemas import redirect_schemas
 from dbt_smartlake.project.manifest import relation_of
 from dbt_smartlake.sql.quoting import TableName
 
 
 class ProtectionMixin(ContextMixin):
+    def __init__(self, config: Any, mp_context: SpawnContext) -> None:
+        super().__init__(config, mp_context)
+        if ci_schema():
+            redirect_schemas()
+
     def pre_model_hook(self, config: Any) -> Any:
         """Runs before every model, seed and snapshot, whoever wrote its materialization."""
         from dbt_smartlake.materializations.registry import NAMES

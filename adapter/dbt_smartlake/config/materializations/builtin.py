@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from dbt_smartlake.config.acl import Acl
 from dbt_smartlake.config.base import Config, Names, Settings
+from dbt_smartlake.config.job_variables import ci_schema
 
 Strategy = Literal["append", "merge", "insert_overwrite", "delete+insert", "microbatch"]
 
@@ -27,6 +28,11 @@ class PlainTableConfig(Config):
     """The columns that rows are bucketed by. Delta has no buckets, and ignores it."""
     buckets: int | None = Field(default=None, gt=0)
     """The number of those buckets."""
+
+    @field_validator("location_root")
+    @classmethod
+    def _in_the_schemas_folder_in_ci(cls, root: str | None) -> str | None:
+        return None if ci_schema() else root
 
     @property
     def is_delta(self) -> bool:

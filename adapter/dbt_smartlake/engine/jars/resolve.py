@@ -44,13 +44,13 @@ def own_jars(profile: Profile) -> list[Path]:
     """Each entry of `jars` is a file, a folder or a pattern."""
     jars: list[Path] = []
     for entry in profile.jars:
-        path = profile.in_project(entry)
+        path = profile.in_data_root(entry)
         if path.is_dir():
             found = sorted(path.glob("*.jar"))
         elif path.is_file():
             found = [path]
         else:
-            pattern = Path(glob.escape(str(profile.project_root)), Path(entry).expanduser())
+            pattern = Path(glob.escape(str(profile.data_root)), Path(entry).expanduser())
             found = sorted(Path(match).resolve() for match in glob.glob(str(pattern)))
         if not found:
             raise ConfigError(f"The profile's jars names {entry}, but no jar is at {path}. Correct or remove it.")

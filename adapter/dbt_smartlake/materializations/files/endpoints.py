@@ -104,7 +104,7 @@ class Endpoints:
 
     def shown(self, place: Place, path: str) -> str:
         """For the table. Inside the project it is relative, so that moving the project sends nothing again."""
-        return place.store.location(path).removeprefix(f"{self.lake.profile.project_root}/")
+        return place.store.location(path).removeprefix(f"{self.lake.profile.data_root}/")
 
     def each(self, work: Callable[[A], R], items: Sequence[A]) -> list[R]:
         """Work on several files at once. After a failure, no more are begun."""

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from dbt_smartlake.audit.metrics import Counts
 from dbt_smartlake.audit.record import AuditRecord
 from dbt_smartlake.config.base import pick_config
+from dbt_smartlake.config.job_variables import ci_schema
 from dbt_smartlake.config.materializations.files import FilesConfig
 from dbt_smartlake.config.run import Run
 from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
@@ -102,7 +103,8 @@ class FilePlan(Plan):
         if run.empty_or_sample:
             raise NoData(f"{run.empty_or_sample} moves no files")
         if not is_own(lake.profile, endpoints.to) and lake.profile.leaves_out(f"sends files to {endpoints.target}"):
-            raise NoData(f"read_only_sources spares {endpoints.target}, which is not in the project or in own_paths")
+            why = "as this is a CI run" if ci_schema() else "which is not in the project or in own_paths"
+            raise NoData(f"read_only_sources spares {endpoints.target}, {why}")
         self._removes = config.consumes and not lake.profile.leaves_out(f"removes files from {endpoints.source}")
         self._condition.check()
         select.check_named(config, run)

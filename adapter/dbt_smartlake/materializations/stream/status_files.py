@@ -87,5 +87,5 @@ def _folder(profile: Profile) -> Path:
     if profile.remote:
         from dbt_smartlake.sources.snapshot import digest  # It imports pyspark.
 
-        return profile.project_root / ".smartlake" / "streams" / digest(profile.remote.split("/")[2])
+        return profile.data_root / ".smartlake" / "streams" / digest(profile.remote.split("/")[2])
     return profile.state_dir / "streams"

@@ -43,7 +43,7 @@ class Folder(Truncation):
         lake, self._external = of.lake, external
         self._declared = {each.name: each.data_type for each in external.partitions}
         self._table = FolderTable(lake, of.model.relation)
-        self.location = resolve(lake.profile, external.location, external.connection, lake.profile.project_root)
+        self.location = resolve(lake.profile, external.location, external.connection, lake.profile.data_root)
         self._check_location()
         self._folder = self._listed()
         self._selected: list[Leaf] = []
@@ -114,7 +114,7 @@ class Folder(Truncation):
                 "folders. Nothing was deleted.\nName a folder that holds only the relation's files."
             )
         path = self.lake.local_path(self.location)
-        for what, folder in (("project", profile.project_root), ("lake", profile.lake)):
+        for what, folder in (("project", profile.data_root), ("lake", profile.lake)):
             if path and Path(folder).resolve().is_relative_to(path.resolve()):
                 raise ConfigError(
                     f"The location {self.location} holds the {what} itself. Nothing was deleted.\n"

@@ -57,7 +57,9 @@ class Truncate(Materialization):
             RunCondition(lake, run, config, model.inputs, binder, None, "").check()
         self._check_named_partitions()
         source = self._source
+        source.check_may_delete(lake.profile.read_only_sources)
         is_own = not (source.external or source.database) and source.relation.schema.lower() in run.own_schemas
+        is_own &= not source.is_deferred
         self._may_delete = is_own or not lake.profile.leaves_out(f"truncates {target.label}")
         target.select()
         if not target.amount:
@@ -101,7 +103,7 @@ class Truncate(Materialization):
         external, profile = self._source.external, self.lake.profile
         if external is None:
             return self._source.relation
-        location = resolve(profile, external.location, external.connection, profile.project_root)
+        location = resolve(profile, external.location, external.connection, profile.data_root)
         return TableName("delta", location) if external.file_format == "delta" else None
 
     def _open(self, record: AuditRecord) -> Truncation:
@@ -161,8 +163,7 @@ def named_input(model: Model, shrunk: bool) -> Input:
     found = model.input(names[0])
     if found is None:
         raise ConfigError(
-            f"{names[0]} is not a ref or source of this target. Nothing was deleted.\n"
-            "Name it with ref() or source(). If --defer took it from another target, build it in this one."
+            f"{names[0]} is not a ref or source of this target. Nothing was deleted.\nName it with ref() or source()."
         )
     return found
 

@@ -80,8 +80,10 @@ class CleanSource:
         self._target, self._lake, self._main, self._stored = target, target.lake, main, stored
         source, lake, profile = main.source, target.lake, target.lake.profile
         self._connection = source.external.connection if source.external else None
-        self._archive = archive and locations.resolve(profile, archive, self._connection, profile.project_root)
+        self._archive = archive and locations.resolve(profile, archive, self._connection, profile.data_root)
         outside = source.external is not None or source.relation.schema.lower() not in target.run.own_schemas
+        source.check_may_delete(profile.read_only_sources)
+        outside |= source.is_deferred
         self._read_only = outside and profile.leaves_out(f"removes what it has loaded from {source.name}")
         self._processed = ProcessedItems(lake, target.model.relation, stored.get("files"))
         self._present = main.files()

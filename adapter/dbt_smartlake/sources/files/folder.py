@@ -112,7 +112,7 @@ class SourceFolder:
     def refuse_subfolders(self, source: Input, nested: Sequence[File], like_data: str) -> None:
         """Here and in stored scans, for the paths that match `like_data`. Loaded files may be moved to an archive."""
         profile = self.lake.profile
-        moved = (resolve(profile, each, self.connection, profile.project_root) for each in sorted(source.archives))
+        moved = (resolve(profile, each, self.connection, profile.data_root) for each in sorted(source.archives))
         archives = [f"{self._levels}(?:/[^/]*=[^/]*)*/(?i:archive)", *(re.escape(_normal_path(each)) for each in moved)]
         self._unread = f"(?!(?:{'|'.join(archives)})/){like_data}"
         if file := next((each for each in nested if re.fullmatch(self._unread, bare_path(each))), None):

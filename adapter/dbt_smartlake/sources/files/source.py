@@ -252,7 +252,7 @@ def newest_change(lake: Lake, source: Input) -> datetime:
 
 
 def _delta_table(lake: Lake, external: External) -> str:
-    location = locations.resolve(lake.profile, external.location, external.connection, lake.profile.project_root)
+    location = locations.resolve(lake.profile, external.location, external.connection, lake.profile.data_root)
     return f"delta.{quote(location)}"
 
 

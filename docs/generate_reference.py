@@ -26,6 +26,7 @@ from dbt_smartlake.cli.options import job_path_options, project_options
 from dbt_smartlake.config.base import Names
 from dbt_smartlake.config.connection import Connection
 from dbt_smartlake.config.database import JdbcSource
+from dbt_smartlake.config.job_environment import Environment
 from dbt_smartlake.config.jobs import Job, JobsFile
 from dbt_smartlake.config.materializations.builtin import (
     CloneConfig,
@@ -51,14 +52,15 @@ _NOTICE = f"<!-- Generated from the code. To change it, edit the code and run: {
 _NOT_KEYS = {
     "Profile": {"project_root", "has_other_targets"},
     "Run": Run.model_fields.keys() - set(USER_VALUES),
-    "Job": {"key"},
+    "Job": {"key", "placed_in"},
+    "Environment": {"key"},
     "Schedule": {"date", "time"},
     "Triggers": {"github_webhook", "git_provider_webhook", "on_merge", "custom_branch_only"},
     "Condition": {"project_id"},
 }
-_SPELT = {("Job", "id"): "linked_id"}
+_SPELT = {("Job", "id"): "linked_id", ("Environment", "id"): "linked_id"}
 #: The fields are required, but the adapter supplies a value.
-_OPTIONAL = {("Job", "id"), ("Job", "name"), ("Run", "run_id"), ("Run", "reference_timestamp")}
+_OPTIONAL = {*_SPELT, ("Job", "name"), ("Run", "run_id"), ("Run", "reference_timestamp")}
 _WORDS = {str: "text", int: "whole number", float: "number", bool: "boolean", datetime: "time", dict: "mapping"}
 _OWN_SECTIONS = {
     frozenset(get_args(Mode)): "[execution mode](#execution-modes)",
@@ -143,8 +145,10 @@ def config_page() -> str:
         "[Run variables](table-loads.md#run-variables).",
         _keys(Run),
         "## jobs.yml",
-        "See [Jobs](../guides/jobs.md). The file has two keys.",
+        "See [Jobs](../guides/jobs.md).",
         _keys(JobsFile),
+        "### An environment",
+        _keys(Environment),
         "### A job",
         _keys(Job),
     )

@@ -64,7 +64,7 @@ def test_a_file_of_dbt_jobs_as_code_loads_and_what_we_lack_is_reported(tmp_path)
     assert [job.key for job in found.followers("nightly", 10)] == ["ci"]
     assert found.followers("nightly", 20) == []
     assert len(found.notes) == 3
-    for note, word in zip(found.notes, ["deferring_environment_id", "github_webhook", "job 999"], strict=True):
+    for note, word in zip(found.notes, ["github_webhook", "deferring_environment_id", "job 999"], strict=True):
         assert word in note
 
 
@@ -160,3 +160,39 @@ def test_days_are_counted_as_cron_counts_them():
     assert due("0 6 3 * 1", "UTC", "2025-06-01", 3) == ["02 06:00", "03 06:00", "09 06:00"]
     assert due("0 6 L * *", "UTC", "2025-02-01", 2) == ["28 06:00", "31 06:00"]
     assert due("@daily", "UTC", "2025-02-01", 1) == ["02 00:00"]
+
+
+def in_environment(environment, /, **job):
+    job = {"execute_steps": ["dbt run"], "environment_id": "live", **job}
+    return yaml.safe_dump({"environments": {"live": environment}, "jobs": {"a": job}})
+
+
+def test_a_job_takes_its_environments_target_unless_it_has_its_own(tmp_path):
+    live = {"target": "prod", "linked_id": 5}
+    by_number = load(tmp_path, in_environment(live, environment_id=5, deferring_environment_id=5)).job("a")
+    own = load(tmp_path, in_environment(live, settings={"target_name": "test"})).job("a")
+    assert (by_number.target, by_number.deferring_environment_id, own.target) == ("prod", "live", "test")
+
+
+@pytest.mark.parametrize(
+    ("environment", "job", "complaint"),
+    [
+        ({"target": "a"}, {"environment_id": "life"}, "Did you mean live"),
+        ({"target": "a"}, {"environment_id": 134459}, "no environment 134459"),
+        ({"target": "a"}, {"environment": "live"}, "Did you mean environment_id"),
+        ({"branch": "main"}, {}, "need a git_url"),
+        ({"git_url": "--upload-pack=x"}, {}, "git_url"),
+        ({"git_url": "a", "project_subdirectory": "a/../.."}, {}, "inside the repository"),
+        ({"git_url": "a"}, {"execute_steps": ["smartlake stream start a"]}, "outlive"),
+        ({"target": "a"}, {"job_type": "CI"}, "job_type"),
+        ({"target": "a"}, {"job_type": "ci", "execute_steps": ["smartlake undo"]}, "not for a CI job"),
+        ({"target": "a"}, {"job_type": "ci", "deferring_job_definition_id": "a"}, "a CI job"),
+        ({"target": "a"}, {"deferring_environment_id": "life"}, "Did you mean live"),
+        ({"target": "a"}, {"deferring_environment_id": "live", "deferring_job_definition_id": "a"}, "Keep one"),
+        ({"target": "a"}, {"email": "team@example.com"}, "needs smtp"),
+        ({"target": "a"}, {"email": ["team@example.com\nBcc: b@example.com"]}, "must be an address"),
+    ],
+)
+def test_a_mistake_in_an_environment_or_its_job_is_named(tmp_path, environment, job, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        load(tmp_path, in_environment(environment, **job))

@@ -1,5 +1,6 @@
 """`smartlake jobs` and the queue, with steps that need no Spark."""
 
+import getpass
 import hmac
 import json
 import signal
@@ -7,6 +8,8 @@ import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -27,6 +30,12 @@ def jobs(project):
 
 def steps(run):
     return [(step["status"], step["attempt"]) for step in run["steps"]]
+
+
+def with_format_1(jobs):
+    jobs.paths.state_dir.mkdir(parents=True)
+    with closing(sqlite3.connect(jobs.paths.state_dir / "history.db")) as old:
+        old.executescript(Path(__file__).with_name("history_format_1.sql").read_text())
 
 
 def after(job, *statuses):
@@ -115,7 +124,7 @@ def test_a_webhook_that_a_kill_cut_short_is_sent_by_the_next_command_and_only_on
 def test_a_webhook_that_fails_is_sent_later_from_a_history_that_had_no_outbox(jobs):
     with receiver(404) as (url, calls):
         jobs.define(load={"execute_steps": [QUICK], "webhook": url})
-        jobs.queue().history.db.execute("DROP TABLE IF EXISTS webhooks")
+        with_format_1(jobs)
         with jobs.spawn("jobs", "run", "load") as process:
             assert process.wait(60) == 0
         outbox = jobs.queue().outbox
@@ -237,9 +246,19 @@ def test_runs_are_listed_and_cancelled_despite_a_broken_file(jobs):
     jobs.cli("cancel", 1)
 
 
+def test_a_history_of_format_1_keeps_its_runs_and_loads_and_its_failed_run_resumes(jobs):
+    with_format_1(jobs.define(load=[BROKEN]))
+    assert [(run["run_id"], run["status"], run["started_by"]) for run in jobs.runs()] == [("1-237d93a7", "error", "")]
+    jobs.project.write("other.yml", "jobs: {}")
+    jobs.cli("retry", 1)
+    [run], [load] = jobs.runs(), jobs.queue().history.last_loads()
+    assert (steps(run), run["retried_by"]) == ([("success", 1), ("success", 2)], getpass.getuser())
+    assert (load.node.name, load.node.inserted) == ("orders", 3)
+
+
 def test_a_history_of_a_newer_format_is_refused(jobs):
     jobs.define(a=[QUICK]).queue()
-    sqlite3.connect(jobs.paths.state_dir / "history.db").execute("PRAGMA user_version = 2")
+    sqlite3.connect(jobs.paths.state_dir / "history.db").execute("PRAGMA user_version = 3")
     assert "Upgrade dbt-smartlake" in jobs.cli("runs", code=1).output
 
 

@@ -41,10 +41,11 @@ class Jobs:
         self.paths = JobPaths(root, root / "jobs.yml", root / ".smartlake" / "jobs")
         self.said = []
 
-    def define(self, **jobs):
+    def define(self, environments=None, smtp=None, **jobs):
         """A job is its keys, or only its steps."""
         full = {key: {"execute_steps": job} if isinstance(job, list) else job for key, job in jobs.items()}
-        self.project.write("jobs.tmp", yaml.safe_dump({"jobs": full}, sort_keys=False)).replace(self.paths.jobs_file)
+        document = {"environments": environments, "smtp": smtp, "jobs": full}
+        self.project.write("jobs.tmp", yaml.safe_dump(document, sort_keys=False)).replace(self.paths.jobs_file)
         return self
 
     def queue(self):
@@ -63,6 +64,9 @@ class Jobs:
         result = CliRunner().invoke(main, ["jobs", *map(str, args), "--project-dir", str(self.paths.root)])
         assert result.exit_code == code, f"{result.output}\n{result.exception!r}"
         return result
+
+    def token(self, name, scope):
+        return self.project.smartlake("tokens", "create", name, "--scope", scope).stdout.strip()
 
     def runs(self):
         """Oldest first."""
@@ -104,18 +108,18 @@ class Server:
             session.trust_env = False
             return session.request(method, self.url + path, timeout=60, allow_redirects=False, **options)
 
-    def api(self, method, path, code=200, **options):
+    def api(self, method, path, code=200, token=TOKEN, **options):
         response = self.request(
-            method, f"/api/v2/accounts/7{path}", headers={"Authorization": f"Token {TOKEN}"}, **options
+            method, f"/api/v2/accounts/7{path}", headers={"Authorization": f"Token {token}"}, **options
         )
         assert response.status_code == code, response.text
         return response.json()
 
-    def page(self, path):
-        return self.request("GET", path, cookies=self.request("POST", "/login", data={"token": TOKEN}).cookies).text
+    def page(self, path, token=TOKEN):
+        return self.request("GET", path, cookies=self.request("POST", "/login", data={"token": token}).cookies).text
 
-    def trigger(self, job, **body):
-        return self.api("POST", f"/jobs/{job}/run/", json=body)["data"]["id"]
+    def trigger(self, job, token=TOKEN, **body):
+        return self.api("POST", f"/jobs/{job}/run/", token=token, json=body)["data"]["id"]
 
     def wait_for(self, run, status):
         return until(lambda: (found := self.api("GET", f"/runs/{run}/")["data"])["status"] == status and found)

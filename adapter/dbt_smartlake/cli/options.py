@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dbt_smartlake.config.run import instant
+from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.project.profiles import ProjectOptions, project_root
 
 if TYPE_CHECKING:
@@ -55,7 +56,9 @@ def workspace(options: ProjectOptions) -> Workspace:
 def job_path_options(command: Callable[..., None]) -> Callable[..., None]:
     """The command receives them as its first argument, a `JobPaths`. That takes in `target_option` too."""
 
-    @click.option("--project-dir", type=_FOLDER, envvar="DBT_PROJECT_DIR", help="The folder with dbt_project.yml.")
+    @click.option(
+        "--project-dir", type=_FOLDER, envvar="DBT_PROJECT_DIR", help="The folder with the project or jobs.yml."
+    )
     @click.option("--profiles-dir", type=_FOLDER, envvar="DBT_PROFILES_DIR", help="The folder with profiles.yml.")
     @click.option("--jobs-file", type=_FILE, envvar="SMARTLAKE_JOBS_FILE", help="In place of the project's jobs.yml.")
     @click.option("--vars-yml", type=_FILE, envvar="SMARTLAKE_VARS_YML", help="Values for a templated jobs file.")
@@ -64,7 +67,13 @@ def job_path_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_options(**values: Any) -> None:
         from dbt_smartlake.jobs.schedule.definitions import JobPaths
 
-        root = project_root(ProjectOptions(project_dir=values.pop("project_dir")))
+        given = values.pop("project_dir")
+        try:
+            root = project_root(ProjectOptions(project_dir=given))
+        except ConfigError:
+            root = given or Path.cwd()
+            if not (values["jobs_file"] or (root / "jobs.yml").is_file()):  # Jobs from Git need no project here.
+                raise
         paths = JobPaths(
             root,
             jobs_file=values.pop("jobs_file") or root / "jobs.yml",

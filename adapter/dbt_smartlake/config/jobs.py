@@ -11,6 +11,9 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, Field, field_validator
 
 from dbt_smartlake.config.base import Config, Settings, did_you_mean, parse
+from dbt_smartlake.config.job_environment import Environment
+from dbt_smartlake.config.job_variables import CI_SCHEMA, DATA_DIR
+from dbt_smartlake.config.mail import Email, Smtp
 from dbt_smartlake.errors import ConfigError
 
 #: dbt Cloud's codes for success, error and cancelled.
@@ -21,16 +24,16 @@ _IGNORED = {
     "account_id",
     "compare_changes_flags",
     "dbt_version",
-    "environment_id",
     "errors_on_lint_failure",
     "identifier",
-    "job_type",
     "project_id",
     "triggers_on_draft_pr",
 }
 _URL_ALONE = BeforeValidator(lambda webhook: {"url": webhook} if isinstance(webhook, str) else webhook)
 _RUN_VALUES = {"SMARTLAKE_RUN_ID", "SMARTLAKE_ATTEMPT", "SMARTLAKE_REFERENCE_TIMESTAMP"}
-_SET_PER_RUN = {*_RUN_VALUES, "DBT_TARGET_PATH", "DBT_LOG_PATH", "DBT_PROJECT_DIR"}
+_ADDRESSES_ALONE = BeforeValidator(lambda email: {"to": email} if isinstance(email, str | list) else email)
+_SET_PER_RUN = {*_RUN_VALUES, "DBT_TARGET_PATH", "DBT_LOG_PATH", "DBT_PROJECT_DIR", CI_SCHEMA, DATA_DIR}
+_KeyOrNumber = Annotated[str, BeforeValidator(str)]
 
 
 class JobSettings(Config):
@@ -63,7 +66,7 @@ class Triggers(Config):
 
 
 class Condition(Config):
-    job_id: Annotated[str, BeforeValidator(str)]
+    job_id: _KeyOrNumber
     """The key or number of the job that this one follows. A cycle is refused."""
     statuses: list[Ending] = [10, 20, 30]
     """The endings of that job that start this one: 10 is success, 20 error and 30 cancelled."""
@@ -94,6 +97,16 @@ class Job(Config):
     """A text for the web page."""
     execute_steps: list[str] = Field(min_length=1)
     """Commands that start with `dbt` or `smartlake`. They run in order, in the project's folder."""
+    environment_id: _KeyOrNumber | None = None
+    """The key or number of the environment that it runs in."""
+    #: That environment, once the whole file is read.
+    placed_in: Environment | None = None
+    job_type: Literal["ci", "merge", "scheduled", "other"] = "other"
+    """With `ci`, each run builds in schemas of its own, which are then dropped. The other values change nothing."""
+    deferring_environment_id: _KeyOrNumber | None = None
+    """dbt compares with, and defers to, the last successful run of any job in this environment."""
+    deferring_job_definition_id: _KeyOrNumber | None = None
+    """The same, for the last successful run of this job."""
     schedule: Schedule | None = None
     """When `smartlake serve` starts the job."""
     triggers: Triggers = Triggers()
@@ -120,6 +133,8 @@ class Job(Config):
     """The pause before each of those attempts."""
     webhook: Annotated[Webhook, _URL_ALONE] | None = None
     """Reports the end of each run. A URL alone will do."""
+    email: Annotated[Email, _ADDRESSES_ALONE] | None = None
+    """Reports failed runs through the file's `smtp`. An address or a list of them will do."""
 
     @field_validator("custom_environment_variables", mode="before")
     @classmethod
@@ -155,25 +170,52 @@ class Job(Config):
     @property
     def target(self) -> str | None:
         """dbt Cloud writes `default` where none was chosen."""
-        return None if self.settings.target_name == "default" else self.settings.target_name
+        own = None if self.settings.target_name == "default" else self.settings.target_name
+        return own or (self.placed_in.target if self.placed_in else None)
+
+    @property
+    def is_ci(self) -> bool:
+        return self.job_type == "ci"
+
+    @property
+    def checks_out(self) -> bool:
+        return bool(self.placed_in and self.placed_in.git_url)
 
 
 class JobsFile(Config):
     jobs: dict[Any, Any] = {}
     """The jobs, each under a key of letters, digits, `-` and `_`."""
+    environments: dict[Any, Any] = {}
+    """Where jobs get their code and which target they run on, each under such a key too."""
+    smtp: Smtp | None = None
+    """The mail server, for the jobs that have `email`."""
     keep_logs_days: float = Field(default=30, gt=0)
     """How long the logs and artifacts of a run are kept."""
 
 
-def parse_job(key: str, given: object, where: str) -> tuple[Job, list[str]]:
-    """The job, and a note for each thing that it asks for and will not get."""
-    where = f"job {key} in {where}"
+def _number(key: str, given: object, where: str, example: str) -> object:
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", key):
         raise ConfigError(f"Invalid {where}: its key may hold up to 100 letters, digits, - and _.")
     if not isinstance(given, Mapping):
-        raise ConfigError(f"Invalid {where}: it needs keys such as name and execute_steps.")
+        raise ConfigError(f"Invalid {where}: it needs keys such as {example}.")
     # The default number depends on nothing but the key, so an orchestrator can keep it for good.
-    values: dict[str, Any] = {"name": key, "id": given.get("linked_id") or zlib.crc32(key.encode()) % 10**9 + 1}
+    return given.get("linked_id") or zlib.crc32(key.encode()) % 10**9 + 1
+
+
+def parse_environment(key: str, given: Any, where: str) -> Environment:
+    where = f"environment {key} in {where}"
+    number = _number(key, given, where, "git_url, branch and target")
+    values = {name: value for name, value in given.items() if name != "linked_id" and value is not None}
+    environment = parse(Environment, {**values, "key": key, "id": number}, where)
+    if not environment.git_url and (environment.branch or environment.project_subdirectory):
+        raise ConfigError(f"Invalid {where}: branch and project_subdirectory need a git_url.")
+    return environment
+
+
+def parse_job(key: str, given: Any, where: str) -> tuple[Job, list[str]]:
+    """The job, and a note for each thing that it asks for and will not get."""
+    where = f"job {key} in {where}"
+    values: dict[str, Any] = {"name": key, "id": _number(key, given, where, "name and execute_steps")}
     notes = []
     for name, value in given.items():
         if name in _IGNORED or name == "linked_id" or value is None:
@@ -182,7 +224,9 @@ def parse_job(key: str, given: object, where: str) -> tuple[Job, list[str]]:
             values[name] = value
         elif value:
             notes.append(f"{key}: {name} is not supported, and is ignored.")
-    job = parse(Job, {**values, "key": key}, where)
+    job = parse(Job, {**values, "key": key, "placed_in": None}, where)
+    if job.deferring_environment_id and job.deferring_job_definition_id:
+        raise ConfigError(f"Invalid {where}: it defers both to an environment and to a job. Keep one.")
     if job.triggers.schedule and not job.schedule:
         raise ConfigError(f"Invalid {where}: triggers.schedule is true, so it needs schedule.cron.")
     by_git = [name for name in ("github_webhook", "git_provider_webhook", "on_merge") if getattr(job.triggers, name)]

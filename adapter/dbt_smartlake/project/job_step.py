@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dbt_smartlake.project.profiles import ProjectOptions
+
 RUNNING = "running"
 #: The id, name and kind under which the `on-run-end` hooks are reported, together.
 END_HOOKS = "on-run-end"
@@ -28,13 +30,21 @@ class NodeState:
     inserted: int | None = None
     updated: int | None = None
     deleted: int | None = None
+    quarantined: int | None = None
+    #: Its table, as SQL names it.
+    relation: str = ""
 
 
-def run_dbt(arguments: Sequence[str], done: Sequence[NodeState], report: Callable[[NodeState], None]) -> None:
+def run_dbt(
+    arguments: Sequence[str],
+    done: Sequence[NodeState] = (),
+    report: Callable[[NodeState], None] = lambda node: None,
+    report_target: Callable[[ProjectOptions], None] = lambda target: None,
+) -> None:
     """Takes over the process and ends it, as `dbt` would. `done` is what earlier attempts finished, in order."""
     from dbt.cli.main import cli
 
-    from dbt_smartlake.project.dbt_patches import resume
+    from dbt_smartlake.project.dbt_patches import chosen_target, resume
 
     # The end hooks have not heard of the nodes that were done since they last passed.
     missed = list(itertools.takewhile(lambda node: node.kind != END_HOOKS, reversed(done)))[::-1]
@@ -45,6 +55,7 @@ def run_dbt(arguments: Sequence[str], done: Sequence[NodeState], report: Callabl
     if done:
         resume.leave_out({node.unique_id for node in done})
     resume.watch_end_hooks(missed, report_hooks)
+    chosen_target.watch_target(report_target)
     sys.argv = ["dbt", *arguments]
     cli.main(list(arguments), prog_name="dbt", obj={"callbacks": [functools.partial(_listen, report, {})]})
 
@@ -62,9 +73,11 @@ def _listen(report: Callable[[NodeState], None], starts: dict[str, float], event
         return
     result = event.data.run_result
     metrics = dict(dict(result.adapter_response).get("metrics") or {})
-    counts = [
-        None if metrics.get(name) is None else int(metrics[name])
-        for name in ("rows_inserted", "rows_updated", "rows_deleted")
-    ]
+    facts: dict[str, Any] = {
+        name: int(metrics[f"rows_{name}"])
+        for name in ("inserted", "updated", "deleted", "quarantined")
+        if metrics.get(f"rows_{name}") is not None
+    }
+    facts["relation"] = node.node_relation.relation_name
     message = scrub_secrets(result.message, env_secrets())[:2000]
-    report(NodeState(node.unique_id, node.node_name, kind, result.status, started, now, message, *counts))
+    report(NodeState(node.unique_id, node.node_name, kind, result.status, started, now, message, **facts))

@@ -28,6 +28,11 @@ def load_profile(options: ProjectOptions) -> Profile:
 
 def load_target(options: ProjectOptions) -> tuple[str, Profile]:
     """The target's name and its keys."""
+    return target_in(project_root(options), options)
+
+
+def target_in(root: Path, options: ProjectOptions) -> tuple[str, Profile]:
+    """As `load_target`. Where the options name the profile, `root` need not hold a project."""
     from dbt.config.profile import Profile as DbtProfile
     from dbt.config.profile import read_profile
     from dbt.config.project import load_raw_project
@@ -36,7 +41,6 @@ def load_target(options: ProjectOptions) -> tuple[str, Profile]:
     from dbt_common.context import set_invocation_context
     from dbt_common.exceptions import DbtBaseException
 
-    root = project_root(options)
     folder = _profiles_dir(root, options)
     set_invocation_context(os.environ)
     try:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import codecs
 import functools
+import getpass
 import json
+import os
 import signal
 import threading
 import time
@@ -25,8 +27,8 @@ from dbt_smartlake.jobs.schedule.cron import next_due
 from dbt_smartlake.jobs.schedule.definitions import Definitions, JobPaths, NotFound
 from dbt_smartlake.jobs.schedule.history import RunHistory
 from dbt_smartlake.jobs.schedule.queue import Queue
-from dbt_smartlake.jobs.schedule.records import JobRun, Status, Step
-from dbt_smartlake.jobs.schedule.runner import execute
+from dbt_smartlake.jobs.schedule.records import JobPlan, JobRun, Revision, Status, Step
+from dbt_smartlake.jobs.schedule.runner import clear_leftovers, execute
 
 _note = functools.partial(click.echo, err=True)
 _run_argument = click.argument("number", metavar="RUN", type=int)
@@ -60,9 +62,11 @@ def list_jobs(paths: JobPaths, as_json: bool) -> None:
 @jobs.command()
 @click.argument("job")
 @click.option("--reference-timestamp", envvar="SMARTLAKE_REFERENCE_TIMESTAMP", help="Date the loads at this time.")
+@click.option("--branch", help="Check out this branch, and not the environment's.")
+@click.option("--commit", help="Check out the commit that has this full hash.")
 @target_option
 @job_path_options
-def run(paths: JobPaths, job: str, reference_timestamp: str | None) -> None:
+def run(paths: JobPaths, job: str, reference_timestamp: str | None, branch: str | None, commit: str | None) -> None:
     """Run JOB, and the jobs that follow it. Exits with 1 unless all succeed."""
     try:
         as_of = instant(reference_timestamp).isoformat() if reference_timestamp else None
@@ -73,7 +77,10 @@ def run(paths: JobPaths, job: str, reference_timestamp: str | None) -> None:
     for note in queue.definitions.notes:
         if note.startswith(f"{chosen.key}: "):
             _note(note)
-    _run_here(queue, lambda: queue.add(chosen, "command", "Command line", as_of=as_of))
+    code, plan = Revision.of(chosen, branch, commit), JobPlan.of(chosen, paths.target)
+    plan.is_custom = bool(paths.target or (code.is_chosen and not chosen.is_ci))
+    asked = {"reference_timestamp": as_of, "started_by": _user(), **code.model_dump()}
+    _run_here(queue, lambda: queue.add(chosen, "command", "Command line", plan, **asked))
 
 
 @jobs.command()
@@ -87,7 +94,7 @@ def retry(paths: JobPaths, number: int) -> None:
         raise ConfigError(
             f"Run {number} was not on the target {paths.target}, and a retry cannot move it. Run it anew."
         )
-    _run_here(queue, lambda: queue.retry(number))
+    _run_here(queue, lambda: queue.retry(number, _user()))
 
 
 @jobs.command()
@@ -105,16 +112,19 @@ def runs(paths: JobPaths, job: str | None, limit: int, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps([_as_json(queue, each) for each in found], indent=2))
         return
-    rows = [("run", "job", "status", "attempt", "started (UTC)", "took", "cause", "note")]
+    rows: list[tuple[str, ...]] = [
+        ("run", "job", "status", "attempt", "started (UTC)", "took", "commit", "by", "cause", "note")
+    ]
     for each in found:
         state = (each.status.word, str(each.attempt), moment(each.started_at), duration(each.seconds))
-        rows.append((str(each.id), each.job, *state, plain_text(each.cause), plain_text(each.message)))
+        origin = ((each.git_sha or "")[:8], each.started_by, each.cause, each.message)
+        rows.append((str(each.id), each.job, *state, *map(plain_text, origin)))
     click.echo(grid(rows) if found else "There are no runs yet.")
 
 
 @jobs.command()
 @_run_argument
-@click.option("--step", type=click.IntRange(min=1), help="Only this step.")
+@click.option("--step", type=click.IntRange(min=0), help="Only this step. A checkout is step 0.")
 @click.option("--attempt", type=click.IntRange(min=1), help="Only this attempt.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
 @job_path_options
@@ -124,8 +134,8 @@ def logs(paths: JobPaths, number: int, step: int | None, attempt: int | None, fo
     found = queue.history.run(number)
     if found.pruned:
         raise NotFound(f"The logs of run {number} were pruned. keep_logs_days in jobs.yml says how long they stay.")
-    if (step or 0) > len(found.plan.steps) or (attempt or 0) > found.attempt:
-        raise NotFound(f"Run {number} goes up to step {len(found.plan.steps)} and attempt {found.attempt}.")
+    if (step or 0) > max(found.plan.numbered) or (attempt or 0) > found.attempt:
+        raise NotFound(f"Run {number} goes up to step {max(found.plan.numbered)} and attempt {found.attempt}.")
 
     def wanted(each: Step) -> bool:
         return step in (None, each.number) and attempt in (None, each.attempt)
@@ -150,6 +160,13 @@ def cancel(paths: JobPaths, number: int) -> None:
         queue.recover()
         cancelled = queue.history.run(number)
     click.echo(f"Run {number} of {cancelled.job}: {cancelled.status.word}.")
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user without a name.
+        return str(os.getuid())
 
 
 def _despite_mistakes(paths: JobPaths) -> Queue:
@@ -198,6 +215,7 @@ def _run_here(queue: Queue, add: Callable[[], JobRun]) -> None:
                 _wait_and_run(queue, waiting[0])
                 if queue.history.run(waiting[0].id).status != Status.SUCCESS:
                     failed.append(waiting[0])
+            clear_leftovers(queue)
     finally:
         for sign, handler in handlers.items():
             signal.signal(sign, handler)
@@ -251,7 +269,8 @@ def _as_json(queue: Queue, found: JobRun) -> dict[str, Any]:
         return {**{k: v for k, v in values.items() if k not in private}, **times, "status": values["status"].word}
 
     steps = [readable(asdict(step)) for step in queue.history.current_steps(found)]
-    return {**readable(asdict(found)), "target": found.plan.target, "steps": steps}
+    places = {"target": found.plan.target, "environment": found.plan.environment, "ci_schema": found.ci_schema}
+    return {**readable(asdict(found)), **places, "steps": steps}
 
 
 def _iso(seconds: float | None) -> str | None:

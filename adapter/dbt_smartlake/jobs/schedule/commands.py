@@ -6,6 +6,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
+from dbt_smartlake.config.jobs import Job
 from dbt_smartlake.errors import ConfigError
 
 #: Those whose nodes do work that a retry need not repeat.
@@ -15,6 +16,8 @@ _DBT_COMMANDS = {*_THREADED, "clean", "debug", "deps", "init", "list", "ls"}
 _SHELL_WORDS = {"&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1"}
 _NEVER_END = (("dbt", "docs", "serve"), ("smartlake", "serve"))
 _START_JOBS = (("smartlake", "jobs", "run"), ("smartlake", "jobs", "retry"))
+#: The other commands of smartlake change tables or files past the guards of a CI run.
+_FOR_CI = ("sql", "loads", "diff", "--version")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,20 @@ class Command:
             raise ConfigError(f"The step {text!r} starts a job. Use job_completion_trigger_condition for that.")
         # Dagster quotes this option together with its value.
         return Command(tuple(re.sub(r"^(--indirect-selection) ", r"\1=", word) for word in words))
+
+    def check_fits(self, job: Job) -> None:
+        if self.words[0] == "dbt":
+            return
+        text = shlex.join(self.words)
+        if job.is_ci and not set(self.words[1:2]) <= set(_FOR_CI):
+            raise ConfigError(
+                f"The step {text!r} is not for a CI job, which runs dbt and smartlake sql, loads and diff."
+            )
+        if job.checks_out and self.words[1:3] == ("stream", "start"):
+            raise ConfigError(
+                f"The step {text!r} would outlive the run's checkout. Start streams from a project on disk, or let "
+                "`dbt build` load what is new."
+            )
 
     @property
     def verb(self) -> str | None:

@@ -11,7 +11,9 @@ from typing import Any
 import yaml
 
 from dbt_smartlake.config.base import did_you_mean, parse
-from dbt_smartlake.config.jobs import Job, JobsFile, parse_job
+from dbt_smartlake.config.job_environment import Environment
+from dbt_smartlake.config.jobs import Job, JobsFile, parse_environment, parse_job
+from dbt_smartlake.config.mail import Smtp
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.jobs.schedule.api_changes import ApiChanges
 from dbt_smartlake.jobs.schedule.commands import Command
@@ -30,6 +32,31 @@ class Definitions:
     #: What the file asks for and will not get.
     notes: list[str] = field(default_factory=list)
     keep_logs_days: float = 30
+    environments: dict[str, Environment] = field(default_factory=dict)
+    smtp: Smtp | None = None
+
+    def environment(self, name: str) -> Environment | None:
+        """By its key or its number."""
+        by_number = (each for each in self.environments.values() if str(each.id) == name)
+        return self.environments.get(name) or next(by_number, None)
+
+    def environment_number(self, key: str | None) -> int:
+        """Jobs without an environment are in the one that has the number 1."""
+        found = self.environments.get(key or "")
+        return found.id if found else 1
+
+    def placed(self, job: Job) -> Job:
+        """With its environment, in which its steps must be able to run."""
+        wanted = job.environment_id
+        # A file from dbt Cloud has such numbers, and no environments.
+        if wanted and (self.environments or not wanted.isdigit()):
+            if (environment := self.environment(wanted)) is None:
+                hint = did_you_mean(wanted, self.environments) or " Add it under environments."
+                raise ConfigError(f"There is no environment {wanted}.{hint}")
+            job = job.model_copy(update={"placed_in": environment})
+        for step in job.execute_steps:
+            Command.of(step).check_fits(job)
+        return job
 
     def find(self, name: str) -> Job | None:
         """By its key or its number."""
@@ -74,12 +101,20 @@ class JobPaths:
     #: It wins over the jobs' own.
     target: str | None = None
 
+    @property
+    def profiles_folder(self) -> Path | None:
+        """None for dbt's own."""
+        return self.profiles_dir or (self.root if (self.root / "profiles.yml").exists() else None)
+
     def definitions(self) -> Definitions:
         found, changes = load_definitions(self.jobs_file, self.vars_file), ApiChanges.read(self.state_dir)
         for key, given in changes.created.items():
             job, _ = parse_job(key, given, "the API")
             if not (found.find(key) or found.find(str(job.id))):
-                found.jobs[key] = job
+                try:
+                    found.jobs[key] = found.placed(job)
+                except ConfigError as error:
+                    found.notes.append(f"{key}: this job of the API's is left out. {error}")
         for key, cron in changes.schedules_off.items():
             if (scheduled := found.jobs.get(key)) and scheduled.cron == cron:
                 triggers = scheduled.triggers.model_copy(update={"schedule": False})
@@ -105,12 +140,18 @@ def load_definitions(path: Path, vars_file: Path | None = None) -> Definitions:
     # Other keys hold anchors or the account.
     known = {key: document[key] for key in JobsFile.model_fields if document.get(key)}
     file = parse(JobsFile, known, path.name)
-    found = Definitions(keep_logs_days=file.keep_logs_days)
+    found = Definitions(keep_logs_days=file.keep_logs_days, smtp=file.smtp)
+    for key, given in file.environments.items():
+        environment = parse_environment(str(key), given, path.name)
+        if twin := found.environment(str(environment.id)):
+            raise ConfigError(f"The environments {twin.key} and {key} have one number. Give one another linked_id.")
+        found.environments[environment.key] = environment
     for key, given in file.jobs.items():
         job, notes = parse_job(str(key), given, path.name)
         try:
-            for step in job.execute_steps:
-                Command.of(step)
+            job = found.placed(job)
+            if job.email and not file.smtp:
+                raise ConfigError("It has email, so the file needs smtp, with the mail server's host and a sender.")
             if job.cron:
                 next_due(job.cron, job.timezone, time.time())
             if other := found.find(str(job.id)):
@@ -121,7 +162,25 @@ def load_definitions(path: Path, vars_file: Path | None = None) -> Definitions:
         found.notes.extend(notes)
     for job in found.jobs.values():
         _check_chain(found, job)
+        found.jobs[job.key] = _with_deferral(found, job)
     return found
+
+
+def _with_deferral(found: Definitions, job: Job) -> Job:
+    """With the key of what it defers to. A number from dbt Cloud may mean nothing here."""
+    name = "deferring_job_definition_id" if job.deferring_job_definition_id else "deferring_environment_id"
+    if (wanted := getattr(job, name)) is None:
+        return job
+    other = found.find(wanted) if job.deferring_job_definition_id else found.environment(wanted)
+    if other is None:
+        problem = f"{job.key}: its {name} is {wanted}, which is not in this file"
+        if not wanted.isdigit():
+            known = found.jobs if job.deferring_job_definition_id else found.environments
+            raise ConfigError(f"{problem}.{did_you_mean(wanted, known)}")
+        found.notes.append(f"{problem}, so it defers to nothing. Put a key there, or give one linked_id: {wanted}.")
+    if isinstance(other, Job) and other.is_ci:
+        raise ConfigError(f"{job.key}: it defers to {other.key}, a CI job, whose tables are dropped. Name another.")
+    return job.model_copy(update={name: other and other.key})
 
 
 def _check_chain(found: Definitions, job: Job) -> None:
@@ -167,7 +226,7 @@ def _rendered(text: str, vars_file: Path) -> str:
     values = yaml.safe_load(vars_file.read_text(encoding="utf-8")) or {}
     try:
         template = SandboxedEnvironment(undefined=jinja2.StrictUndefined).from_string(text)
-        # A webhook looks these up as it is sent.
+        # These are looked up as they are used.
         return template.render({**values, "env_var": lambda name: f"{{{{ env_var('{name}') }}}}"})
     except (jinja2.TemplateError, TypeError) as error:
         raise ConfigError(f"The jobs cannot be filled in from {vars_file}: {error}.") from None
@@ -176,7 +235,7 @@ def _rendered(text: str, vars_file: Path) -> str:
 def _refuse_repeats(root: Any, path: Path) -> None:
     """YAML would silently keep the last."""
     for name, jobs in root.value if isinstance(root, yaml.MappingNode) else []:
-        if name.value == "jobs" and isinstance(jobs, yaml.MappingNode):
+        if name.value in ("jobs", "environments") and isinstance(jobs, yaml.MappingNode):
             keys = [key.value for key, _ in jobs.value]
             if repeated := [key for key in keys if keys.count(key) > 1]:
-                raise ConfigError(f"{path} has two jobs with the key {repeated[0]}. Rename one.")
+                raise ConfigError(f"{path} has two {name.value} with the key {repeated[0]}. Rename one.")

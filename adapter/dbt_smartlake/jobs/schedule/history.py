@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import sqlite3
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
@@ -12,12 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.jobs.schedule.database import HistoryDatabase
 from dbt_smartlake.jobs.schedule.definitions import NotFound
 from dbt_smartlake.jobs.schedule.records import JobRun, Status, Step
 from dbt_smartlake.project.job_step import RUNNING, NodeState
-from dbt_smartlake.storage import locks
+from dbt_smartlake.project.profiles import ProjectOptions
 
-VERSION = 1
 #: The end of a log that is shown where the whole could be too much.
 TAIL_BYTES = 200_000
 
@@ -25,84 +23,9 @@ _RESULTS = ("run_results.json", "sources.json")
 _INTERNAL = {"partial_parse.msgpack", "graph.gpickle", "smartlake_run.json"}
 _NODE = ", ".join(f"nodes.{each.name}" for each in fields(NodeState))
 _TARGET = "coalesce(json_extract(plan, '$.target'), '')"
-_LOADS = "nodes JOIN runs ON runs.id = nodes.run WHERE inserted IS NOT NULL"
-_SCHEMA = f"""
-PRAGMA journal_mode = WAL;
-BEGIN;
-CREATE TABLE runs (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, job TEXT NOT NULL, job_id INTEGER NOT NULL, name TEXT NOT NULL,
-    origin TEXT NOT NULL, cause TEXT NOT NULL, plan TEXT NOT NULL, run_id TEXT NOT NULL DEFAULT '',
-    status INTEGER NOT NULL DEFAULT 1, attempt INTEGER NOT NULL DEFAULT 1, message TEXT NOT NULL DEFAULT '',
-    reference_timestamp TEXT, owner TEXT, cancelling INTEGER NOT NULL DEFAULT 0, pruned INTEGER NOT NULL DEFAULT 0,
-    created_at REAL NOT NULL, queued_at REAL NOT NULL, started_at REAL, finished_at REAL);
-CREATE INDEX runs_by_job ON runs (job, id);
-CREATE INDEX runs_by_status ON runs (status);
-CREATE TABLE steps (
-    run INTEGER NOT NULL, attempt INTEGER NOT NULL, number INTEGER NOT NULL, command TEXT NOT NULL,
-    status INTEGER NOT NULL, exit_code INTEGER, started_at REAL, finished_at REAL,
-    PRIMARY KEY (run, attempt, number));
-CREATE TABLE nodes (
-    run INTEGER NOT NULL, attempt INTEGER NOT NULL, step INTEGER NOT NULL, unique_id TEXT NOT NULL,
-    name TEXT NOT NULL, kind TEXT NOT NULL, status TEXT NOT NULL, started_at REAL NOT NULL, finished_at REAL,
-    message TEXT NOT NULL, inserted INTEGER, updated INTEGER, deleted INTEGER,
-    PRIMARY KEY (run, attempt, step, unique_id));
-CREATE INDEX loads_by_model ON nodes (unique_id, finished_at) WHERE inserted IS NOT NULL;
-CREATE TABLE schedules (job TEXT PRIMARY KEY, rule TEXT NOT NULL, due_at REAL NOT NULL);
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
-#: A history of format 1 may lack this table, and reads the same with it.
-_OUTBOX = """
-CREATE TABLE IF NOT EXISTS webhooks (
-    run INTEGER NOT NULL, attempt INTEGER NOT NULL, job TEXT NOT NULL, status INTEGER NOT NULL, body TEXT NOT NULL,
-    created_at REAL NOT NULL, due_at REAL NOT NULL, PRIMARY KEY (run, attempt))
-"""
-
-
-class HistoryDatabase:
-    """Threads take turns on one connection. Other processes have their own."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._turn = path, threading.RLock()
-        with self._errors(), locks.holding(path.with_suffix(".lock")):
-            self._connection = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
-            self._connection.row_factory = sqlite3.Row
-            version = self._connection.execute("PRAGMA user_version").fetchone()[0]
-            if version > VERSION:
-                raise SmartlakeError(
-                    f"{path} has format {version}, and this version reads {VERSION}. Upgrade dbt-smartlake."
-                )
-            if not version:
-                self._connection.executescript(_SCHEMA)
-            self._connection.execute(_OUTBOX)
-
-    def execute(self, statement: str, *values: object) -> list[dict[str, Any]]:
-        with self._turn, self._errors():
-            return [dict(row) for row in self._connection.execute(statement, [_storable(each) for each in values])]
-
-    def put(self, table: str, **row: object) -> None:
-        marks = ", ".join("?" * len(row))
-        self.execute(f"INSERT OR REPLACE INTO {table} ({', '.join(row)}) VALUES ({marks})", *row.values())
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Nobody else writes in the meantime. One inside another is part of it."""
-        with self._turn:
-            if self._connection.in_transaction:
-                yield
-                return
-            self.execute("BEGIN IMMEDIATE")
-            with self._errors(), self._connection:
-                yield
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise SmartlakeError(
-                f"The run history {self._path} cannot be used: {error}. If it is damaged, move its folder away."
-            ) from None
+#: What a CI run has built is gone, and says nothing of its target.
+_LASTING = "json_extract(plan, '$.ci') IS NOT 1"
+_LOADS = f"nodes JOIN runs ON runs.id = nodes.run WHERE inserted IS NOT NULL AND {_LASTING}"
 
 
 class Between(NamedTuple):
@@ -120,7 +43,7 @@ class RecordedLoad:
 
 class RunHistory:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.work_folder = folder, folder / "work"
         try:
             if not folder.exists():
                 folder.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -152,6 +75,23 @@ class RunHistory:
     def latest(self, job: str, statuses: Sequence[int] = tuple(Status)) -> JobRun | None:
         return next(iter(self.runs(limit=1, job=[job], status=statuses)), None)
 
+    def last_good_runs(self) -> list[JobRun]:
+        """Of each job on each target, the last to end first. Others may defer to them."""
+        return self._last_runs(f"status = {Status.SUCCESS:d} GROUP BY job, {_TARGET}")
+
+    def last_documented_runs(self) -> list[JobRun]:
+        """For each target, the last in which `dbt docs generate` has succeeded."""
+        wrote = f"SELECT run FROM steps WHERE status = {Status.SUCCESS:d} AND command LIKE 'dbt %docs %generate%'"
+        return self._last_runs(f"status >= {Status.SUCCESS:d} AND id IN ({wrote}) GROUP BY {_TARGET}")
+
+    def put_target(self, run: int, chosen: ProjectOptions) -> None:
+        names = {"profiles_dir": str(chosen.profiles_dir), "profile": chosen.profile, "target": chosen.target}
+        self.db.put("targets", run=run, vars=chosen.vars, **names)
+
+    def targets(self, run: int) -> list[dict[str, Any]]:
+        """Those that its dbt commands have worked on."""
+        return self.db.execute("SELECT * FROM targets WHERE run = ? ORDER BY rowid", run)
+
     def update(self, number: int, **values: object) -> JobRun:
         columns = ", ".join(f"{name} = ?" for name in values)
         self.db.execute(f"UPDATE runs SET {columns} WHERE id = ?", *values.values(), number)
@@ -163,12 +103,12 @@ class RunHistory:
         return [Step(**row) for row in rows]
 
     def current_steps(self, run: JobRun) -> list[Step]:
-        """Each planned step as its last attempt left it."""
-        tried = {step.number: step for step in self.steps(run.id)}
+        """Each planned step as its last attempt left it. Each attempt of a CI run begins anew."""
+        tried = {step.number: step for step in self.steps(run.id) if not run.plan.ci or step.attempt == run.attempt}
         untried = Status.SKIPPED if run.status.ended else Status.QUEUED
         return [
             tried.get(number) or Step(run.id, run.attempt, number, planned.command, untried)
-            for number, planned in enumerate(run.plan.steps, 1)
+            for number, planned in run.plan.numbered.items()
         ]
 
     def put_node(self, run: int, attempt: int, step: int, node: NodeState) -> None:
@@ -238,7 +178,7 @@ class RunHistory:
             for file in target.rglob("*")
             if file.is_file() and not file.is_symlink() and file.name not in _INTERNAL
         }
-        steps = sorted(self.current_steps(run), key=lambda step: not run.plan.steps[step.number - 1].optional)
+        steps = sorted(self.current_steps(run), key=lambda step: not run.plan.numbered[step.number].optional)
         if number is not None:
             steps = [step for step in steps if step.number == number]
             found = {name: file for name, file in found.items() if name not in _RESULTS}
@@ -247,10 +187,11 @@ class RunHistory:
         return dict(sorted(found.items()))
 
     def prune(self, before: float) -> None:
-        """Takes the files of runs that ended before then, but not of a job's last run. Their rows stay."""
+        """Takes the files of runs that ended before then, unless they are the last of their kind. Their rows stay."""
+        needed = ", ".join(str(run.id) for run in (*self.last_good_runs(), *self.last_documented_runs()))
         old = (
             "FROM runs WHERE NOT pruned AND status >= 10 AND finished_at < ? "
-            "AND id NOT IN (SELECT max(id) FROM runs GROUP BY job)"
+            f"AND id NOT IN (SELECT max(id) FROM runs GROUP BY job) AND id NOT IN ({needed})"
         )
         for row in self.db.execute(f"SELECT id {old}", before):
             with self.db.transaction():  # A retry must not begin in between.
@@ -260,6 +201,10 @@ class RunHistory:
                     # A retry needs to know what is done, and the charts need the loads.
                     if run.status == Status.SUCCESS:
                         self.db.execute("DELETE FROM nodes WHERE run = ? AND inserted IS NULL", row["id"])
+
+    def _last_runs(self, rest: str) -> list[JobRun]:
+        last = f"SELECT id, max(finished_at) AS ended FROM runs WHERE NOT pruned AND {_LASTING} AND {rest}"
+        return [self.run(row["id"]) for row in self.db.execute(f"{last} ORDER BY ended DESC")]
 
     def _loads(self, rest: str, pick: str, *values: object) -> list[RecordedLoad]:
         # SQLite takes a group's other columns from the row that max() picks.
@@ -277,10 +222,3 @@ def _where(among: dict[str, Sequence[object]]) -> tuple[str, list[object]]:
 
 def _written(file: Path) -> int | None:
     return file.stat().st_mtime_ns if file.exists() else None
-
-
-def _storable(value: object) -> object:
-    """SQLite refuses lone surrogates, and integers beyond 64 bits."""
-    if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
-    return float(max(-(2**64), min(value, 2**64))) if isinstance(value, int) and abs(value) >= 2**63 else value

@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import json
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from dbt_smartlake.config.job_variables import ci_schema
 from dbt_smartlake.engine.detached import start_module
+from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.jobs import tasks
 from dbt_smartlake.jobs.schedule.commands import Command
 
 #: How long a command that is told to stop gets to cancel its Spark work.
 GRACE_SECONDS = 30
+_TASK, _ARGUMENTS = "task", "SMARTLAKE_TASK"
 
 
 def run_command(
@@ -46,6 +54,21 @@ def run_command(
     return process.wait()
 
 
+def run_task(
+    name: str,
+    arguments: Mapping[str, object],
+    environment: Mapping[str, str],
+    log: Path,
+    should_stop: Callable[[], object],
+    lock: int | None = None,
+) -> tuple[int, Any]:
+    """The exit code and the result of `module:function` in `tasks`. Its arguments are on no command line."""
+    with tempfile.TemporaryDirectory() as folder:
+        result, variables = Path(folder, "result.json"), {**environment, _ARGUMENTS: json.dumps(arguments)}
+        code = run_command(Command((_TASK, name, str(result))), variables, log, should_stop, lock)
+        return code, None if code else json.loads(result.read_bytes())
+
+
 def _stop_with_parent(lifeline: int) -> None:
     """The pipe closes when the parent wants this process to stop, and when the parent is killed."""
     os.read(lifeline, 1)
@@ -62,6 +85,8 @@ def _main(words: Sequence[str], record_as: tuple[str, int, int, int] | None) -> 
     os.chdir(os.environ["DBT_PROJECT_DIR"])
     if words[0] == "dbt":
         _dbt(Command(tuple(words)), record_as)
+    elif words[0] == _TASK:
+        _task(*words[1:])
     else:
         from importlib.metadata import distribution
 
@@ -70,18 +95,27 @@ def _main(words: Sequence[str], record_as: tuple[str, int, int, int] | None) -> 
         distribution("dbt-smartlake").entry_points["smartlake"].load()(list(words[1:]), prog_name="smartlake")
 
 
+def _task(name: str, result: str) -> None:
+    function = pkgutil.resolve_name(f"{tasks.__name__}.{name}")
+    try:
+        Path(result).write_text(json.dumps(function(**json.loads(os.environ.pop(_ARGUMENTS)))), encoding="utf-8")
+    except (SmartlakeError, OSError) as error:
+        sys.exit(str(error))
+
+
 def _dbt(command: Command, record_as: tuple[str, int, int, int] | None) -> None:
     from dbt_smartlake.jobs.schedule.history import RunHistory
     from dbt_smartlake.project.job_step import END_HOOKS, run_dbt
 
-    if not (record_as and command.runs_nodes):
-        return run_dbt(command.words[1:], (), lambda node: None)
+    if not record_as:
+        return run_dbt(command.words[1:])
     folder, run, attempt, step = record_as
     history = RunHistory(Path(folder))
-    done = history.nodes_done(run, step) if command.resumable else []
+    done = history.nodes_done(run, step) if command.resumable and not ci_schema() else []
     if count := sum(node.kind != END_HOOKS for node in done):
         print(f"Resuming. Nodes that earlier attempts finished are left out: {count}.")
-    run_dbt(command.words[1:], done, lambda node: history.put_node(run, attempt, step, node))
+    report = partial(history.put_node, run, attempt, step) if command.runs_nodes else lambda node: None
+    run_dbt(command.words[1:], done, report, partial(history.put_target, run))
 
 
 if __name__ == "__main__":

@@ -59,10 +59,15 @@ class Queue:
             lock.unlink(missing_ok=True)
             self.owner = None
 
-    def add(self, job: Job, origin: str, cause: str, plan: JobPlan | None = None, as_of: str | None = None) -> JobRun:
+    def variables_of(self, job: str) -> dict[str, str]:
+        """The environment variables of a process that works for the job, if that still exists."""
+        found = self.definitions.jobs.get(job)
+        return {**self.paths.environment(), **(found.custom_environment_variables if found else {})}
+
+    def add(self, job: Job, origin: str, cause: str, plan: JobPlan | None = None, **columns: str | None) -> JobRun:
         """A schedule or a chain needs no room in the queue, since it has at most one run waiting."""
         db, plan = self.history.db, plan or JobPlan.of(job, self.paths.target)
-        asked = {"origin": origin, "cause": cause, "plan": plan.model_dump_json(), "reference_timestamp": as_of}
+        asked = {"origin": origin, "cause": cause, "plan": plan.model_dump_json(), **columns}
         with db.transaction():
             if origin not in ("schedule", "chain"):
                 self._need_room()
@@ -91,7 +96,7 @@ class Queue:
                 db.execute("DELETE FROM schedules WHERE job = ?", key)
         return added
 
-    def retry(self, number: int) -> JobRun:
+    def retry(self, number: int, by: str = "") -> JobRun:
         with self.history.db.transaction():
             run = self.history.run(number)
             if not run.can_retry:
@@ -100,7 +105,7 @@ class Queue:
             self.definitions.job(run.job)
             self._need_room()
             self.history.update(number, message="", pruned=False, started_at=None, finished_at=None)
-            again = {"attempt": run.attempt + 1, "queued_at": time.time(), "owner": self.owner}
+            again = {"attempt": run.attempt + 1, "queued_at": time.time(), "owner": self.owner, "retried_by": by}
             return self.history.update(number, status=Status.QUEUED, **again)
 
     def cancel(self, number: int) -> JobRun:
@@ -113,9 +118,13 @@ class Queue:
                 return self._drop(run, "Cancelled while it waited.")
             return self.history.update(number, cancelling=True)
 
+    def lock_job(self, job: str) -> int | None:
+        """None while the job is at work."""
+        return locks.acquire_within(self._lock("job", job), 0)
+
     def claim(self, run: JobRun) -> int | None:
         """Marks it as starting and gives its job's lock, unless the job is at work or the run waits no more."""
-        if (lock := locks.acquire_within(self._lock("job", run.job), 0)) is None:
+        if (lock := self.lock_job(run.job)) is None:
             return None
         with os.fdopen(lock):
             self._end_killed_runs(run.job)
@@ -128,11 +137,11 @@ class Queue:
         return None
 
     def finish(self, number: int, status: Status, message: str) -> None:
-        """Its webhook and the runs that follow it are queued in the same commit. The caller holds the job's lock."""
+        """Its alerts and the runs that follow it are queued in the same commit. The caller holds the job's lock."""
         with self.history.db.transaction():
             self.history.close_open(number, status, time.time())
             run = self.history.update(number, status=status, message=message, finished_at=time.time(), cancelling=False)
-            self.outbox.add(run)
+            self.outbox.add(run, self.definitions)
             for job in self.definitions.followers(run.job, status):
                 if not self._waits(job, "chain"):
                     self.add(job, "chain", f"After run {number} of {run.job}")
@@ -140,7 +149,7 @@ class Queue:
         self.outbox.send_due(self.definitions, time.time(), self.log)
 
     def recover(self) -> None:
-        """Ends the runs whose process was killed, and sends the webhooks that are owed."""
+        """Ends the runs whose process was killed, and sends the alerts that are owed."""
         self.outbox.send_due(self.definitions, time.time(), self.log)
         for run in self.history.runs(status=[Status.QUEUED, *_AT_WORK]):
             if run.status in _AT_WORK:

@@ -8,8 +8,14 @@ from enum import IntEnum
 from pydantic import BaseModel, Json
 from pydantic.dataclasses import dataclass
 
+from dbt_smartlake.config.base import parse
+from dbt_smartlake.config.job_environment import Branch, Commit
 from dbt_smartlake.config.jobs import Job
+from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.jobs.schedule.commands import Command
+
+#: The number of the step that checks a run's code out.
+CHECKOUT = 0
 
 
 class Status(IntEnum):
@@ -33,6 +39,28 @@ class Status(IntEnum):
         return self >= Status.SUCCESS
 
 
+class Revision(BaseModel):
+    """The code that a caller asks for, in place of the newest of the environment's branch."""
+
+    git_branch: Branch | None = None
+    git_sha: Commit | None = None
+
+    @staticmethod
+    def of(job: Job, branch: object, commit: object) -> Revision:
+        """An empty one is refused too: it is a variable that the caller's script has failed to set."""
+        found = parse(Revision, {"git_branch": branch, "git_sha": commit}, "branch or commit")
+        if found.is_chosen and not job.checks_out:
+            raise ConfigError(
+                f"{job.key} runs the project as it is on disk, so it takes no branch or commit. Give it an environment "
+                "that has a git_url."
+            )
+        return found
+
+    @property
+    def is_chosen(self) -> bool:
+        return bool(self.git_branch or self.git_sha)
+
+
 class PlannedStep(BaseModel):
     command: str
     #: Added by `run_generate_sources` or `generate_docs`. As in dbt Cloud, its failure does not fail the run.
@@ -49,17 +77,42 @@ class JobPlan(BaseModel):
     timeout_seconds: int | None = None
     #: Whether the steps are the caller's, and not the job's.
     overrides_steps: bool = False
+    #: Whether the caller has chosen its steps, its target or its code, which only an admin's token may.
+    is_custom: bool = False
+    #: Its environment's key, and whether that has a repository.
+    environment: str | None = None
+    checks_out: bool = False
+    ci: bool = False
+    pull_request: int | None = None
+
+    @property
+    def numbered(self) -> dict[int, PlannedStep]:
+        """Its own steps count from 1, between those that every attempt begins and ends with."""
+        first = {CHECKOUT: PlannedStep(command="Check out, and run dbt deps")} if self.checks_out else {}
+        last = {self.drop_number: PlannedStep(command="Drop the CI schemas", optional=True)} if self.ci else {}
+        return {**first, **dict(enumerate(self.steps, 1)), **last}
+
+    @property
+    def drop_number(self) -> int:
+        return len(self.steps) + 1
 
     @staticmethod
     def of(job: Job, target: str | None, steps: list[str] | None = None, docs: bool | None = None) -> JobPlan:
         planned = [PlannedStep(command=step) for step in steps or job.execute_steps]
         for step in planned:
-            Command.of(step.command)
+            Command.of(step.command).check_fits(job)
         if job.run_generate_sources:
             planned.insert(0, PlannedStep(command="dbt source freshness", optional=True))
         if job.generate_docs if docs is None else docs:
             planned.append(PlannedStep(command="dbt docs generate", optional=True))
-        return JobPlan(steps=planned, target=target or job.target, overrides_steps=bool(steps))
+        return JobPlan(
+            steps=planned,
+            target=target or job.target,
+            overrides_steps=bool(steps),
+            environment=job.placed_in.key if job.placed_in else None,
+            checks_out=job.checks_out,
+            ci=job.is_ci,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +147,20 @@ class JobRun(Timed):
     pruned: bool
     created_at: float
     queued_at: float
+    #: A token's name, or the user of a command. Empty for a schedule or a chain.
+    started_by: str
+    #: Who last asked for a retry.
+    retried_by: str
+    #: As they were asked for, and after its first checkout as they were found.
+    git_branch: str | None
+    git_sha: str | None
+    #: The run whose artifacts it defers to.
+    deferred_run: int | None
+
+    @property
+    def ci_schema(self) -> str | None:
+        """Its random part keeps it from the schemas of other servers, and from any that someone has named."""
+        return f"ci_{self.run_id.replace('-', '_')}" if self.plan.ci else None
 
     @property
     def can_retry(self) -> bool:

@@ -18,7 +18,7 @@ from dbt_smartlake.jobs.schedule.definitions import JobPaths
 from dbt_smartlake.jobs.schedule.process import run_command
 from dbt_smartlake.jobs.schedule.queue import Queue
 from dbt_smartlake.jobs.schedule.records import JobRun, Status
-from dbt_smartlake.jobs.schedule.runner import execute
+from dbt_smartlake.jobs.schedule.runner import clear_leftovers, execute
 from dbt_smartlake.jobs.streams.control import running
 from dbt_smartlake.materializations.stream.status_files import DIED, StreamStatus
 from dbt_smartlake.project.profiles import ProjectOptions, load_profile
@@ -45,7 +45,8 @@ class Service:
             raise SmartlakeError(f"Another server is running for {self._paths.state_dir}. Stop it first.")
         for note in self.queue.definitions.notes:
             self.queue.log(note)
-        tasks = ((self._schedule, 1), (self._dispatch, 0.25), (self.keeper.restart_dead, 5), (self.queue.prune, 3600))
+        tasks = [(self._schedule, 1), (self._dispatch, 0.25), (self.keeper.restart_dead, 5), (self.queue.prune, 3600)]
+        tasks.append((lambda: clear_leftovers(self.queue), 10))
         timers = ThreadPoolExecutor(len(tasks))
         for task, seconds in tasks:
             timers.submit(self._repeat, task, seconds)
@@ -154,12 +155,13 @@ class StreamKeeper:
 
     def _read_profiles(self) -> None:
         paths = self._paths
+        if not (paths.root / "dbt_project.yml").exists():  # All jobs run from Git, and those start no streams.
+            return
         targets = {paths.target, *(paths.target or job.target for job in self._queue.definitions.jobs.values())}
         for target in targets - self._profiles.keys():
-            folder = paths.profiles_dir or (paths.root if (paths.root / "profiles.yml").exists() else None)
             chosen = os.environ.get("DBT_PROFILE"), target or os.environ.get("DBT_TARGET")
             try:
-                self._profiles[target] = load_profile(ProjectOptions(paths.root, folder, *chosen))
+                self._profiles[target] = load_profile(ProjectOptions(paths.root, paths.profiles_folder, *chosen))
             except SmartlakeError as error:
                 if target not in self._unreadable:
                     self._unreadable.add(target)

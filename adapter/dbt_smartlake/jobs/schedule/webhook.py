@@ -5,7 +5,6 @@ from __future__ import annotations
 import hmac
 import http.client
 import json
-import os
 import re
 import time
 import urllib.error
@@ -19,8 +18,8 @@ from urllib.parse import urlsplit
 from dbt_smartlake.config.jobs import Webhook
 from dbt_smartlake.jobs.display import moment
 from dbt_smartlake.jobs.schedule.records import JobRun, Status
+from dbt_smartlake.jobs.schedule.variables import NotSet, filled_in
 
-_VARIABLE = re.compile(r"""\{\{\s*env_var\(\s*["'](\w+)["']\s*\)\s*\}\}""")
 _PAUSES = (1, 4, None)
 _TIMEOUT_SECONDS = 10
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
@@ -31,6 +30,8 @@ class Undelivered(NamedTuple):
     problem: str
     #: How long the receiver has asked to be left alone.
     seconds: float = 0
+    #: Whether it is not to be tried again.
+    is_final: bool = False
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -40,10 +41,9 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 def deliver(hook: Webhook, body: bytes) -> Undelivered | None:
     try:
-        url = _VARIABLE.sub(lambda found: os.environ[found[1]], hook.url)
-        secret = _VARIABLE.sub(lambda found: os.environ[found[1]], hook.secret or "")
-    except KeyError as error:
-        return Undelivered(f"the environment variable {error.args[0]} is not set")
+        url, secret = filled_in(hook.url), filled_in(hook.secret or "")
+    except NotSet as error:
+        return Undelivered(str(error))
     if not url.startswith(("http://", "https://")):
         return Undelivered("its url must start with http:// or https://")
     for pause in _PAUSES:
@@ -89,7 +89,7 @@ def _retry_after(header: str) -> float:
     return 0
 
 
-def payload(run: JobRun, project: str) -> dict[str, Any]:
+def payload(run: JobRun, project: str, environment: int, failed: list[str]) -> dict[str, Any]:
     status = "Errored" if run.status == Status.ERROR else run.status.word.capitalize()
     return {
         "accountId": 1,
@@ -101,13 +101,17 @@ def payload(run: JobRun, project: str) -> dict[str, Any]:
         "data": {
             "projectId": "1",
             "projectName": project,
-            "environmentId": "1",
-            "environmentName": run.plan.target or "default",
+            "environmentId": str(environment),
+            "environmentName": run.plan.environment or run.plan.target or "default",
             "jobId": str(run.job_id),
             "jobName": run.name,
             "runId": str(run.id),
             "runAttempt": run.attempt,
             "runReason": run.cause,
+            "runStartedBy": run.started_by or None,
+            "gitBranch": run.git_branch,
+            "gitSha": run.git_sha,
+            "failedNodes": failed,
             "runStatus": status,
             "runStatusCode": int(run.status),
             "runStatusMessage": run.message or None,

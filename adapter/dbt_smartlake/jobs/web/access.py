@@ -1,68 +1,59 @@
-"""Who may use the server: callers with its token, and browsers that were given it once."""
+"""Who is asking: a caller with a token, or a browser that was given one once."""
 
 from __future__ import annotations
 
+import hashlib
 import hmac
-import os
-import re
-import secrets
-import time
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 
-from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.jobs.schedule.definitions import TOKEN_VARIABLE
+from dbt_smartlake.jobs.schedule.history import RunHistory
+from dbt_smartlake.jobs.schedule.queue import Queue
+from dbt_smartlake.jobs.schedule.records import JobRun
+from dbt_smartlake.jobs.schedule.tokens import Token, Tokens
 
-SESSION_SECONDS = 7 * 86400
 MAX_BODY_BYTES = 64 * 1024
 
 
-def server_token(folder: Path) -> tuple[str, str]:
-    """The token, and where the user finds it. Without one, one is made."""
-    token, place = os.environ.get(TOKEN_VARIABLE), TOKEN_VARIABLE
-    if token is None:
-        file = folder / "token"
-        if not file.exists():
-            with open(file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as new:
-                new.write(f"{secrets.token_hex(24)}\n")
-        token, place = file.read_text(errors="replace"), str(file)
-    if not re.fullmatch(r"[!-~]{16,}", token.strip()):
-        raise ConfigError(f"The token in {place} needs 16 or more ASCII characters, without spaces. Or remove it.")
-    return token.strip(), place
-
-
 class Access:
-    def __init__(self, token: str) -> None:
-        self._token = token
+    def __init__(self, history: RunHistory) -> None:
+        self.tokens = Tokens(history)
         #: Browsers share cookies among a host's ports, so it is named by its server, and does not hold the token.
-        self.cookie = f"smartlake_{self._sign('cookie')[:8]}"
+        self.cookie = f"smartlake_{hashlib.sha256(bytes(history.folder)).hexdigest()[:8]}"
 
-    def is_token(self, given: str) -> bool:
-        return _same(given.strip(), self._token)
-
-    def has_token(self, request: Request) -> bool:
+    def of_header(self, request: Request) -> Token | None:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        return scheme.lower() in ("token", "bearer") and self.is_token(given)
+        return self.tokens.find(given) if scheme.lower() in ("token", "bearer") else None
 
-    def new_session(self) -> str:
-        claim = f"{int(time.time()) + SESSION_SECONDS}.{secrets.token_hex(8)}"
-        return f"{claim}.{self._sign(f'session {claim}')}"
+    def of_session(self, request: Request) -> Token | None:
+        return self.tokens.of_session(self.session(request))
 
-    def has_session(self, request: Request) -> bool:
-        claim, _, signature = request.cookies.get(self.cookie, "").rpartition(".")
-        return _same(signature, self._sign(f"session {claim}")) and int(claim.split(".")[0]) > time.time()
+    def session(self, request: Request) -> str:
+        return request.cookies.get(self.cookie, "")
 
     def form_key(self, request: Request) -> str:
         """A page of another site can send the session's cookie, but cannot know this."""
-        return self._sign(f"form {request.cookies.get(self.cookie, '')}")
+        return hmac.new(self.session(request).encode(errors="replace"), b"form", "sha256").hexdigest()
 
     def is_form_key(self, request: Request, given: str) -> bool:
-        return _same(given, self.form_key(request))
+        return hmac.compare_digest(given.encode(errors="replace"), self.form_key(request).encode())
 
-    def _sign(self, text: str) -> str:
-        return hmac.new(self._token.encode(), text.encode(errors="replace"), "sha256").hexdigest()
+
+def require(token: Token, scope: str, what: str) -> None:
+    if not token.allows(scope):
+        raise HTTPException(
+            403,
+            f"{what} takes a token with the scope {scope}, and {token.name} has {token.scope}. Nothing was done. "
+            "`smartlake tokens create` makes one.",
+        )
+
+
+def retried(queue: Queue, number: int, token: Token) -> JobRun:
+    plan = queue.history.run(number).plan
+    if plan.is_custom or plan.overrides_steps:
+        require(token, "admin", "Retrying a run whose steps, target or code were chosen for it")
+    return queue.retry(number, token.name)
 
 
 async def limited_body(request: Request) -> bytes:
@@ -82,7 +73,3 @@ def is_cross_site(request: Request) -> bool:
         return origin is not None and urlsplit(origin).netloc != request.headers.get("host")
     except ValueError:
         return True
-
-
-def _same(given: str, right: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), right.encode())

@@ -5,43 +5,29 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import FileResponse
-from pydantic import BaseModel, Field
 
-from dbt_smartlake.config.base import did_you_mean, parse
-from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.jobs.schedule.definitions import NotFound
-from dbt_smartlake.jobs.schedule.records import JobPlan, JobRun, Status
+from dbt_smartlake.config.jobs import Job
+from dbt_smartlake.jobs.schedule.definitions import Definitions, NotFound
+from dbt_smartlake.jobs.schedule.records import JobRun, Status
+from dbt_smartlake.jobs.web.access import require, retried
 from dbt_smartlake.jobs.web.cloud import SETUP_STEPS, envelope
 from dbt_smartlake.jobs.web.requests import Body, Caller, Paging, caller, json_object, only, ordered, time_range
+from dbt_smartlake.jobs.web.trigger import Trigger
 
-#: To run without them would write other code, or to another place, than the caller meant.
-_REFUSED = (
-    "schema_override",
-    "git_branch",
-    "git_sha",
-    "github_pull_request_id",
-    "gitlab_merge_request_id",
-    "azure_pull_request_id",
-)
 _RUN_FILTERS = ("order_by", "job_definition_id", "status", "status__in", "created_at__range", "finished_at__range")
-
-
-class Trigger(BaseModel):
-    cause: str = Field(default="API", max_length=1000)
-    steps_override: list[str] | None = Field(default=None, min_length=1, max_length=100)
-    threads_override: int | None = Field(default=None, ge=1)
-    target_name_override: str | None = Field(default=None, pattern=r"^[^\x00]*$")
-    generate_docs_override: bool | None = None
-    timeout_seconds_override: int | None = Field(default=None, ge=0, lt=2**31)
 
 
 router = APIRouter(prefix="/api/v2/accounts/{account}", dependencies=[Depends(caller)])
 
 
 @router.get("/jobs", dependencies=only("order_by", "name__icontains"))
-def list_jobs(shapes: Caller, page: Paging, order_by: str = "id", name__icontains: str = "") -> Response:
+def list_jobs(
+    shapes: Caller, page: Paging, order_by: str = "id", name__icontains: str = "", environment_id: str = ""
+) -> Response:
     column = ordered(order_by, ("id", "name"))
-    found = [job for job in shapes.queue.definitions.jobs.values() if name__icontains.lower() in job.name.lower()]
+    found = [
+        job for job in _jobs_in(shapes.queue.definitions, environment_id) if name__icontains.lower() in job.name.lower()
+    ]
     found.sort(key=lambda job: getattr(job, column), reverse=order_by.startswith("-"))
     return page.of([shapes.job(job) for job in found[page.offset :][: page.limit]], len(found), order_by)
 
@@ -53,12 +39,13 @@ def get_job(shapes: Caller, job: str) -> Response:
 
 @router.post("/jobs/{job}/run")
 def trigger(shapes: Caller, job: str, body: Body) -> Response:
-    queue, asked = shapes.queue, _trigger(body)
+    queue, asked = shapes.queue, Trigger.of(json_object(body))
     chosen = queue.definitions.job(job)
-    target = asked.target_name_override or queue.paths.target
-    plan = JobPlan.of(chosen, target, asked.steps_override, asked.generate_docs_override)
-    plan.threads, plan.timeout_seconds = asked.threads_override, asked.timeout_seconds_override
-    return envelope(shapes.including("job").run(queue.add(chosen, "api", asked.cause, plan)))
+    plan, code = asked.plan(chosen, queue.paths.target)
+    if plan.is_custom:
+        require(shapes.token, "admin", "Choosing a run's steps or target, or the code of a job that is not for CI,")
+    run = queue.add(chosen, "api", asked.cause, plan, started_by=shapes.token.name, **code.model_dump())
+    return envelope(shapes.including("job").run(run))
 
 
 @router.post("/jobs/{job}/rerun")
@@ -67,7 +54,10 @@ def rerun(shapes: Caller, job: str) -> Response:
     queue, chosen = shapes.queue, shapes.queue.definitions.job(job)
     with queue.history.db.transaction():
         last = queue.history.latest(chosen.key)
-        run = queue.retry(last.id) if last and last.can_retry else queue.add(chosen, "api", "API")
+        if last and last.can_retry:
+            run = retried(queue, last.id, shapes.token)
+        else:
+            run = queue.add(chosen, "api", "API", started_by=shapes.token.name)
     return envelope(shapes.including("job").run(run))
 
 
@@ -89,9 +79,12 @@ def list_runs(
     status__in: Annotated[list[str] | None, Query()] = None,
     created_at__range: str | None = None,
     finished_at__range: str | None = None,
+    environment_id: str = "",
 ) -> Response:
     ordered(order_by, ("id", "created_at", "started_at", "finished_at", "status"))
     among: dict[str, Any] = {}
+    if environment_id and shapes.queue.definitions.environments:
+        among["job"] = [job.key for job in _jobs_in(shapes.queue.definitions, environment_id)]
     if job_definition_id is not None:
         among["job_id"] = [job_definition_id]
     if status is not None or status__in:
@@ -121,7 +114,7 @@ def cancel(shapes: Caller, run: int) -> Response:
 
 @router.post("/runs/{run}/retry")
 def retry(shapes: Caller, run: int) -> Response:
-    return envelope(shapes.run(shapes.queue.retry(run)))
+    return envelope(shapes.run(retried(shapes.queue, run, shapes.token)))
 
 
 @router.get("/runs/{run}/artifacts")
@@ -140,6 +133,15 @@ def get_artifact(shapes: Caller, run: int, path: str, step: int | None = None) -
     return FileResponse(file, media_type="application/json" if path.endswith(".json") else "text/plain")
 
 
+def _jobs_in(definitions: Definitions, environment: str) -> list[Job]:
+    """Any number that is no environment's stands for the jobs that have none."""
+    return [
+        job
+        for job in definitions.jobs.values()
+        if not environment or job.placed_in == definitions.environment(environment)
+    ]
+
+
 def _step_number(run: JobRun, index: int | None) -> int | None:
     if index is None:
         return None
@@ -147,16 +149,3 @@ def _step_number(run: JobRun, index: int | None) -> int | None:
     if not first <= index <= last:
         raise NotFound(f"The commands of run {run.id} are steps {first} to {last}, as dbt Cloud counts, not {index}.")
     return index - len(SETUP_STEPS)
-
-
-def _trigger(body: bytes) -> Trigger:
-    given = json_object(body)
-    for name in _REFUSED:
-        if given.get(name):
-            raise ConfigError(
-                f"{name} is not supported: a job runs the project as it is on disk, on a target. Drop it."
-            )
-    for name in given.keys() - Trigger.model_fields.keys():
-        if given[name] is not None and (hint := did_you_mean(name, Trigger.model_fields, cutoff=0.9)):
-            raise ConfigError(f"{name} is not a known key.{hint}")
-    return parse(Trigger, {name: value for name, value in given.items() if value is not None}, "request")

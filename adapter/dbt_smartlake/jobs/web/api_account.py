@@ -1,4 +1,4 @@
-"""The API's account, project and environment. A server has one of each, and clients look them up before a job."""
+"""The API's account, project and environments. Clients look them up before a job."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def get_account(shapes: Caller) -> Response:
 
 @router.get("/{account}/projects", dependencies=[Depends(caller), *_BY_NAME])
 def list_projects(shapes: Caller, page: Paging, name__icontains: str = "") -> Response:
-    return _named(shapes.project(), page, name__icontains)
+    return _named([shapes.project()], page, name__icontains)
 
 
 @router.get("/{account}/projects/{project}")
@@ -35,7 +35,7 @@ def get_project(shapes: Caller, project: int) -> Response:
 @router.get("/{account}/environments", dependencies=[Depends(caller), *_BY_NAME])
 @router.get("/{account}/projects/{project}/environments", dependencies=[Depends(caller), *_BY_NAME])
 def list_environments(shapes: Caller, page: Paging, name__icontains: str = "") -> Response:
-    return _named(shapes.environment(), page, name__icontains)
+    return _named(shapes.environments(), page, name__icontains)
 
 
 @router.get("/{account}/environments/{environment}")
@@ -44,6 +44,6 @@ def get_environment(shapes: Caller, environment: int) -> Response:
     return envelope(shapes.environment(environment))
 
 
-def _named(one: dict[str, Any], page: Page, part: str) -> Response:
-    found = [one] if part.lower() in one["name"].lower() else []
-    return page.of(found[page.offset :], len(found), "id")
+def _named(every: list[dict[str, Any]], page: Page, part: str) -> Response:
+    found = [one for one in every if part.lower() in one["name"].lower()]
+    return page.of(found[page.offset :][: page.limit], len(found), "id")

@@ -10,12 +10,17 @@ from fastapi import APIRouter, Depends, Response
 from dbt_smartlake.config.jobs import parse_job
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.jobs.schedule.api_changes import ApiChanges
-from dbt_smartlake.jobs.schedule.commands import Command
 from dbt_smartlake.jobs.schedule.queue import Queue, WrongState
+from dbt_smartlake.jobs.web.access import require
 from dbt_smartlake.jobs.web.cloud import envelope
-from dbt_smartlake.jobs.web.requests import Body, Caller, caller, json_object
+from dbt_smartlake.jobs.web.requests import Body, Caller, json_object
 
-router = APIRouter(prefix="/api/v2/accounts/{account}", dependencies=[Depends(caller)])
+
+def _administers(shapes: Caller) -> None:
+    require(shapes.token, "admin", "Changing jobs")
+
+
+router = APIRouter(prefix="/api/v2/accounts/{account}", dependencies=[Depends(_administers)])
 _OF_A_NEW_JOB = ("name", "description", "execute_steps")
 _OF_DBT_CLOUD = ("account_id", "project_id", "environment_id", "job_type")
 _MOST = 100
@@ -32,9 +37,11 @@ def create_job(shapes: Caller, body: Body) -> Response:
         raise ConfigError("A job needs a name, and that and its description must each be one line of text.")
     key = f"api-{hashlib.sha256(name.encode()).hexdigest()[:12]}"
     keys = {"execute_steps": ["dbt parse"], **{each: given[each] for each in _OF_A_NEW_JOB if each in given}}
-    job, _ = parse_job(key, keys, "the request")
-    for step in job.execute_steps:
-        Command.of(step)
+    if environment := queue.definitions.environment(str(given.get("environment_id"))):
+        keys["environment_id"] = environment.key
+    if given.get("job_type") == "ci":
+        keys["job_type"] = "ci"
+    job = queue.definitions.placed(parse_job(key, keys, "the request")[0])
     with _changing(queue) as changes:
         # Two processes of one client may both find it missing.
         if changes.created.get(key) != keys and any(each.name == name for each in queue.definitions.jobs.values()):

@@ -13,17 +13,20 @@ import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dbt_smartlake.errors import ConfigError, SmartlakeError
 from dbt_smartlake.jobs.schedule.definitions import NotFound
 from dbt_smartlake.jobs.schedule.queue import QueueFull, WrongState
 from dbt_smartlake.jobs.schedule.service import Service
 from dbt_smartlake.jobs.web import api, api_account, api_jobs, pages
-from dbt_smartlake.jobs.web.access import Access, limited_body, server_token
+from dbt_smartlake.jobs.web.access import Access, limited_body
 from dbt_smartlake.jobs.web.cloud import envelope
+from dbt_smartlake.jobs.web.page_requests import render
 
 _CODES = {NotFound: 404, WrongState: 409, QueueFull: 429, ConfigError: 400}
 _HEADERS = {
@@ -36,9 +39,10 @@ _HEADERS = {
 
 def serve(service: Service, host: str, port: int, cert: Path | None, key: Path | None, allow_http: bool) -> None:
     """Until Ctrl-C or SIGTERM. Nothing runs unless it can listen."""
-    token, place = server_token(service.queue.paths.state_dir)
-    safety: dict[str, Any] = {"ssl_certfile": cert, "ssl_keyfile": key, "headers": list(_HEADERS.items())}
-    app = create_app(service, token)
+    access = Access(service.queue.history)
+    tokens = access.tokens.prepare()
+    safety: dict[str, Any] = {"ssl_certfile": cert, "ssl_keyfile": key}
+    app = create_app(service, access)
     config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=5, ws="none", lifespan="off", **safety)
     try:
         config.load()
@@ -62,14 +66,14 @@ def serve(service: Service, host: str, port: int, cert: Path | None, key: Path |
     with listener, service.running():
         address, port = listener.getsockname()[:2]
         name = f"[{address}]" if ":" in address else address
-        log(f"Serving on {'https' if cert else 'http'}://{name}:{port}/ with the token in {place}")
+        log(f"Serving on {'https' if cert else 'http'}://{name}:{port}/ with {tokens}")
         server.run([listener])
         log("Stopping.")
 
 
-def create_app(service: Service, token: str) -> ASGIApp:
+def create_app(service: Service, access: Access) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(limited_body)])
-    app.state.service, app.state.access = service, Access(token)
+    app.state.service, app.state.access = service, access
     for version in (2, 3):
         app.include_router(api_account.router, prefix=f"/api/v{version}/accounts")
     for router in (api.router, api_jobs.router, pages.open_router, pages.router):
@@ -80,8 +84,17 @@ def create_app(service: Service, token: str) -> ASGIApp:
 
     async def routed(scope: Scope, receive: Receive, send: Send) -> None:
         # Airflow tests its connection, and lists the accounts, by sending the token to the first page.
-        first = "/api/v2/accounts" if app.state.access.has_token(Request(scope)) else "/"
-        await app({**scope, "path": scope["path"].rstrip("/") or first}, receive, send)
+        path = scope["path"].rstrip("/")
+        if not path:
+            path = "/api/v2/accounts" if await run_in_threadpool(access.of_header, Request(scope)) else "/"
+
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                for name, value in _HEADERS.items():
+                    MutableHeaders(scope=message).setdefault(name, value)
+            await send(message)
+
+        await app({**scope, "path": path}, receive, with_headers)
 
     return routed
 
@@ -100,8 +113,8 @@ def _explain(request: Request, error: Exception) -> Response:
         response = envelope(None, code, message)
     elif code == 401:
         back = request.url.path if request.method == "GET" else "/"
-        response = pages.render(request, "login.html", code, wrong=False, back=back)
+        response = render(request, "login.html", code, wrong=False, back=back)
     else:
-        response = pages.render(request, "error.html", code, message=message)
+        response = render(request, "error.html", code, message=message)
     response.headers.update({**headers, **({"Retry-After": "30"} if code == 429 else {})})
     return response

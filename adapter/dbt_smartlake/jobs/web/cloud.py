@@ -13,10 +13,9 @@ from dbt_smartlake.config.jobs import Job
 from dbt_smartlake.jobs.display import duration, moment
 from dbt_smartlake.jobs.schedule.cron import next_due
 from dbt_smartlake.jobs.schedule.queue import Queue
-from dbt_smartlake.jobs.schedule.records import JobRun, Status, Step
+from dbt_smartlake.jobs.schedule.records import CHECKOUT, JobRun, Status, Step
+from dbt_smartlake.jobs.schedule.tokens import Token
 
-#: A server has one project and one environment.
-_PLACE = {"project_id": 1, "environment_id": 1}
 #: dbt Cloud begins each run with three steps of its own. Clients count on them, and never retry an index up to 3.
 SETUP_STEPS = ("Use the project on disk", "Use profiles.yml", "Use the installed packages")
 
@@ -33,6 +32,7 @@ class Shapes:
     base_url: str
     #: What `include_related` names.
     related: frozenset[str]
+    token: Token
 
     def including(self, name: str) -> Shapes:
         return replace(self, related=self.related | {name})
@@ -48,8 +48,29 @@ class Shapes:
         return {"id": number, "account_id": self.account, "name": name, "state": 1, "connection": connection}
 
     def environment(self, number: int = 1) -> dict[str, Any]:
-        name = self.queue.paths.target or "default"
-        return {"id": number, "account_id": self.account, "project_id": 1, "name": name, "type": "deployment"}
+        """Never with its git_url, which may hold a secret."""
+        named = self.queue.definitions.environment(str(number))
+        name, branch = (named.key, named.branch) if named else (self.queue.paths.target or "default", None)
+        code = {"use_custom_branch": bool(branch), "custom_branch": branch}
+        return {"id": number, "account_id": self.account, "project_id": 1, "name": name, "type": "deployment", **code}
+
+    def environments(self) -> list[dict[str, Any]]:
+        definitions = self.queue.definitions
+        numbers = {each.id for each in definitions.environments.values()}
+        if not (numbers and all(job.placed_in for job in definitions.jobs.values())):
+            numbers.add(1)
+        return [self.environment(number) for number in sorted(numbers)]
+
+    def _place(self, environment: str | None) -> dict[str, int]:
+        return {"project_id": 1, "environment_id": self.queue.definitions.environment_number(environment)}
+
+    def _deferral(self, job: Job) -> dict[str, int | None]:
+        other = self.queue.definitions.jobs.get(job.deferring_job_definition_id or "")
+        environment = self.queue.definitions.environments.get(job.deferring_environment_id or "")
+        return {
+            "deferring_job_definition_id": other.id if other else None,
+            "deferring_environment_id": environment.id if environment else None,
+        }
 
     def job(self, job: Job) -> dict[str, Any]:
         completion, leader = job.job_completion_trigger_condition, self.queue.definitions.leader(job)
@@ -59,11 +80,12 @@ class Shapes:
         shape = {
             **job.model_dump(include={"id", "name", "description", "execute_steps", "execution", "state"}),
             **job.model_dump(include={"generate_docs", "run_generate_sources"}),
-            **_PLACE,
+            **self._place(job.placed_in.key if job.placed_in else None),
+            **self._deferral(job),
             "account_id": self.account,
             "generate_sources": job.run_generate_sources,
             "identifier": job.key,
-            "job_type": "scheduled" if job.cron else "other",
+            "job_type": "ci" if job.is_ci else "scheduled" if job.cron else "other",
             "dbt_version": None,
             "settings": {"threads": job.settings.threads, "target_name": job.target or "default"},
             "triggers": {"schedule": bool(job.cron), "github_webhook": False, "git_provider_webhook": False},
@@ -85,7 +107,7 @@ class Shapes:
             "run_duration": run.seconds or 0,
         }
         return {
-            **_PLACE,
+            **self._place(run.plan.environment),
             **_status(run.status),
             **{name: _span(seconds) for name, seconds in spans.items()},
             **{f"{name}_humanized": duration(seconds) for name, seconds in spans.items()},
@@ -103,8 +125,9 @@ class Shapes:
             "is_cancelled": run.status == Status.CANCELLED,
             "can_retry": run.can_retry,
             "artifacts_saved": run.status.ended and bool(run.started_at) and not run.pruned,
-            "git_branch": None,
-            "git_sha": None,
+            "git_branch": run.git_branch,
+            "git_sha": run.git_sha,
+            "deferring_run_id": run.deferred_run,
             "created_at": _time(run.created_at),
             "updated_at": _time(max(run.queued_at, run.started_at or 0, run.finished_at or 0)),
             "dequeued_at": _time(run.started_at),
@@ -122,7 +145,12 @@ class Shapes:
         setup = Step(run.id, run.attempt, 0, "", status, started_at=run.started_at, finished_at=run.started_at)
         steps = [(setup, name, "There is nothing to do.\n") for name in SETUP_STEPS]
         for step in history.current_steps(run):
-            steps.append((step, f"Invoke {step.command.split()[0]} with `{step.command}`", history.tail(step)))
+            if step.number == CHECKOUT:
+                steps[0] = (step, step.command, history.tail(step))
+            elif step.number == run.plan.drop_number:
+                steps.append((step, step.command, history.tail(step)))
+            else:
+                steps.append((step, f"Invoke {step.command.split()[0]} with `{step.command}`", history.tail(step)))
         return [
             {
                 **_status(step.status),
@@ -145,6 +173,10 @@ def _trigger(run: JobRun) -> dict[str, Any]:
     return {
         "id": run.id,
         "cause": run.cause,
+        "started_by": run.started_by or None,
+        "retried_by": run.retried_by or None,
+        "schema_override": run.ci_schema,
+        "non_native_pull_request_id": plan.pull_request,
         "job_definition_id": run.job_id,
         "steps_override": [step.command for step in plan.steps if not step.optional] if plan.overrides_steps else None,
         "threads_override": plan.threads,

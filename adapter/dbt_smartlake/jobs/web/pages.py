@@ -3,78 +3,42 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Annotated, Any, cast
-from urllib.parse import parse_qsl
+from typing import Annotated, Any
 
-import jinja2
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
-from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import FileResponse, RedirectResponse
 
-from dbt_smartlake.jobs.display import duration, moment
 from dbt_smartlake.jobs.schedule.cron import next_due
 from dbt_smartlake.jobs.schedule.definitions import NotFound
 from dbt_smartlake.jobs.schedule.history import RecordedLoad
-from dbt_smartlake.jobs.schedule.queue import Queue
-from dbt_smartlake.jobs.web.access import SESSION_SECONDS, Access, is_cross_site, limited_body
+from dbt_smartlake.jobs.schedule.tokens import SESSION_SECONDS
+from dbt_smartlake.jobs.web.access import retried
+from dbt_smartlake.jobs.web.page_requests import Jobs, Runner, form, render, signed_in
 from dbt_smartlake.project.job_step import NodeState
 
 _RUNS_PER_PAGE, _LOADS_SHOWN = 25, 60
 
-_templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters["moment"] = lambda seconds, zone="UTC": moment(seconds, "%Y-%m-%d %H:%M:%S %Z", zone)
-_templates.filters.update(duration=duration, number=lambda count: f"{count or 0:,}")
-
-
-def render(request: Request, template: str, code: int = 200, **values: Any) -> Response:
-    access, paths = request.app.state.access, request.app.state.service.queue.paths
-    form_key, project = (access.form_key(request), paths.root.name) if access.has_session(request) else ("", "")
-    return HTMLResponse(_templates.get_template(template).render(values, form_key=form_key, project=project), code)
-
-
-def _form(request: Request, body: Annotated[bytes, Depends(limited_body)]) -> dict[str, str]:
-    if is_cross_site(request):
-        raise HTTPException(403, "This form was sent from another site, so nothing was done.")
-    return dict(parse_qsl(body.decode(errors="replace")))
-
-
-def _signed_in(request: Request, body: Annotated[bytes, Depends(limited_body)]) -> Queue:
-    access: Access = request.app.state.access
-    if not access.has_session(request):
-        raise HTTPException(401)
-    if request.method == "POST" and not access.is_form_key(request, _form(request, body).get("key", "")):
-        raise HTTPException(403, "This form is not from this session, so nothing was done. Load the page again.")
-    return cast(Queue, request.app.state.service.queue)
-
-
-Jobs = Annotated[Queue, Depends(_signed_in)]
-
 open_router = APIRouter()
-router = APIRouter(dependencies=[Depends(_signed_in)])
+router = APIRouter(dependencies=[Depends(signed_in)])
 
 
 @open_router.post("/login")
-def sign_in(request: Request, form: Annotated[dict[str, str], Depends(_form)]) -> Response:
-    access, back = request.app.state.access, form.get("back", "/")
-    if not access.is_token(form.get("token", "")):
+def sign_in(request: Request, given: Annotated[dict[str, str], Depends(form)]) -> Response:
+    access, back = request.app.state.access, given.get("back", "/")
+    if (token := access.tokens.find(given.get("token", ""))) is None:
         return render(request, "login.html", 401, wrong=True, back=back)
     response = _go(back if back.startswith(("/runs/", "/models/")) else "/")
     secure = request.url.scheme == "https"
     # Lax, so that a link from a chat message opens signed in. No GET changes anything.
-    response.set_cookie(access.cookie, access.new_session(), SESSION_SECONDS, secure=secure, httponly=True)
+    response.set_cookie(access.cookie, access.tokens.open_session(token), SESSION_SECONDS, secure=secure, httponly=True)
     return response
 
 
 @router.post("/logout")
 def sign_out(request: Request) -> Response:
-    response = _go("/")
-    response.delete_cookie(request.app.state.access.cookie)
+    access, response = request.app.state.access, _go("/")
+    access.tokens.close_session(access.session(request))
+    response.delete_cookie(access.cookie)
     return response
 
 
@@ -134,17 +98,17 @@ def show_model(request: Request, queue: Jobs, unique_id: str, target: str = "") 
 
 
 @router.post("/jobs/{job}/run")
-def start(queue: Jobs, job: str) -> Response:
-    return _go(f"/runs/{queue.add(queue.definitions.job(job), 'page', 'Web page').id}")
+def start(queue: Jobs, token: Runner, job: str) -> Response:
+    return _go(f"/runs/{queue.add(queue.definitions.job(job), 'page', 'Web page', started_by=token.name).id}")
 
 
 @router.post("/runs/{number}/retry")
-def retry(queue: Jobs, number: int) -> Response:
-    return _go(f"/runs/{queue.retry(number).id}")
+def retry(queue: Jobs, token: Runner, number: int) -> Response:
+    return _go(f"/runs/{retried(queue, number, token).id}")
 
 
 @router.post("/runs/{number}/cancel")
-def cancel(queue: Jobs, number: int) -> Response:
+def cancel(queue: Jobs, token: Runner, number: int) -> Response:
     return _go(f"/runs/{queue.cancel(number).id}")
 
 

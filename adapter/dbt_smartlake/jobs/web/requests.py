@@ -11,11 +11,11 @@ from dbt_smartlake.config.base import did_you_mean
 from dbt_smartlake.config.run import instant
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.jobs.schedule.history import Between
-from dbt_smartlake.jobs.web.access import limited_body
+from dbt_smartlake.jobs.web.access import limited_body, require
 from dbt_smartlake.jobs.web.cloud import Shapes, envelope
 
 PAGE_SIZE = 100
-#: Every list takes these. A server has one account, project and environment, whatever their numbers.
+#: Every list takes these. A server has one account and one project, whatever their numbers.
 _OF_EVERY_LIST = ("limit", "offset", "include_related", "account_id", "project_id", "environment_id")
 
 
@@ -35,12 +35,14 @@ class Page:
 
 
 def caller(request: Request, account: int, include_related: Annotated[list[str] | None, Query()] = None) -> Shapes:
-    if not request.app.state.access.has_token(request):
-        message = "Invalid token. Send the server's token in the header `Authorization: Token ...`."
+    if (token := request.app.state.access.of_header(request)) is None:
+        message = "Invalid token. Send one of the server's tokens in the header `Authorization: Token ...`."
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+    if request.method != "GET":
+        require(token, "run", "Any change")
     # Clients write this list in several ways: a,b or ["a", "b"] or repeated.
     related = frozenset(re.findall(r"\w+", " ".join(include_related or [])))
-    return Shapes(request.app.state.service.queue, account, str(request.base_url), related)
+    return Shapes(request.app.state.service.queue, account, str(request.base_url), related, token)
 
 
 Caller = Annotated[Shapes, Depends(caller)]

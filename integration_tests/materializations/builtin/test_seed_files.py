@@ -57,6 +57,12 @@ def test_a_malformed_file_is_refused(tmp_path, content, problem):
         read_seed(path, {})
 
 
+def test_bare_separators_are_a_row_of_nulls_but_for_those_at_the_end(tmp_path):
+    path = tmp_path / "seed.csv"
+    path.write_text("a,b\n1,x\n,\n\n2,y\n,\n,\n")
+    assert [column.cells for column in read_seed(path, {}).columns] == [["1", None, "2"], ["x", None, "y"]]
+
+
 def test_a_blank_line_is_a_null_only_where_there_is_one_column(tmp_path):
     path = tmp_path / "seed.csv"
     path.write_text("a\n1\n\n2\n")

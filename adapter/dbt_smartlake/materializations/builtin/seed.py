@@ -118,7 +118,7 @@ def _rows(dialect: Dialect) -> list[list[str]]:
     unnamed = [at for at, name in enumerate(names) if not name]
     while records and not records[-1].text.strip(" \t\x1a"):
         records.pop()
-    rows = []
+    rows, end = [], max((record.line for record in records if record.filled), default=0)
     for record in records:
         cells = record.cells
         if cells is None:
@@ -128,7 +128,9 @@ def _rows(dialect: Dialect) -> list[list[str]]:
             problem = f"the cell in the column {column} takes a row past the limit of {MAX_ROW_CHARACTERS:,} characters"
             raise Unreadable(f"Line {record.line}: {problem}: {record.text[:80]}…", "Shorten it")
         # A blank line is a NULL where there is one column, and no row otherwise.
-        if len(names) > 1 and (not record.filled or (dialect.above and record.text == dialect.above[-1].text)):
+        # Bare separators are a row of NULLs, as in dbt, but not below the last values, where Excel leaves them.
+        is_row = record.filled or (len(cells) == len(names) and record.line < end)
+        if len(names) > 1 and (not is_row or (dialect.above and record.text == dialect.above[-1].text)):
             continue
         if not last < len(cells) <= len(names) or any("".join(cells[at : at + 1]).strip() for at in unnamed):
             where = f"before the column {names[len(cells)]}" if len(cells) <= last else f"past the column {names[last]}"

@@ -11,6 +11,20 @@
   {{ function }}({{ arg }})
 {%- endmacro %}
 
+{# dbt-spark's multiplies only the last term of `interval`, which spoils a date spine, and drops parts of a second. #}
+{% macro smartlake__dateadd(datepart, interval, from_date_or_timestamp) -%}
+  {%- set steps = {'year': (12, 'month'), 'quarter': (3, 'month'), 'month': (1, 'month'), 'week': (7, 'day'), 'day': (1, 'day')} -%}
+  {%- set seconds = {'hour': '3600', 'minute': '60', 'second': '1', 'millisecond': '0.001', 'microsecond': '0.000001'} -%}
+  {%- set part, start = datepart | lower, 'cast(' ~ from_date_or_timestamp ~ ' as timestamp)' -%}
+  {%- if part in steps -%}
+    timestampadd({{ steps[part][1] }}, cast(({{ interval }}) * {{ steps[part][0] }} as int), {{ start }})
+  {%- elif part in seconds -%}
+    ({{ start }} + ({{ interval }}) * interval '{{ seconds[part] }}' second)
+  {%- else -%}
+    {{ spark__dateadd(datepart, interval, from_date_or_timestamp) }}
+  {%- endif -%}
+{%- endmacro %}
+
 {% macro smartlake__split_part(string_text, delimiter_text, part_number) -%}
   try_element_at(split({{ string_text }}, concat(r'\Q', {{ delimiter_text }}, r'\E')), {{ part_number or 1 }})
 {%- endmacro %}

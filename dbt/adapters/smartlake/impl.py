@@ -24,6 +24,7 @@ from dbt_smartlake.engine.jvm.warm_up import prefetch_logs
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.project.dbt_patches.folder_edges import order_by_folders
 from dbt_smartlake.project.dbt_patches.overrides import SmartlakeConfig
+from dbt_smartlake.project.dbt_patches.package_macros import stand_in_for_packages
 from dbt_smartlake.project.dbt_patches.seed_encoding import accept_any_encoding
 from dbt_smartlake.project.runs import command, empty_or_sample
 from dbt_smartlake.sql import tokens
@@ -44,6 +45,7 @@ class SmartlakeAdapter(MacroCallsMixin, CatalogMixin):
         super().__init__(config, mp_context)
         accept_any_encoding()
         order_by_folders()
+        stand_in_for_packages()
         self._has_read_ahead = False
         #: Tables that were found to hold a real run's rows.
         self._real: set[str] = set()

@@ -136,6 +136,13 @@ class MacroCallsMixin(ProtectionMixin):
         return getattr(HistoryQueries(self._lake(), self._nodes(), str(relation)), query)(*arguments)
 
     @for_macros
+    def smartlake_package(self, query: str, *arguments: object) -> Any:
+        """`query` names a method of `PackageQueries`."""
+        from dbt_smartlake.project.package_queries import PackageQueries
+
+        return getattr(PackageQueries(self), query)(*arguments)
+
+    @for_macros
     def smartlake_query(self, query: str, relation: object, *arguments: object) -> Any:
         """`query` names a method of `RelationQueries`."""
         from dbt_smartlake.project.data_tests import RelationQueries

@@ -47,6 +47,8 @@ class Profile(Config):
     """Maven repositories to try first. A URL may hold `user:password@`."""
     python_paths: Names = ["python"]
     """The folders of the project's own Python modules."""
+    portable_tables: bool = False
+    """Keep new tables readable by engines without deletion vectors, column mapping and type widening."""
     read_only_sources: bool | None = None
     """Change nothing that is not this target's own. Where a profile has several targets, each must say."""
     own_paths: Names = Field([], repr=False)

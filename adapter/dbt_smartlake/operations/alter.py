@@ -22,7 +22,7 @@ from dbt_smartlake.delta.schema.types import (
     row_of,
     storable_schema,
 )
-from dbt_smartlake.delta.table import properties
+from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, count_rows
 from dbt_smartlake.errors import ConfigError, SparkError, ValidationFailed
 from dbt_smartlake.materializations.historize.materialization import Historize
@@ -76,7 +76,9 @@ def plan_alter(shape: ModelShape, renames: Mapping[str, str], recreate: bool) ->
             partition_by=resolve(wanted, config.partition_by, "partition_by"),
             unique_key=resolve(wanted, config.unique_key, "unique_key"),
             refill=_refill(strategy, wanted, renames) if isinstance(strategy, Historize) and not recreate else None,
+            portable=target.lake.profile.portable_tables,
         )
+    portable.check_names(target.lake.profile, pending.wanted, {**table.properties, **strategy.config.tblproperties})
     found, rows = pending.differences(table), count_rows(target.lake, table.name)
     if recreate:
         return AlterPlan(
@@ -178,6 +180,7 @@ def _of_a_sink(shape: ModelShape, table: TableSnapshot, renames: Mapping[str, st
         renames=checked,
         partition_by=resolve(wanted, [checked.get(name, name) for name in table.partition_by], "partition_by"),
         unique_key=resolve(wanted, [checked.get(name, name) for name in table.unique_key], "unique_key"),
+        portable=shape.target.lake.profile.portable_tables,
     )
     required = [field.name for field in table.schema if not field.nullable]
     if required and (recreate or not pending.differences(table).in_place):

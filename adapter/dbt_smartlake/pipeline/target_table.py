@@ -25,7 +25,7 @@ from dbt_smartlake.delta.log.history import Commit
 from dbt_smartlake.delta.log.past_loads import lineage
 from dbt_smartlake.delta.schema.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.delta.schema.types import find, resolve
-from dbt_smartlake.delta.table import properties
+from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
 from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter, create_statement
 from dbt_smartlake.errors import TablePaused, ValidationFailed
@@ -117,6 +117,9 @@ class TargetTable:
         # What an old extract lacks has not been deleted. It may not have been there yet.
         keeping = dict.fromkeys(("ignore_old_deleted_columns", "ignore_old_deleted_nested_columns"), False)
         plan = plan_schema(stored, incoming, self.config.model_copy(update=keeping) if self.is_late else self.config)
+        chosen = {**(self.existing.properties if self.existing else {}), **self.config.tblproperties}
+        portable.check_change(self.lake.profile, plan, chosen, portable.BY_ALTER)
+        portable.check_names(self.lake.profile, ours, chosen)
         partition_by = self.partition_by(plan)
         if table and partition_by != table.partition_by:
             raise ValidationFailed(
@@ -147,7 +150,7 @@ class TargetTable:
         }
         decided = {key.lower() for key in (*config.tblproperties, *stored)}
         if strategy.merges and properties.DELETION_VECTORS.lower() not in decided:
-            wanted[properties.DELETION_VECTORS] = "true"
+            wanted[properties.DELETION_VECTORS] = str(not self.lake.profile.portable_tables).lower()
         if strategy.keeps_corrections:  # It saves comparing two versions of the whole table after each load.
             wanted[properties.CHANGE_FEED] = "true"
         if self.continued is None and properties.needs_column_mapping(self.whole_schema(plan)):

@@ -42,6 +42,8 @@ class PendingAlter(BaseModel):
     partition_by: list[str] = []
     unique_key: list[str] = []
     refill: Refill | None = None
+    #: Under `portable_tables`: the rows are written anew where Delta would need a feature to keep them.
+    portable: bool = False
     #: The one run that may load the table while it is paused for this change.
     run_id: str = ""
     backup: str | None = None
@@ -63,6 +65,7 @@ class PendingAlter(BaseModel):
         have, wanted = renamed(storable_schema(table.schema), renames), self.wanted
         pairs = [(field, find(have, field.name)) for field in wanted]
         kept = [field.name.lower() for field in have if find(wanted, field.name)]
+        retyped = [(old, field) for field, old in pairs if old and old.dataType != field.dataType]
         new_name = {old.lower(): new.lower() for old, new in renames.items()}
 
         def changed(before: list[str], after: list[str]) -> bool:
@@ -72,11 +75,12 @@ class PendingAlter(BaseModel):
             renames,
             [field for field, old in pairs if old is None],
             [field for field in have if not find(wanted, field.name)],
-            [(old, field) for field, old in pairs if old and old.dataType != field.dataType],
+            retyped,
             kept != [field.name.lower() for field, old in pairs if old],
             changed(sorted(table.unique_key), sorted(self.unique_key)),
             changed(table.partition_by, self.partition_by),
             self._refills(table),
+            self.portable and bool(renames or len(kept) < len(have) or retyped),
         )
 
     def _refills(self, table: TableSnapshot) -> bool:
@@ -181,6 +185,7 @@ class Differences:
     rekeyed: bool
     repartitioned: bool
     refilled: bool
+    avoids_feature: bool
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -189,4 +194,4 @@ class Differences:
     def in_place(self) -> bool:
         """Whether Delta can do it without writing the rows again."""
         widens = (common_type(old.dataType, new.dataType) == storable(new.dataType) for old, new in self.retyped)
-        return all(widens) and not (self.repartitioned or self.refilled)
+        return all(widens) and not (self.repartitioned or self.refilled or self.avoids_feature)

@@ -11,7 +11,7 @@ from dbt_smartlake.config.materializations.builtin import CloneConfig
 from dbt_smartlake.delta.catalog import ownership
 from dbt_smartlake.delta.catalog.resolve import default_location
 from dbt_smartlake.delta.log.history import commits
-from dbt_smartlake.delta.table import properties
+from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.delta.table.snapshot import describe
 from dbt_smartlake.delta.table.writer import create_statement
 from dbt_smartlake.materializations.builtin.node import BuiltinNode, table_at
@@ -57,6 +57,7 @@ def _statement(node: BuiltinNode, original: TableName, detail: Mapping[str, Any]
     if config.shallow_clone:
         clone = f"CREATE OR REPLACE TABLE {name.sql} SHALLOW CLONE {original.sql}"
         return f"{clone} TBLPROPERTIES ({key_values(own)})" if own else clone
+    inherited = portable.of_a_copy(node.lake.profile, inherited)
     return create_statement(
         name,
         f"SELECT * FROM {original.sql}",

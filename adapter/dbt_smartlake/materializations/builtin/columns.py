@@ -10,6 +10,7 @@ from pyspark.sql import types as T
 from dbt_smartlake.config.materializations.common import TableConfig
 from dbt_smartlake.delta.schema.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.delta.schema.types import find, resolve, storable_schema
+from dbt_smartlake.delta.table import portable
 from dbt_smartlake.delta.table.snapshot import reopen
 from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.materializations.builtin.node import BuiltinNode
@@ -50,6 +51,8 @@ def evolution(stored: T.StructType, wanted: T.StructType, *, drops: bool, drops_
 def _change(node: BuiltinNode, stored: T.StructType, wanted: list[T.StructField]) -> None:
     plan = evolution(stored, T.StructType(wanted), drops=True, drops_nested=False)
     if plan.added or plan.dropped:
-        writer = TableWriter(node.lake, node.name, reopen(node.lake, node.name))
+        table = reopen(node.lake, node.name)
+        portable.check_change(node.lake.profile, plan, table.properties, "Keep the column.")
+        writer = TableWriter(node.lake, node.name, table)
         writer.widen_schema(plan)
         writer.drop_columns(plan)

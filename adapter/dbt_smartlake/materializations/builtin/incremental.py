@@ -12,6 +12,7 @@ from dbt_smartlake.config.materializations.builtin import IncrementalConfig
 from dbt_smartlake.delta.log.history import commits
 from dbt_smartlake.delta.schema.evolution import SchemaPlan
 from dbt_smartlake.delta.schema.types import column, columns, ddl, find, resolve, storable, storable_schema
+from dbt_smartlake.delta.table import portable
 from dbt_smartlake.delta.table.properties import PLACEHOLDER
 from dbt_smartlake.delta.table.snapshot import describe, read_table
 from dbt_smartlake.delta.table.writer import TableWriter
@@ -188,6 +189,9 @@ class IncrementalWrite:
             raise ValidationFailed(
                 f"The model no longer returns the partition column {lost[0]}.", f"Return it again, or {_REBUILD}"
             )
+        if self._table:
+            chosen = {**self._table.properties, **self._node.config.get("tblproperties", {})}
+            portable.check_change(self._node.lake.profile, plan, chosen, portable.BY_REBUILD)
         return plan
 
     def _aligned(self) -> str:

@@ -12,7 +12,7 @@ from dbt_smartlake.delta.catalog import ownership
 from dbt_smartlake.delta.catalog.inspect_location import FolderContents, look_into
 from dbt_smartlake.delta.catalog.resolve import default_location
 from dbt_smartlake.delta.schema.types import resolve
-from dbt_smartlake.delta.table import properties
+from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.delta.table.writer import create_statement
 from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
 from dbt_smartlake.materializations.builtin.node import BuiltinNode
@@ -92,6 +92,7 @@ def _create(node: BuiltinNode, name: TableName, query: str, schema: T.StructType
     if kind == "incremental" and node.run.empty_or_sample:
         wanted[properties.PLACEHOLDER] = node.run.empty_or_sample
     if config.is_delta and properties.needs_column_mapping(schema):
+        portable.check_names(profile, schema, wanted)
         wanted.setdefault(properties.COLUMN_MAPPING, "name")
     if location := _location(name, config, profile):
         wanted |= {properties.OWNER: name.key, properties.TARGET: ownership.target_at(node.lake, location)}

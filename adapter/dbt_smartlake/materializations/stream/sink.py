@@ -20,7 +20,7 @@ from dbt_smartlake.delta.log.history import commits
 from dbt_smartlake.delta.schema.evolution import plan_schema
 from dbt_smartlake.delta.schema.required_columns import check_schema_min
 from dbt_smartlake.delta.schema.types import ddl, find, resolve, storable
-from dbt_smartlake.delta.table import properties
+from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, read_table
 from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.errors import ConfigError, NoData, SparkError, ValidationFailed
@@ -250,6 +250,7 @@ class Sink:
             )
         if new and not (self.run.empty_or_sample or self.is_read_only):
             plan = plan_schema(table.schema, T.StructType([*table.schema, *new]), self.config)
+            portable.check_names(self.lake.profile, plan.written, table.properties)
             TableWriter(self.lake, self.name, table).widen_schema(plan)
 
     def _make_view(self) -> None:

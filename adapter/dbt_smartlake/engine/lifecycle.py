@@ -23,6 +23,7 @@ from dbt_smartlake.engine.jvm.class_archive import archive_path
 from dbt_smartlake.engine.server import LaunchPlan
 from dbt_smartlake.engine.state_files import S3_LOGIN, Engine, EngineFiles
 from dbt_smartlake.errors import EngineError, SmartlakeError
+from dbt_smartlake.progress import heartbeat
 from dbt_smartlake.storage import locks
 
 START_SECONDS = 600
@@ -82,7 +83,7 @@ def attach(profile: Profile, log: Callable[[str], None], *, started_ahead: bool 
     files = EngineFiles(profile.state_dir)
     try:
         files.create()
-        with locks.holding(files.gate):
+        with heartbeat(log, lambda spent: _waiting(files, spent)), locks.holding(files.gate):
             stopping = files.stop_request.exists()
             engine = _await_engine(files)
             stopped_meanwhile = not stopping and files.stop_request.exists()
@@ -116,6 +117,16 @@ def fingerprint(profile: Profile) -> dict[str, str]:
         "spark_conf": settings.static_settings(profile),
     }
     return {name: digest(value) for name, value in parts.items()}
+
+
+def _waiting(files: EngineFiles, spent: str) -> str:
+    if not files.any_process_lives():
+        doing = "Its jars are being fetched and prepared, which only a first start needs"
+    elif files.stop_request.exists():
+        doing = "The last one is stopping"
+    else:
+        doing = f"Spark is starting, and its log is {files.log}"
+    return f"Still waiting for the Spark engine after {spent}. {doing}."
 
 
 def _launch(profile: Profile, files: EngineFiles, log: Callable[[str], None]) -> None:

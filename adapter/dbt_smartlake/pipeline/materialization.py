@@ -10,6 +10,7 @@ from dbt_smartlake.audit.metrics import Counts, metrics_before_commit
 from dbt_smartlake.audit.record import AuditRecord
 from dbt_smartlake.checks.metrics import check_metrics
 from dbt_smartlake.config.run import Run
+from dbt_smartlake.lineage.attempt import Attempt
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import Session
@@ -89,6 +90,10 @@ class Materialization(abc.ABC):
         return AuditRecord(
             model.relation, model.name, model.action, self.run, None if feed is None else str(feed), inputs
         )
+
+    def lineage(self, record: AuditRecord, table: TableName | None = None) -> Attempt:
+        """`table` gets the rows, where that is not the model's own."""
+        return Attempt(self.lake, record, table or self.model.relation, self.model.inputs, self.model.config)
 
     def record(self, record: AuditRecord) -> None:
         """Hand an attempt that has ended to the loads log."""

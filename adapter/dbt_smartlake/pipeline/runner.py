@@ -11,6 +11,7 @@ from datetime import datetime, timezone
 
 from dbt_smartlake.audit.metrics import Counts, total, with_shares
 from dbt_smartlake.audit.record import NO_DATA, OK, AuditRecord
+from dbt_smartlake.config.materializations.stream import STREAM
 from dbt_smartlake.delta.table.lock import table_lock
 from dbt_smartlake.delta.table.writer import CommitConflict
 from dbt_smartlake.errors import CheckpointLost, NoData, SmartlakeError, ValidationFailed
@@ -44,7 +45,12 @@ def no_data(reason: str) -> RunResult:
 def run(materialization: Materialization, *, only_one: bool = False) -> RunResult:
     """Make the model's load, or as many as its plans ask for: `dated_extracts` makes one for each extract."""
     results: list[RunResult] = []
-    with closing(materialization), table_lock(materialization.lake, materialization.locked_table()):
+    lake, activity = materialization.lake, materialization.lake.session.activity
+    with (
+        closing(materialization),
+        activity.shown(materialization.model.name, lake.log),
+        table_lock(lake, materialization.locked_table()),
+    ):
         while True:
             if materialization.run.dates_each_load:
                 now = {"reference_timestamp": datetime.now(timezone.utc)}
@@ -53,7 +59,9 @@ def run(materialization: Materialization, *, only_one: bool = False) -> RunResul
                 results.append(_with_retries(materialization, record))
             if only_one or not results[-1].more:
                 return _combined(materialization, results)
-            materialization.lake.session.reset()
+            lake.session.reset()
+            written = sum(each.counts.records_written for each in results)
+            activity.done = f"This is load {len(results) + 1} of the run, which has written {written:,} rows so far"
             # Only the first load rebuilds or repairs.
             materialization.run = materialization.run.model_copy(update={"full_refresh": False, "confirm_repair": []})
 
@@ -106,13 +114,16 @@ def _with_retries(materialization: Materialization, record: AuditRecord) -> RunR
 
 
 def _load(materialization: Materialization, record: AuditRecord) -> RunResult:
-    started = time.monotonic()
+    started, activity = time.monotonic(), materialization.lake.session.activity
     try:
+        activity.step = "reading and checking"
         plan = materialization.plan(record)
         try:
             plan.stage()
             record.metrics = plan.metrics
             materialization.check(plan)
+            rows = plan.counts.records_written
+            activity.step = f"writing {rows:,} rows" if rows else "writing"
             plan.commit()
         except BaseException as error:
             plan.abort(error)
@@ -120,7 +131,10 @@ def _load(materialization: Materialization, record: AuditRecord) -> RunResult:
     except NoData as reason:
         materialization.without_data()
         return _noted(record, replace(no_data(str(reason)), reason=reason))
-    return _finish(plan, record, started)
+    activity.step = "tidying up"
+    result = _finish(plan, record, started)
+    activity.step = ""
+    return result
 
 
 def _finish(plan: Plan, record: AuditRecord, started: float) -> RunResult:
@@ -137,14 +151,21 @@ def _noted(record: AuditRecord, result: RunResult) -> RunResult:
 
 @contextmanager
 def _recorded(materialization: Materialization, record: AuditRecord) -> Iterator[AuditRecord]:
+    lineage, failure = materialization.lineage(record), None
+    # A stream reports its batches, and a continuous load looks for input far more often than it finds any.
+    is_stream = materialization.model.action == STREAM
+    if not (is_stream or materialization.run.dates_each_load):
+        lineage.start()
     try:
         yield record
     except BaseException as error:
-        record.message = str(error) or type(error).__name__
+        failure, record.message = error, str(error) or type(error).__name__
         raise
     finally:
         record.ended = datetime.now(timezone.utc)
         materialization.record(record)
+        if failure or not is_stream:
+            lineage.end(failure)
 
 
 def _combined(materialization: Materialization, results: list[RunResult]) -> RunResult:

@@ -14,6 +14,7 @@ from dbt_smartlake.audit.buffer import AuditBuffer
 from dbt_smartlake.config.base import did_you_mean
 from dbt_smartlake.config.run import Run, describe_run
 from dbt_smartlake.errors import ConfigError, SmartlakeError
+from dbt_smartlake.lineage import sender
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.project.invoke import invoke
 from dbt_smartlake.project.manifest import Nodes
@@ -36,12 +37,15 @@ class Workspace:
 
     @cached_property
     def nodes(self) -> Nodes:
-        from dbt.adapters.factory import get_adapter_by_type
-
         # The last run's manifest.json and run_results.json stay as they are, for `dbt retry` and `--state`.
-        manifest = self._dbt(["parse", "--no-write-json"])
-        adapter: Any = get_adapter_by_type("smartlake")
-        return Nodes(manifest, adapter.config)
+        self._dbt(["parse", "--no-write-json"])
+        return _parsed_last()
+
+    def rendered(self, query: str) -> tuple[str, Nodes]:
+        """The query with its Jinja worked out as a model's is, and the nodes that it may name."""
+        results = self._dbt(["compile", "--no-write-json", "--no-populate-cache", f"--inline={query}"])
+        inline = next(each.node for each in results if each.node.resource_type == "sql_operation")
+        return inline.compiled_code, _parsed_last()
 
     def models(self, selectors: Sequence[str]) -> list[Any]:
         """The models that names or dbt's selectors pick, parents first. Each of them must pick some."""
@@ -128,6 +132,7 @@ class Workspace:
                 for warning in self.audit_buffer.flush(lake):
                     self._log(warning)
                 lake.session.close()
+                sender.flush(self.profile.project_root, self._log)
 
     def _dbt(self, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> Any:
         return invoke(self.profile.project_root, [*arguments, *dbt_flags(self._options)], self._log, env)
@@ -165,6 +170,13 @@ class Workspace:
                 return set(NodeSelector(self._graph, self.nodes.manifest).get_selected(spec, warn_on_no_nodes=False))
         except DbtBaseException as error:
             raise ConfigError(f"{selector!r} is not a valid selector: {getattr(error, 'msg', error)}") from None
+
+
+def _parsed_last() -> Nodes:
+    from dbt.adapters.factory import get_adapter_by_type
+
+    adapter: Any = get_adapter_by_type("smartlake")
+    return Nodes(adapter.get_macro_resolver(), adapter.config)
 
 
 def _selector_of(node: Any) -> str:

@@ -15,6 +15,7 @@ from dbt_smartlake.config.job_variables import ci_schema
 from dbt_smartlake.engine.installation import import_client
 from dbt_smartlake.errors import CheckpointLost, EngineError, SmartlakeError, SparkError
 from dbt_smartlake.spark import _compat
+from dbt_smartlake.spark.activity import Activity
 from dbt_smartlake.sql.confinement import check_confined
 
 if TYPE_CHECKING:
@@ -133,6 +134,7 @@ class Session:
             logging.getLogger(name).disabled = True
         #: Whether it may hold state that `reset` knows nothing of, as it does after user code.
         self.is_dirty = False
+        self.activity = Activity()
         self._views: list[str] = []
         self._checkpoints: list[DataFrame] = []
         self._cancelled = False
@@ -283,6 +285,7 @@ class Session:
 
     def _connect(self) -> SparkSession:
         spark, self._closed = _compat.connect(self._url, self._settings), threading.Event()
+        spark.registerProgressHandler(cast(Any, self.activity.hear))
         threading.Thread(target=_keep_alive, args=(weakref.ref(spark), self._closed), daemon=True).start()
         return spark
 

@@ -23,6 +23,7 @@ from dbt_common.exceptions import DbtDatabaseError, DbtRuntimeError
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import SmartlakeError, SparkError
+from dbt_smartlake.lineage import sender
 from dbt_smartlake.project.profiles import has_other_targets
 from dbt_smartlake.project.runs import command
 from dbt_smartlake.spark import user_sql
@@ -57,7 +58,7 @@ class SmartlakeConnectionManager(BaseConnectionManager):
         self.profile: Profile = config.credentials.profile(root, others)  # type: ignore[assignment]
         #: Rewrites each statement before it runs. The adapter sets it.
         self.bind: Callable[[str], str] = lambda sql: sql
-        client = Client(self.profile, lambda line: logger.info("{}", line))
+        client = Client(self.profile, _say)
         self._pool = SessionPool(client)
         self._interrupts = Interrupts(self._pool.cancel)
         if command() in _RUN_NODES:
@@ -147,6 +148,7 @@ class SmartlakeConnectionManager(BaseConnectionManager):
         try:
             self._pool.close()
             super().cleanup_all()
+            sender.flush(self.profile.project_root, _say)
         finally:
             self._interrupts.remove()
 
@@ -155,6 +157,10 @@ class SmartlakeConnectionManager(BaseConnectionManager):
 
     def commit(self) -> None:
         """Each statement is its own transaction."""
+
+
+def _say(line: str) -> None:
+    logger.info("{}", line)
 
 
 def _response_of(result: pyarrow.Table | None) -> SmartlakeResponse:

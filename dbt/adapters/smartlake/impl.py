@@ -14,6 +14,7 @@ from dbt.adapters.smartlake.catalog import CatalogMixin
 from dbt.adapters.smartlake.connections import SmartlakeConnectionManager
 from dbt.adapters.smartlake.macro_calls import MacroCallsMixin
 from dbt.adapters.smartlake.relation import SmartlakeColumn, SmartlakeRelation, table_name
+from dbt.adapters.smartlake.watching import WatchingMixin
 from dbt_common.contracts.constraints import ConstraintType
 from dbt_common.events.contextvars import get_node_info
 from dbt_common.exceptions import DbtRuntimeError
@@ -31,7 +32,7 @@ from dbt_smartlake.sql import tokens
 from dbt_smartlake.sql.quoting import TableName, quote
 
 
-class SmartlakeAdapter(MacroCallsMixin, CatalogMixin):
+class SmartlakeAdapter(MacroCallsMixin, WatchingMixin, CatalogMixin):
     AdapterSpecificConfigs = SmartlakeConfig
     Relation = SmartlakeRelation
     Column = SmartlakeColumn

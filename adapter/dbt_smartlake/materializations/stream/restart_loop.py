@@ -217,3 +217,4 @@ class QueryRestartLoop:
             counts=asdict(batch.counts),
         )
         self.lake.record(record)
+        self._stream.lineage(record, self.config.sink_of(self.model.relation)).end()

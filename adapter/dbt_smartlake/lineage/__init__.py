@@ -1,0 +1,1 @@
+"""OpenLineage events for loads, where its client is configured."""

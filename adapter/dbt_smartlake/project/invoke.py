@@ -17,7 +17,12 @@ def invoke(
     """Run dbt quietly. Gives its nodes' results, or the manifest of `parse`. `log` gets the adapter's lines."""
     from dbt.cli.main import dbtRunner
 
+    # dbt's own exception says only that an inline query is wrong, and not why.
+    inline_errors: list[str] = []
+
     def listen(event: Any) -> None:
+        if event.info.name == "ParseInlineNodeError":
+            inline_errors.append(event.data.exc)
         if event.info.name in ("AdapterEventInfo", "AdapterEventWarning"):
             log(event.info.msg)
 
@@ -30,7 +35,7 @@ def invoke(
     if not invoked.success:
         results = getattr(invoked.result, "results", [])
         failed = [f"{each.node.name}: {each.message}" for each in results if each.status in ("error", "fail")]
-        problem = "\n".join(failed) or invoked.exception
+        problem = "\n".join(failed + inline_errors) or invoked.exception
         raise SmartlakeError(f"dbt {arguments[0]} failed.\n{problem}\nIts log is in {project_dir / 'logs'}.")
     return invoked.result
 

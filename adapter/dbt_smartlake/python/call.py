@@ -17,15 +17,20 @@ from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import translated
 
 
-@contextmanager
-def user_code(lake: Lake, label: str, code: str | None = None) -> Iterator[None]:
-    """`code` is the text of what was compiled from no file, under the name `label`."""
+def prepare_session(lake: Lake) -> None:
+    """Before the user's code gets it."""
     lake.session.is_dirty = True
     lake.session.activate()
     if not lake.profile.remote:
         replace_add_artifacts(lake.session.spark, _refuse_artifacts)
     # Without it, pyspark.sql.functions and Window look for a JVM in this process.
     os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
+
+
+@contextmanager
+def user_code(lake: Lake, label: str, code: str | None = None) -> Iterator[None]:
+    """`code` is the text of what was compiled from no file, under the name `label`."""
+    prepare_session(lake)
     try:
         with _STDOUT.sent_to(lambda line: lake.log(f"{label}: {line}")):
             yield

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -57,6 +57,16 @@ def lazy_sql(spark: SparkSession, statement: str) -> DataFrame:
 def to_arrow(frame: DataFrame) -> pyarrow.Table:
     """`toArrow` asks for the schema in a round trip of its own, and then fails on some NULL structs, as OPTIMIZE's."""
     return frame._to_table()[0]  # type: ignore[operator]
+
+
+def arrow_batches(frame: DataFrame) -> Iterator[pyarrow.Table]:
+    """As they arrive, and one without rows if the result is empty. `toLocalIterator` makes a Python object of each."""
+    import pyarrow
+
+    own: Any = frame
+    client = own.sparkSession.client
+    found = client.to_table_as_iterator(own._plan.to_proto(client), own._plan.observations)
+    return (each for each in found if isinstance(each, pyarrow.Table))
 
 
 def explain(frame: DataFrame) -> str:

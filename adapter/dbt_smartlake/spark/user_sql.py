@@ -39,7 +39,7 @@ def run(session: Session, statement: str, fetch: bool, limit: int | None = None)
     if not fetch and _first_words(statement)[0] not in _READS | _CHANGES:
         return None
     with spark_errors():
-        return to_arrow(_readable(frame.limit(limit) if limit and limit > 0 else frame))
+        return to_arrow(readable(frame.limit(limit) if limit and limit > 0 else frame))
 
 
 def does_nothing(statement: str) -> bool:
@@ -74,7 +74,7 @@ def _first_words(statement: str) -> list[str]:
     return [word for word in words(statement) if word != ";"][:5]
 
 
-def _readable(frame: DataFrame) -> DataFrame:
+def readable(frame: DataFrame) -> DataFrame:
     """As text, the columns that Arrow cannot carry or carries only as bytes."""
     opaque = [field.dataType.typeName() in _OPAQUE_TYPES for field in frame.schema.fields]
     if not any(opaque):

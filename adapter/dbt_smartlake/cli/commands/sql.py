@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,34 +16,75 @@ from dbt_smartlake.cli.options import json_option, project_options, workspace, y
 from dbt_smartlake.cli.table_commands import confirm, printable, report
 from dbt_smartlake.project.profiles import ProjectOptions
 
+_FORMATS = (".csv", ".parquet", ".xlsx")
+_PRINTED_ROWS = 100
+
 
 # A query may begin with a comment, whose dashes are no option.
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("query")
-@click.option("--limit", "-n", type=click.IntRange(min=0), default=100, help="Rows to print (100). 0 prints all.")
+@click.option(
+    "--limit", "-n", type=click.IntRange(min=0), help="At most this many rows: 100 on screen, all in a file. 0 is all."
+)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path, resolve_path=True),
+    help="Write the rows to this .csv, .parquet or .xlsx file.",
+)
 @yes_option
 @json_option
 @project_options
-def sql(options: ProjectOptions, query: str, limit: int, yes: bool, as_json: bool) -> None:
-    """Run Spark SQL against the lake. Bare names are in the target's schema. With - as QUERY, read it from stdin."""
-    from dbt_smartlake.delta.catalog import listing
+def sql(options: ProjectOptions, query: str, limit: int | None, output: Path | None, yes: bool, as_json: bool) -> None:
+    """Run Spark SQL against the lake, with ref(), source() and macros as in a model.
+
+    Bare names are in the target's schema. With - as QUERY, it is read from stdin.
+    """
+    from dbt_smartlake.delta.catalog.own_schema import use_own_schema
     from dbt_smartlake.delta.table.properties import UNIQUE_KEY
+    from dbt_smartlake.sources.binder import Binder
     from dbt_smartlake.spark import user_sql
     from dbt_smartlake.sql.primary_key import key_as_property
-    from dbt_smartlake.sql.quoting import quote
     from dbt_smartlake.sql.rewrite import without_terminator
 
-    query = key_as_property(without_terminator(sys.stdin.read() if query == "-" else query), UNIQUE_KEY)
+    if output:
+        _check_output(output, yes)
+    query, project, nodes = sys.stdin.read() if query == "-" else query, workspace(options), None
+    if re.search(r"\{[{%]", query):  # Plain SQL needs no parse, and so works in a project that has errors.
+        query, nodes = project.rendered(query)
+    query = key_as_property(without_terminator(query), UNIQUE_KEY)
     if user_sql.does_nothing(query):
         raise click.UsageError("QUERY is empty.")
     if not user_sql.only_reads(query):
+        if output:
+            raise click.UsageError("--output takes a query, and this statement may change data.")
         confirm("This statement may change or delete data, past the checks that a load makes.", yes)
-    project = workspace(options)
-    with project.lake() as lake:
-        if project.profile.schema_name.lower() in listing.schemas(lake.session):
-            lake.session.sql(f"USE {quote(project.profile.schema_name)}")
+    with project.lake() as lake, lake.session.activity.shown("The statement", lake.log):
+        use_own_schema(lake)
+        if nodes:
+            query = Binder(lake.session, lake.profile, nodes.external_source).bind(query)
+        if output:
+            from dbt_smartlake.cli.export.files import export
+
+            frame = lake.session.sql(query)
+            rows = export(frame.limit(limit) if limit else frame, output, lake.log)
+            report(as_json, {"path": str(output), "rows": rows}, [f"Wrote {rows:,} rows to {output}."])
+            return
+        limit = _PRINTED_ROWS if limit is None else limit
         result = user_sql.run(lake.session, query, fetch=True, limit=limit + 1 if limit else None)
-    assert result is not None
+    _print(result, limit, as_json)
+
+
+def _check_output(path: Path, yes: bool) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise click.BadParameter(f"{path.name} must end in one of {', '.join(_FORMATS)}.", param_hint="--output")
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"There is no folder {path.parent}. Make it first.", param_hint="--output")
+    if path.exists():
+        confirm(f"{path} exists, and would be replaced.", yes)
+
+
+def _print(result: Any, limit: int, as_json: bool) -> None:
     if limit and result.num_rows > limit:
         click.echo(f"Only the first {limit} rows are shown. --limit 0 shows all.", err=True)
     names = result.column_names

@@ -67,7 +67,7 @@ def test_dbts_own_materializations_refuse_what_needs_one(shop):
 
 def test_alter_writes_the_table_anew_to_rename_drop_and_widen(shop):
     model(shop, "latest", "bigint(id) as id, name as first_name")
-    shop.smartlake("alter", "latest", "--rename", "name=first_name", "--yes")
+    shop.smartlake("alter", "latest", "--rename", "name=first_name", "--apply", "--yes")
     folder = shop.lake.path / shop.schema / "latest"
     assert plain_rows(folder, "id", "first_name") == [(1, "anna"), (2, "bob"), (3, "bad")]
     fields = json.loads(DeltaTable(folder).schema().to_json())["fields"]

@@ -1,59 +1,11 @@
 """The web page, in headless Chromium."""
 
-import os
-import shutil
-
 import pytest
 
 from dbt_smartlake.project.job_step import NodeState
 from integration_tests.support.jobs import BROKEN, QUICK, TOKEN, Jobs, until
 
 MARKUP = "<img src=x onerror=document.title='run'>"
-QUIET = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-
-
-class Browser:
-    """It looks and clicks in one script each, since the page replaces its parts as they change."""
-
-    def __init__(self, driver):
-        self.driver = driver
-
-    def texts(self, selector):
-        return self.driver.execute_script(
-            "return [...document.querySelectorAll(arguments[0])].map(e => e.innerText)", selector
-        )
-
-    def sees(self, selector, text):
-        return until(lambda: any(text in each for each in self.texts(selector)), 60)
-
-    def click(self, selector):
-        self.driver.execute_script("document.querySelector(arguments[0]).click()", selector)
-
-    def sign_in(self, url, token=TOKEN):
-        self.driver.get(url)
-        self.driver.find_element("id", "token").send_keys(token + "\n")
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    binary, driver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
-    if not (binary and driver):
-        pytest.skip("chromium and chromedriver are not on PATH")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    flags = [
-        *QUIET.split(),
-        "disable-sync",
-        "disable-dev-shm-usage",
-        f"user-data-dir={tmp_path_factory.mktemp('browser')}",
-    ]
-    for flag in [*flags, *(["no-sandbox"] if os.geteuid() == 0 else [])]:
-        options.add_argument(f"--{flag}")
-    # With the driver's path given, Selenium downloads and reports nothing.
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield Browser(chrome)
 
 
 def test_a_job_is_run_watched_cancelled_and_retried(project, browser):
@@ -115,3 +67,36 @@ def test_a_run_shows_its_timeline_and_a_model_its_loads(project, browser):
         heights = [box["height"] for kind in ("new", "changed", "deleted") for box in boxes(f"#chart .{kind}")]
         assert [100 * height / heights[0] for height in heights] == pytest.approx([100, 10, 20, 5], abs=0.1)
         assert browser.texts("#model tr")[1].split("\t")[2:5] == ["10", "20", "5"]
+
+
+@pytest.mark.slow
+def test_on_a_phone_a_job_is_run_cancelled_and_read_by_keyboard_alone(project, browser):
+    jobs = Jobs(project)
+    jobs.define(held={"execute_steps": [QUICK, jobs.gate()], "description": "A long description, " * 5})
+    with jobs.serve() as server, browser.as_phone():
+        browser.driver.get(server.url)
+        until(lambda: browser.driver.switch_to.active_element.get_attribute("id") == "token")
+        assert browser.beyond_a_phone() == []
+        browser.press(TOKEN, "\n")
+        browser.sees("h1", "Jobs")
+        browser.tab_to("Run held")
+        first = server.trigger("held", cause="x" * 200)
+        browser.sees("#job-held .badge", "running")
+        assert (browser.focused(), browser.beyond_a_phone()) == ("Run held", []), "An update keeps the focus"
+
+        browser.press("\n")
+        browser.sees("#heading", "run 2")
+        browser.tab_to("Cancel run 2")
+        server.api("POST", f"/runs/{first}/cancel")
+        browser.sees("#step-2 .badge", "running")
+        browser.press("\n")
+        browser.sees("#heading .badge", "cancelled")
+
+        browser.tab_to(QUICK)
+        browser.press("\n")
+        browser.tab_to("Log of step 1")
+        browser.sees("#step-1 pre", "version")
+        assert browser.beyond_a_phone() == []
+        browser.tab_to("Sign out")
+        browser.press("\n")
+        browser.sees("h1", "Sign in")

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 
 def moment(seconds: float | None, pattern: str = "%Y-%m-%d %H:%M:%S", zone: str = "UTC") -> str:
-    return datetime.fromtimestamp(seconds, ZoneInfo(zone)).strftime(pattern) if seconds else ""
+    return "" if seconds is None else datetime.fromtimestamp(seconds, ZoneInfo(zone)).strftime(pattern)
 
 
 def duration(seconds: float | None) -> str:
@@ -16,6 +16,8 @@ def duration(seconds: float | None) -> str:
     if seconds < 59.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 48 * 60:
+        return f"{minutes // 1440}d {minutes // 60 % 24:02}h"
     return f"{minutes}m {rest:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
 
 

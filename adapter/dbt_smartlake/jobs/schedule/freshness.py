@@ -30,17 +30,26 @@ class Freshness:
     def name(self) -> str:
         return self.unique_id.split(".", 2)[-1]
 
+    @property
+    def age(self) -> float | None:
+        return None if self.loaded_at is None else max(self.checked_at - self.loaded_at, 0)
+
 
 def record_freshness(history: RunHistory, run: JobRun, step: Step) -> None:
-    """If the step has checked any. One that was killed may leave half a file."""
+    """If the step has checked any. dbt's file leaves out a source that it could not read, and a kill may cut it."""
+    nodes = history.nodes(run.id, run.attempt)
+    results: list[dict[str, Any]] = [
+        {"unique_id": node.unique_id, "status": node.status}
+        for node in nodes
+        if node.status == "runtime error" and node.kind == "source" and node.started_at >= (step.started_at or 0)
+    ]
     with suppress(FileNotFoundError, ValueError):
-        for result in json.loads((history.step_folder(step) / "sources.json").read_bytes())["results"]:
-            loaded, limits = _seconds(result.get("max_loaded_at")), _in_words(result.get("criteria") or {})
-            checked = _seconds(result.get("snapshotted_at")) or time.time()
-            found = Freshness(
-                run.plan.target or "", result["unique_id"], run.id, result["status"], loaded, checked, limits
-            )
-            history.db.put("freshness", **asdict(found))
+        results += json.loads((history.step_folder(step) / "sources.json").read_bytes())["results"]
+    for result in results:
+        loaded, limits = _seconds(result.get("max_loaded_at")), _in_words(result.get("criteria") or {})
+        checked = _seconds(result.get("snapshotted_at")) or time.time()
+        found = Freshness(run.plan.target or "", result["unique_id"], run.id, result["status"], loaded, checked, limits)
+        history.db.put("freshness", **asdict(found))
 
 
 def latest_freshness(history: RunHistory) -> list[Freshness]:

@@ -23,7 +23,7 @@ from dbt_smartlake.errors import ConfigError, SmartlakeError
 from dbt_smartlake.jobs.schedule.definitions import NotFound
 from dbt_smartlake.jobs.schedule.queue import QueueFull, WrongState
 from dbt_smartlake.jobs.schedule.service import Service
-from dbt_smartlake.jobs.web import api, api_account, api_jobs, pages
+from dbt_smartlake.jobs.web import api, api_account, api_jobs, data_pages, dbt_docs, pages
 from dbt_smartlake.jobs.web.access import Access, limited_body
 from dbt_smartlake.jobs.web.cloud import envelope
 from dbt_smartlake.jobs.web.page_requests import render
@@ -76,7 +76,7 @@ def create_app(service: Service, access: Access) -> ASGIApp:
     app.state.service, app.state.access = service, access
     for version in (2, 3):
         app.include_router(api_account.router, prefix=f"/api/v{version}/accounts")
-    for router in (api.router, api_jobs.router, pages.open_router, pages.router):
+    for router in (api.router, api_jobs.router, pages.open_router, pages.router, data_pages.router, dbt_docs.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (SmartlakeError, HTTPException, RequestValidationError, ClientDisconnect):
@@ -112,7 +112,7 @@ def _explain(request: Request, error: Exception) -> Response:
     if request.url.path.startswith("/api/"):
         response = envelope(None, code, message)
     elif code == 401:
-        back = request.url.path if request.method == "GET" else "/"
+        back = f"{request.url.path}?{request.url.query}".removesuffix("?") if request.method == "GET" else "/"
         response = render(request, "login.html", code, wrong=False, back=back)
     else:
         response = render(request, "error.html", code, message=message)

@@ -1,4 +1,4 @@
-"""The web page. All of it comes from the history and from small files, so it never waits for Spark."""
+"""The pages of jobs, runs and models. They come from the history and from small files, and never wait for Spark."""
 
 import math
 import time
@@ -10,6 +10,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 
 from dbt_smartlake.jobs.schedule.cron import next_due
 from dbt_smartlake.jobs.schedule.definitions import NotFound
+from dbt_smartlake.jobs.schedule.freshness import latest_freshness
 from dbt_smartlake.jobs.schedule.history import RecordedLoad
 from dbt_smartlake.jobs.schedule.tokens import SESSION_SECONDS
 from dbt_smartlake.jobs.web.access import retried
@@ -27,7 +28,7 @@ def sign_in(request: Request, given: Annotated[dict[str, str], Depends(form)]) -
     access, back = request.app.state.access, given.get("back", "/")
     if (token := access.tokens.find(given.get("token", ""))) is None:
         return render(request, "login.html", 401, wrong=True, back=back)
-    response = _go(back if back.startswith(("/runs/", "/models/")) else "/")
+    response = _go(back if back.startswith(("/runs/", "/models/", "/quarantine/", "/versions/", "/docs")) else "/")
     secure = request.url.scheme == "https"
     # Lax, so that a link from a chat message opens signed in. No GET changes anything.
     response.set_cookie(access.cookie, access.tokens.open_session(token), SESSION_SECONDS, secure=secure, httponly=True)
@@ -58,6 +59,8 @@ def overview(request: Request, queue: Jobs, job: str = "", page: Annotated[int, 
         problem=service.problem,
         streams=service.keeper.streams(),
         loads=history.last_loads(),
+        sources=latest_freshness(history),
+        documented=history.last_documented_runs(),
         runs=runs[:_RUNS_PER_PAGE],
         paging={"job": job, "page": page, "more": len(runs) > _RUNS_PER_PAGE},
     )

@@ -8,6 +8,30 @@ document.addEventListener("click", (event) => {
   if (summary) toggled.add(summary.parentElement.id);
 });
 
+// A narrow screen shows each cell under its column's name.
+function label(root) {
+  for (const table of root.querySelectorAll("table")) {
+    const names = [...table.querySelectorAll("th")].map((th) => (th.querySelector(".unseen") ? "" : th.textContent));
+    for (const cell of table.querySelectorAll("td")) {
+      if (names[cell.cellIndex] && !cell.hasAttribute("colspan")) cell.dataset.label = names[cell.cellIndex];
+      cell.classList.toggle("empty", !cell.children.length && !cell.textContent.trim());
+    }
+    table.classList.add("labelled");
+  }
+}
+
+// The keyboard stays on its control. If that is gone, it goes to the part, and never to another button.
+function refocus(focused, twins, fresh) {
+  const next = alike(fresh, focused)[twins.indexOf(focused)];
+  if (!next) fresh.tabIndex = -1;
+  (next ?? fresh).focus({ preventScroll: true });
+}
+
+function alike(part, control) {
+  const name = (each) => each.getAttribute("href") ?? each.form?.getAttribute("action") ?? each.tagName;
+  return [...part.querySelectorAll("a, button, summary, [tabindex]")].filter((each) => name(each) === name(control));
+}
+
 function swap(fresh) {
   const old = document.getElementById(fresh.id);
   const selection = getSelection();
@@ -19,7 +43,11 @@ function swap(fresh) {
   // A log scrolls from its end, where scrollTop is 0. One that was scrolled up stays on its line.
   const before = old.querySelector(".log");
   const line = before && before.scrollTop < -5 ? before.scrollHeight + before.scrollTop : null;
+  const focused = old.contains(document.activeElement) && document.activeElement;
+  const twins = focused && alike(old, focused);
+  label(fresh);
   old.replaceWith(fresh);
+  if (focused) refocus(focused, twins, fresh);
   const after = fresh.querySelector(".log");
   if (after && line !== null) after.scrollTop = line - after.scrollHeight;
 }
@@ -35,4 +63,5 @@ async function refresh() {
   setTimeout(refresh, 2000);
 }
 
+label(document);
 if (shown.size) setTimeout(refresh, 1000);

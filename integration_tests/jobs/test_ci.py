@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+import yaml
 
 from integration_tests.support.endless_query import endless, progress
 from integration_tests.support.every_materialization import MODELS, Shop
@@ -67,6 +68,17 @@ class TestAProjectThatPointsEverythingAtProduction:
             "rooted": f"'table', location_root='{shop.root}/rooted'",
         }.items():
             shop.model(name, f"{{{{ config(materialized={config}) }}}} {PEOPLE}")
+        shop.model("emptied", "{{ config(materialized='truncate') }} select * from {{ source('old', 'files') }}")
+        external = "{location: old, file_format: csv}"
+        shop.write("models/old.yml", f"sources: [{{name: old, tables: [{{name: files, external: {external}}}]}}]")
+        rule = {"name": "small", "condition": "id < 10", "on_violation": "quarantine"}
+        shop.model("checked", f"{{{{ config(materialized='copy', expectations=[{rule}]) }}}} {PEOPLE}")
+        shop.model("growing", f"{{{{ config(materialized='incremental') }}}} {PEOPLE}")
+        shop.model("plan_ids", "select id from {{ ref('plans') }}")
+        unit = (
+            "{name: unit, model: plan_ids, given: [{input: ref('plans'), rows: [{id: 5}]}], expect: {rows: [{id: 5}]}}"
+        )
+        shop.write("models/unit.yml", f"unit_tests: [{unit}]")
         sink = f"materialized='stream', sink='{shop.schema}.shared', unique_key='id'"
         shop.model("poured", f"{{{{ config({sink}) }}}} select * from {{{{ ref('merged') }}}}")
         stores = "{name: placed, columns: [{name: id, data_tests: [{not_null: {config: {store_failures: true}}}]}]}"
@@ -75,6 +87,7 @@ class TestAProjectThatPointsEverythingAtProduction:
         shop.deliver(0)
         jobs.cli("run", "nightly")
         shop.deliver(1)
+        shop.write("old/1.csv", "id\n1\n")
         jobs.before = files_of(shop)
         jobs.printed = jobs.cli("run", "ci", "--commit", repository.commit({}, "proposal")).output
         return jobs
@@ -87,8 +100,19 @@ class TestAProjectThatPointsEverythingAtProduction:
 
     def test_the_ci_run_has_built_every_node_in_its_own_schemas(self, jobs):
         nodes, schema = nodes_of(jobs, 2), jobs.runs()[1]["ci_schema"]
-        assert nodes.keys() >= {*MODELS, "past", "plans", "placed", "connected", "rooted", "poured"}
-        assert [node.name for node in nodes.values() if schema not in node.relation] == []
+        assert nodes.keys() >= {
+            *MODELS,
+            "past",
+            "plans",
+            "placed",
+            "connected",
+            "rooted",
+            "poured",
+            "checked",
+            "growing",
+            "unit",
+        }
+        assert [node.name for node in nodes.values() if schema not in node.relation] == ["unit"]
         assert [nodes[name].inserted for name in ("history", "consumed", "placed", "mirror")] == [15, 3, 15, 15]
 
     def test_no_file_of_productions_tables_or_input_has_changed(self, jobs):
@@ -96,7 +120,9 @@ class TestAProjectThatPointsEverythingAtProduction:
 
     def test_what_it_would_have_written_or_deleted_outside_is_reported(self, jobs):
         nodes = nodes_of(jobs, 2)
-        assert [name for name in ("cut", "sent", "mended", "poured") if "spares" not in nodes[name].message] == []
+        assert [
+            name for name in ("cut", "emptied", "sent", "mended", "poured") if "spares" not in nodes[name].message
+        ] == []
 
     def test_nothing_of_it_is_left(self, jobs):
         assert (left_by(jobs, 2), jobs.printed.count("Dropped the schema")) == ([], 3)
@@ -194,6 +220,23 @@ def test_a_run_that_is_stopped_loses_its_schemas_too(project, tmp_path, how):
         with jobs.serve():
             until(lambda: jobs.runs()[0]["steps"][-1]["status"] == "success")
     assert left_by(jobs, 1) == []
+
+
+def test_a_job_defers_to_the_last_good_run_on_the_other_jobs_own_target(project):
+    profiles = yaml.safe_load((project.root / "profiles.yml").read_text())
+    profiles["shop"]["outputs"]["prod"] = profiles["shop"]["outputs"]["dev"]
+    project.write("profiles.yml", yaml.safe_dump(profiles))
+    nightly = {"execute_steps": ["dbt parse"], "settings": {"target_name": "prod"}}
+    changed = {"execute_steps": ["dbt ls -q -s state:modified"], "deferring_job_definition_id": "nightly"}
+    jobs = Jobs(project).define(nightly=nightly, changed=changed)
+    project.model("old", "select 1 as id")
+    jobs.cli("run", "nightly")
+    project.model("new", "select 1 as id")
+    jobs.cli("run", "nightly", "--target", "dev")
+    broken = project.model("broken", "{{")
+    jobs.cli("run", "nightly", code=1)
+    broken.unlink()
+    assert jobs.cli("run", "changed").stdout.splitlines()[1:] == ["shop.new"]
 
 
 def test_a_target_of_another_adapter_is_refused(project):

@@ -80,6 +80,13 @@ def test_a_checkout_that_fails_says_why_and_runs_no_step(project, repository, ke
     assert [step["status"] for step in jobs.runs()[0]["steps"]] == ["error", "skipped"]
 
 
+def test_the_repositorys_profiles_are_not_read(project, repository, monkeypatch, tmp_path):
+    repository.commit(PROJECT | {"profiles.yml": (project.root / "profiles.yml").read_text()})
+    (project.root / "profiles.yml").unlink()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert "Put one beside jobs.yml" in from_git(project, repository.url).cli("run", "load", code=1).output
+
+
 @pytest.mark.slow
 def test_a_login_in_the_url_reaches_the_git_server_and_nothing_else(project, repository, monkeypatch):
     repository.commit(PROJECT | version("first"))

@@ -42,9 +42,6 @@ def server(lake, tmp_path_factory):
         rows = ["name,shop,plan", "ann,1,free", f"{MARKUP},{day[6]},", *([f"{KEY},1,{plan}"] if plan else [])]
         project.write("people/all.csv", "\n".join(rows))
         jobs.cli("run", "framed" if plan == "gold" else "load", "--reference-timestamp", day)
-    for run in jobs.runs():
-        jobs.queue().history.update(run["id"], finished_at=run["id"])
-    jobs.queue().prune()
     with jobs.serve() as started:
         yield started
 
@@ -112,7 +109,7 @@ def test_the_count_of_quarantined_rows_leads_to_them(page):
         assert (page.beyond_a_phone(), page.texts("main img")) == ([], [])
 
 
-def test_the_newest_docs_outlast_pruning_and_their_scripts_have_no_rights(page, server):
+def test_the_newest_docs_are_served_and_their_scripts_have_no_rights(page, server):
     page.click("nav a")
     page.sees("body", "Welcome")
     page.driver.get(f"{server.url}/docs?target=dev#!/model/model.shop.customers")

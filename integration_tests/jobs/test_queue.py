@@ -237,6 +237,17 @@ def test_old_logs_are_pruned_and_their_runs_stay(jobs):
     assert "pruned" in jobs.cli("logs", 2, code=1).output
 
 
+def test_the_last_good_run_and_the_newest_docs_are_not_pruned(jobs):
+    queue = jobs.define(load=[QUICK]).queue()
+    for number, (status, command) in enumerate(
+        [(10, "dbt docs generate")] * 2 + [(10, "dbt run")] + [(20, "dbt run")] * 2, 1
+    ):
+        queue.history.update(queue.add(queue.definitions.job("load"), "api", "").id, status=status, finished_at=number)
+        queue.history.db.put("steps", run=number, attempt=1, number=1, command=command, status=status)
+    queue.prune()
+    assert [run["id"] for run in jobs.runs() if not run["pruned"]] == [2, 3, 5]
+
+
 def test_runs_are_listed_and_cancelled_despite_a_broken_file(jobs):
     queue = jobs.define(a=[QUICK]).queue()
     queue.add(queue.definitions.job("a"), "api", "bell\a")

@@ -57,6 +57,7 @@ def test_a_write_goes_through_only_to_the_runs_own_tables(statement):
         "create schema if not exists `ci_7_ab` location '/lake/ci_7_ab'",
         "create table ci_7_ab.a (location string) location 's3a://lake/ci_7_ab.db/a'",
         "drop schema main.ci_7_ab_marts cascade",
+        "create table ci_7_ab__smartlake.cut__folder (id int) using csv location '/landing'",
         "-- nothing",
     ],
 )
@@ -76,6 +77,8 @@ def test_what_changes_nothing_else_goes_through(statement):
         "create table ci_7_ab.a using jdbc options (url = 'jdbc:postgresql://localhost/erp')",
         "insert overwrite directory '/landing' using csv select 1",
         "load data inpath '/landing' into table ci_7_ab.a",
+        "insert overwrite ci_7_ab__smartlake.cut__folder values (1)",
+        "create table ci_7_ab__smartlake.cut__folder using csv location '/landing' as select 1",
         "vacuum '/lake/shop/a'",
         "execute immediate 'drop table shop.a'",
         "begin drop table shop.a; end",

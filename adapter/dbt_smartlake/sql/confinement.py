@@ -24,6 +24,8 @@ _BEFORE_THE_NAME = {
 }
 #: Options with which a table in one schema stands for rows that lie anywhere.
 _ELSEWHERE = re.compile(r"""["'`]?(option\.)?(path|paths|location|url)["'`]?""")
+#: A truncate model's view reads a source's folder through such a table, which may be defined and never written.
+_OVER_A_FOLDER = re.compile(r"__smartlake\.[^.]+__folder$")
 
 
 def is_inside(schema: str, ci_schema: str) -> bool:
@@ -65,10 +67,11 @@ def _outside(words: Sequence[str], ci_schema: str) -> Iterator[str]:
         starts += [at + 1 for at, pair in enumerate(pairwise(words)) if pair == ("rename", "to")]
     for start in starts:
         name, is_schema = _name_after(words, start)
-        if not _is_own(name, is_schema, ci_schema):
+        over_a_folder = bool(_OVER_A_FOLDER.search(".".join(name)))
+        if not _is_own(name, is_schema, ci_schema) or (over_a_folder and words[start] not in ("create", "drop")):
             yield ".".join(name)
-    if words[0] in _DEFINITIONS:
-        yield from _foreign_storage(words, ci_schema)
+        elif words[start] in _DEFINITIONS and not (over_a_folder and "select" not in words):
+            yield from _foreign_storage(words, ci_schema)
 
 
 def _is_temporary(words: Sequence[str]) -> bool:

@@ -193,6 +193,7 @@ class RunHistory:
             "FROM runs WHERE NOT pruned AND status >= 10 AND finished_at < ? "
             f"AND id NOT IN (SELECT max(id) FROM runs GROUP BY job) AND id NOT IN ({needed})"
         )
+        self.db.execute("DELETE FROM freshness WHERE checked_at < ?", before)  # The source may be gone.
         for row in self.db.execute(f"SELECT id {old}", before):
             with self.db.transaction():  # A retry must not begin in between.
                 if self.db.execute(f"SELECT id {old} AND id = ?", before, row["id"]):

@@ -34,6 +34,11 @@ class Workplace:
         found = {CI_SCHEMA: run.ci_schema} if run.ci_schema else {}
         if run.plan.checks_out:
             profiles = self._paths.profiles_folder or Path.home() / ".dbt"
+            if not (profiles / "profiles.yml").is_file():
+                raise ConfigError(
+                    f"No profiles.yml is in {profiles}, and a job from Git never reads the repository's. Put one "
+                    "beside jobs.yml, or pass --profiles-dir."
+                )
             found |= {"DBT_PROJECT_DIR": str(self._project), "DBT_PROFILES_DIR": str(profiles), DATA_DIR: str(root)}
         return found
 

@@ -53,7 +53,7 @@ def test_a_write_goes_through_only_to_the_runs_own_tables(statement):
         "describe history shop.a",
         "set spark.sql.ansi.enabled = false",
         "create or replace temporary view a as select 1",
-        "drop view if exists `a__dbt_tmp`",
+        "drop table if exists `a__dbt_tmp`",
         "create schema if not exists `ci_7_ab` location '/lake/ci_7_ab'",
         "create table ci_7_ab.a (location string) location 's3a://lake/ci_7_ab.db/a'",
         "drop schema main.ci_7_ab_marts cascade",

@@ -80,4 +80,4 @@ def _timeline(rows: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         changed = [mine != theirs for mine, theirs in zip(row["digests"], before["digests"], strict=True)]
         yield placed(row["start"], row["end"], is_gap=row["is_deletion"], cells=zip(row["cells"], changed, strict=True))
         if row["end"] is not None and (after is None or after["start"] > row["end"]):
-            yield placed(row["end"], after and after["start"], is_gap=True)
+            yield placed(row["end"], after["start"] if after else None, is_gap=True)

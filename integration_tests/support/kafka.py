@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import time
 import uuid
@@ -13,10 +12,8 @@ from pathlib import Path
 from confluent_kafka import KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
-from dbt_smartlake.config.profile import Profile
-from dbt_smartlake.engine.installation import find_java
-from dbt_smartlake.engine.jars import resolve
 from integration_tests.support.daemons import Daemon, listens
+from integration_tests.support.maven import jars_of, java, properties
 from integration_tests.support.postgres import Postgres, free_port
 
 VERSION = "4.4.0"
@@ -28,23 +25,6 @@ CONNECT = [
 ]
 PASSWORD = "c0rrect-h0rse"
 _LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule required"
-
-
-def java(packages, main):
-    jars = resolve._cached(packages, "(?!)", Profile(project_root=Path(), schema="any"), find_java(), print)
-    options = [
-        "-Xmx512m",
-        "-XX:+UseSerialGC",
-        "-XX:TieredStopAtLevel=1",
-        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-    ]
-    return [find_java(), *options, "-cp", os.pathsep.join(map(str, jars)), main]
-
-
-def properties(file, values):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text("".join(f"{key}={value}\n" for key, value in values.items()))
-    return file
 
 
 class Kafka:
@@ -78,7 +58,7 @@ class Kafka:
             },
         )
         formatting = ["format", "--cluster-id", "smartlakeTestCluster0A", "--config", self._settings]
-        subprocess.run([*java(BROKER, "kafka.tools.StorageTool"), *formatting], check=True, capture_output=True)
+        subprocess.run([*java(jars_of(BROKER), "kafka.tools.StorageTool"), *formatting], check=True, capture_output=True)
         self._client = {"bootstrap.servers": self.address, "log_level": 0}
 
     def with_login(self, password=PASSWORD):
@@ -87,7 +67,7 @@ class Kafka:
         return {"kafka_brokers": f"127.0.0.1:{self._ports['LOGIN']}", "options": options}
 
     def start(self) -> None:
-        self._daemon = Daemon(self._folder / "broker", [*java(BROKER, "kafka.Kafka"), self._settings])
+        self._daemon = Daemon(self._folder / "broker", [*java(jars_of(BROKER), "kafka.Kafka"), self._settings])
         self._daemon.wait_until(lambda: listens(self._ports["OPEN"]))
         self.admin, self._producer = AdminClient(self._client), self.producer()
         self._daemon.wait_until(self._answers)
@@ -167,7 +147,7 @@ class Debezium:
     def start(self) -> None:
         """Returns once the snapshot is read, and changes are followed."""
         files = [properties(self._folder / name, each) for name, each in (("w", self._worker), ("c", self.settings))]
-        command = [*java(CONNECT, "org.apache.kafka.connect.cli.ConnectStandalone"), *files]
+        command = [*java(jars_of(CONNECT), "org.apache.kafka.connect.cli.ConnectStandalone"), *files]
         self._daemon = Daemon(self._folder / "connect", command)
         self._daemon.wait_until(lambda: self._postgres.sql("select 1 from pg_stat_replication where state='streaming'"))
 

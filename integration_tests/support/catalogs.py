@@ -1,0 +1,74 @@
+"""A real Unity Catalog server and a real Hive metastore, from their Maven jars."""
+
+import json
+import urllib.request
+from pathlib import Path
+
+from dbt_smartlake.engine.installation import spark_jars
+from integration_tests.support.daemons import Daemon, listens
+from integration_tests.support.maven import jars_of, java, properties
+from integration_tests.support.postgres import free_port
+
+UNITY = ["io.unitycatalog:unitycatalog-server:0.8.0"]
+#: Its web server, in versions that more mirrors have than those which it names.
+ARMERIA = ["com.linecorp.armeria:armeria:1.40.0", "com.linecorp.armeria:armeria-prometheus1:1.36.0"]
+HIVE = ["org.apache.hive:hive-standalone-metastore-server:4.0.0"]
+
+
+class UnityCatalog:
+    """Its catalogs' tables lie under `root`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.root, self._port = folder / "tables", free_port()
+        self.url = f"http://127.0.0.1:{self._port}"
+        settings = {"server.env": "dev", "server.authorization": "disable", "server.managed-table.enabled": "true"}
+        properties(folder / "etc/conf/server.properties", {**settings, "server.external-local-roots": self.root})
+        database = {"connection.driver_class": "org.h2.Driver", "connection.url": "jdbc:h2:mem:uc;DB_CLOSE_DELAY=-1"}
+        properties(folder / "etc/conf/hibernate.properties", {f"hibernate.{k}": v for k, v in database.items()})
+        jars = [*jars_of(UNITY, r"com\.linecorp\.armeria"), *jars_of(ARMERIA)]
+        self._daemon = Daemon(folder, [*java(jars, "io.unitycatalog.server.UnityCatalogServer"), "--port", self._port])
+        self._daemon.wait_until(lambda: listens(self._port))
+
+    def ask(self, path, body=None):
+        data, headers = body and json.dumps(body).encode(), {"Content-Type": "application/json"}
+        request = urllib.request.Request(f"{self.url}/api/2.1/unity-catalog/{path}", data, headers)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as answer:
+            return json.load(answer)
+
+    def new_catalog(self, name):
+        """Gives its entry for a profile's `catalogs`."""
+        self.ask("catalogs", {"name": name, "storage_root": (self.root / f"{name}.managed").as_uri()})
+        return {"unity_catalog": self.url, "location": str(self.root / name)}
+
+    def kill(self) -> None:
+        self._daemon.kill()
+
+
+class HiveMetastore:
+    def __init__(self, folder: Path) -> None:
+        port = free_port()
+        self.url = f"thrift://127.0.0.1:{port}"
+        self.entry = {"hive_metastore": self.url, "location": str(folder / "tables")}
+        hadoop = ("hadoop-client-api", "hadoop-client-runtime")
+        jars = jars_of(HIVE, r"org\.apache\.hadoop|com\.github\.joshelser|sqlline|org\.apache\.orc")
+        classes = "org.apache.hadoop.hive.metastore"
+        settings = {
+            "metastore.thrift.bind.host": "127.0.0.1",
+            "metastore.thrift.port": port,
+            "metastore.warehouse.dir": folder / "warehouse",
+            "metastore.schema.verification": "false",
+            "datanucleus.schema.autoCreateAll": "true",
+            "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:hive;create=true",
+            # The others need all of Hive.
+            "metastore.task.threads.always": f"{classes}.events.EventCleanerTask",
+            "metastore.task.threads.remote": "",
+            "metastore.expression.proxy": f"{classes}.DefaultPartitionExpressionProxy",
+            "metastore.metadata.transformer.class": "",
+        }
+        options = [f"-D{key}={value}" for key, value in settings.items()]
+        command = java([*jars, *(spark_jars()[name] for name in hadoop)], f"{classes}.HiveMetaStore", *options)
+        self._daemon = Daemon(folder, command)
+        self._daemon.wait_until(lambda: listens(port))
+
+    def kill(self) -> None:
+        self._daemon.kill()

@@ -4,7 +4,11 @@ import json
 import urllib.request
 from pathlib import Path
 
-from dbt_smartlake.engine.installation import spark_jars
+import pytest
+
+from dbt_smartlake.engine.installation import spark_jars, spark_minor
+from dbt_smartlake.engine.jars import resolve
+from dbt_smartlake.errors import EngineError
 from integration_tests.support.daemons import Daemon, listens
 from integration_tests.support.maven import jars_of, java, properties
 from integration_tests.support.postgres import free_port
@@ -12,7 +16,19 @@ from integration_tests.support.postgres import free_port
 UNITY = ["io.unitycatalog:unitycatalog-server:0.8.0"]
 #: Its web server, in versions that more mirrors have than those which it names.
 ARMERIA = ["com.linecorp.armeria:armeria:1.40.0", "com.linecorp.armeria:armeria-prometheus1:1.36.0"]
-HIVE = ["org.apache.hive:hive-standalone-metastore-server:4.0.0"]
+HIVE = ["org.apache.hive:hive-standalone-metastore-server:4.0.0", "org.apache.logging.log4j:log4j-api:2.18.0"]
+COPIES = Path(__file__).parents[3] / "shared" / "data" / "unitycatalog"
+
+
+def connector():
+    """Profile keys for Unity Catalog's Spark connector. Some mirrors lack it, so a copy beside the checkout counts."""
+    if copies := list(COPIES.glob(f"unitycatalog-spark_{spark_minor()}_*.jar")):
+        return {"jars": list(map(str, copies))}
+    try:
+        jars_of([resolve.unity_package()], resolve.NOT_DELTA)
+    except EngineError:
+        pytest.skip(f"Maven does not serve {resolve.unity_package()} here, and no copy is in {COPIES}")
+    return {}
 
 
 class UnityCatalog:
@@ -49,7 +65,7 @@ class HiveMetastore:
         port = free_port()
         self.url = f"thrift://127.0.0.1:{port}"
         self.entry = {"hive_metastore": self.url, "location": str(folder / "tables")}
-        hadoop = ("hadoop-client-api", "hadoop-client-runtime")
+        hadoop = ("hadoop-client-api", "hadoop-client-runtime", "commons-cli")
         jars = jars_of(HIVE, r"org\.apache\.hadoop|com\.github\.joshelser|sqlline|org\.apache\.orc")
         classes = "org.apache.hadoop.hive.metastore"
         settings = {

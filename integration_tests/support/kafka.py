@@ -58,7 +58,9 @@ class Kafka:
             },
         )
         formatting = ["format", "--cluster-id", "smartlakeTestCluster0A", "--config", self._settings]
-        subprocess.run([*java(jars_of(BROKER), "kafka.tools.StorageTool"), *formatting], check=True, capture_output=True)
+        subprocess.run(
+            [*java(jars_of(BROKER), "kafka.tools.StorageTool"), *formatting], check=True, capture_output=True
+        )
         self._client = {"bootstrap.servers": self.address, "log_level": 0}
 
     def with_login(self, password=PASSWORD):

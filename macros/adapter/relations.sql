@@ -15,3 +15,8 @@
   {% if add_columns %}{% do spark__alter_relation_add_remove_columns(relation, add_columns, none) %}{% endif %}
   {% if remove_columns %}{% do adapter.smartlake_builtin('columns.drop', relation, model, remove_columns | map(attribute='name') | list) %}{% endif %}
 {% endmacro %}
+
+{# dbt-spark's would leave every model without a catalog. #}
+{% macro smartlake__generate_database_name(custom_database_name=none, node=none) %}
+  {{ return(custom_database_name or target.database) }}
+{% endmacro %}

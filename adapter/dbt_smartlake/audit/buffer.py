@@ -45,7 +45,7 @@ class AuditBuffer:
         """One append per schema. Gives a warning for each that failed, whose attempts wait for the next flush."""
         warnings = []
         with self._writing:
-            for schema in dict.fromkeys(trail.relation.schema.lower() for trail in self._trails().values()):
+            for schema in dict.fromkeys(trail.relation.namespace.lower() for trail in self._trails().values()):
                 try:
                     self._write(lake, schema, self._trails())
                 except Exception as error:  # Whatever it is, the loads themselves went well.
@@ -62,10 +62,10 @@ class AuditBuffer:
         """Make the stored log whole for one table, so that SQL can read it."""
         with self._writing:
             trails = self._trails()
-            if relation.key not in trails and LoadsLog(lake, relation.schema).registered_at():
+            if relation.key not in trails and LoadsLog(lake, relation.namespace).registered_at():
                 trails = {}
             trails[relation.key] = _located(lake, trails.get(relation.key) or _Trail(relation, model))
-            self._write(lake, relation.schema, trails, must_exist=True)
+            self._write(lake, relation.namespace, trails, must_exist=True)
 
     def attempts(
         self, lake: Lake, relation: TableName, model: str, limit: int | None = None, *, only_loaded: bool = False
@@ -75,7 +75,7 @@ class AuditBuffer:
         own = [entry for entry in reversed(trail.entries) if entry.loaded or not only_loaded]
         if limit and len(own) >= limit:
             return own[:limit]
-        log = LoadsLog(lake, relation.schema)
+        log = LoadsLog(lake, relation.namespace)
         unlogged, _ = _follow(lake, _located(lake, trail), log.marks([relation.key]).get(relation.key))
         logged = log.holds([entry.load_id for entry in unlogged])
         unlogged = [each for each in unlogged if each.load_id not in logged and (each.loaded or not only_loaded)]
@@ -92,7 +92,7 @@ class AuditBuffer:
         return trails
 
     def _write(self, lake: Lake, schema: str, trails: dict[str, _Trail], must_exist: bool = False) -> None:
-        trails = {key: trail for key, trail in trails.items() if trail.relation.schema.lower() == schema.lower()}
+        trails = {key: trail for key, trail in trails.items() if trail.relation.namespace.lower() == schema.lower()}
         log = LoadsLog(lake, schema)
         stored = log.marks([key for key, trail in trails.items() if trail.location])
         own = [entry for trail in trails.values() for entry in trail.entries]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from dbt_smartlake.audit.record import COLUMNS, LOADED, AuditRow
 from dbt_smartlake.delta.catalog import listing
+from dbt_smartlake.delta.catalog.creation import create_statement
 from dbt_smartlake.delta.catalog.inspect_location import FolderContents, look_into
 from dbt_smartlake.delta.catalog.resolve import default_location, register, unless_missing
 from dbt_smartlake.delta.log.commit_metadata import FORMAT, check_format
@@ -18,7 +19,6 @@ from dbt_smartlake.delta.log.past_loads import loads_log_name
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.lock import table_lock
 from dbt_smartlake.delta.table.snapshot import describe
-from dbt_smartlake.delta.table.writer import create_statement
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName, literal, quote_all
@@ -42,9 +42,9 @@ class Mark(NamedTuple):
 
 
 class LoadsLog:
-    def __init__(self, lake: Lake, schema: str) -> None:
+    def __init__(self, lake: Lake, namespace: str) -> None:
         self._lake = lake
-        self.name = loads_log_name(schema)
+        self.name = loads_log_name(namespace)
         #: As `marks` found it. -1 where there is no log yet.
         self._version = -1
 
@@ -130,10 +130,10 @@ class LoadsLog:
             "delta.dataSkippingStatsColumns": "relation,ended_at",
         }
         with table_lock(lake, self.name):
-            listing.create_schema(lake.session, lake.profile, self.name.schema)
+            listing.create_schema(lake.session, lake.profile, self.name.namespace)
             try:
                 with lake.session.settings(note):
-                    lake.session.sql(create_statement(self.name, rows, table_properties=own))
+                    lake.session.sql(create_statement(lake, self.name, rows, table_properties=own))
                 return
             except SparkError:
                 # A rival has made it, or the catalog has forgotten it.
@@ -145,7 +145,7 @@ class LoadsLog:
             self._insert(rows, note)
 
     def _location(self) -> str | None:
-        if not self._lake.profile.remote:
+        if self._lake.profile.has_own(self.name.catalog):
             usual = self._lake.profile.lake / self.name.schema / self.name.name
             if (usual / "_delta_log").is_dir():
                 return str(usual)

@@ -16,7 +16,7 @@ from dbt_smartlake.delta.catalog.resolve import (
     register,
 )
 from dbt_smartlake.delta.table import properties
-from dbt_smartlake.delta.table.snapshot import TableSnapshot, read_table
+from dbt_smartlake.delta.table.snapshot import TableSnapshot, check_not_managed, read_table
 from dbt_smartlake.delta.table.writer import check_log_store
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
@@ -54,6 +54,7 @@ def check_replaceable(
             ) from None
         forget(lake, name, location)
         return
+    check_not_managed(name, detail)
     if look_in_folder and detail["format"] == "delta":
         check_log_store(lake, detail["location"])
     if detail["properties"].get(properties.PROTECTED) == "true":

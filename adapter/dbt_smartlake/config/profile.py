@@ -10,13 +10,16 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator, model_validator
 
 from dbt_smartlake.config.base import Config, Names, Settings, did_you_mean, matching
+from dbt_smartlake.config.catalog import Catalog
 from dbt_smartlake.config.connection import Connection
 from dbt_smartlake.config.job_variables import DATA_DIR, ci_schema
 from dbt_smartlake.errors import ConfigError
+from dbt_smartlake.sql.quoting import SESSION_CATALOG, namespace_of
 
 _COORDINATES = matching(
     r"[\w.-]+:[\w.-]+:[\w.+-]+", "must be a list of group:artifact:version, such as [org.postgresql:postgresql:42.7.4]."
 )
+_NAME = matching(r"[\w-]+", "must be a catalog's name, of letters, digits, _ and -.")
 _URLS = matching(r"https?://.+|file:/.*", "each must be a URL that starts with https://, http:// or file:/.")
 
 
@@ -27,6 +30,10 @@ class Profile(Config):
     has_other_targets: bool = False
     schema_name: str = Field(alias="schema")
     """The schema that dbt builds in."""
+    catalog: Annotated[str, _NAME] | None = None
+    """The catalog of all models and sources that set no `database`. By default it is the lake's own."""
+    catalogs: dict[Annotated[str, _NAME], Catalog] = Field({}, repr=False)
+    """Unity Catalogs and a Hive metastore, by the name that is the first of a table's three."""
     path: str = "lake"
     """The local lake's folder, relative to the project. Tables are at `<path>/<schema>/<table>`."""
     keep_warm: float = Field(900, ge=0)
@@ -95,6 +102,25 @@ class Profile(Config):
                 raise ValueError(f"{key} cannot be set. To share a server, start one yourself and name it in remote.")
         return settings
 
+    @field_validator("catalogs")
+    @classmethod
+    def _are_named_as_spark_needs(cls, catalogs: dict[str, Catalog]) -> dict[str, Catalog]:
+        for name, each in catalogs.items():
+            if each.hive_metastore and name != SESSION_CATALOG:
+                raise ValueError(f"Spark has one Hive metastore, by the name {SESSION_CATALOG}. Rename {name} so.")
+            if each.unity_catalog and name == SESSION_CATALOG:
+                raise ValueError(f"{name} is no name for a Unity Catalog. Give it the one that it has on its server.")
+        return catalogs
+
+    def catalog_named(self, name: str | None) -> Catalog:
+        """An empty one where the profile says nothing of it."""
+        wanted = (name or SESSION_CATALOG).lower()
+        return next((each for key, each in self.catalogs.items() if key.lower() == wanted), Catalog())
+
+    def has_own(self, catalog: str | None) -> bool:
+        """Whether that is the local lake's catalog, which nobody else writes, and whose schemas are its folders."""
+        return not (self.remote or catalog or self.catalog_named(None).hive_metastore)
+
     def connection(self, name: str | None) -> Connection:
         """An empty one where none is named."""
         if name is None:
@@ -129,6 +155,11 @@ class Profile(Config):
 
     def in_data_root(self, path: str) -> Path:
         return (self.data_root / os.path.expanduser(path)).resolve()
+
+    @property
+    def namespace(self) -> str:
+        """The whole name of its schema."""
+        return namespace_of(self.catalog, self.schema_name)
 
     @property
     def lake(self) -> Path:

@@ -111,7 +111,7 @@ def fingerprint(profile: Profile) -> dict[str, str]:
         "Java": stamp(find_java()),
         "versions": [version("dbt-smartlake"), spark_version(), resolve.DELTA_VERSION, build.source_version()],
         "jars": [stamp(jar) for jar in resolve.own_jars(profile)],
-        "maven_packages": [*profile.maven_packages, *resolve.kafka_packages() * resolve.needs_kafka(profile)],
+        "maven_packages": [*profile.maven_packages, *resolve.connectors(profile)],
         "memory": profile.memory,
         "master": profile.master,
         "spark_conf": settings.static_settings(profile),

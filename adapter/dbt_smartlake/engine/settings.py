@@ -29,6 +29,8 @@ _LOG_STORES = "spark.delta.logStore."
 ANY_LOG_STORE, S3_LOG_STORE = f"{_LOG_STORES}class", f"{_LOG_STORES}s3a.impl"
 OUR_S3_LOG_STORE = "dbt_smartlake.ConditionalS3LogStore"
 
+UNITY_CATALOG = "io.unitycatalog.spark.UCSingleCatalog"
+
 _SESSION_PREFIXES = ("spark.sql.", "spark.databricks.", "spark.delta.", "spark.hadoop.fs.")
 _STATIC_SQL = re.compile(
     r"spark\.sql\.(warehouse\.dir|catalogImplementation|catalog\.spark_catalog(\.defaultDatabase)?|extensions(\..*)?"
@@ -58,12 +60,24 @@ def is_static(key: str) -> bool:
 def session_settings(profile: Profile) -> dict[str, str]:
     # Spark strips `spark.hadoop.` only as it starts; a session hands its keys to Hadoop as they are.
     own = {key.removeprefix("spark.hadoop."): value for key, value in profile.spark_conf.items() if not is_static(key)}
-    return {**SESSION_DEFAULTS, **bucket_settings(profile), **own}
+    return {**SESSION_DEFAULTS, **bucket_settings(profile), **_unity_catalogs(profile), **own}
+
+
+def _unity_catalogs(profile: Profile) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, each in profile.catalogs.items():
+        if each.unity_catalog:
+            key = f"spark.sql.catalog.{name}"
+            found |= {key: UNITY_CATALOG, f"{key}.uri": each.unity_catalog, f"{key}.token": each.token or ""}
+    return found
 
 
 def static_settings(profile: Profile) -> dict[str, str]:
     """The user's part. The catalog reaches file systems outside any session, so it gets all but their credentials."""
-    return {
+    shared = {f"{_LOG_STORES}file.impl": "dbt_smartlake.LockingLogStore"} if profile.catalogs else {}
+    if metastore := profile.catalog_named(None).hive_metastore:
+        shared["spark.hadoop.hive.metastore.uris"] = metastore
+    return shared | {
         key: value
         for key, value in profile.spark_conf.items()
         if is_static(key) or (key.startswith("spark.hadoop.") and not SECRET.search(key))

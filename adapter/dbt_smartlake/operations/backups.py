@@ -86,7 +86,7 @@ def _copy(target: RepairTarget, table: TableSnapshot, taken: str, before: str | 
     settings = {**kept, **own, properties.FORMAT: str(FORMAT), properties.BACKUP: origin.model_dump_json()}
     settings.pop(properties.TARGET, None)
     lake.log(f"Copying {target.name} to {name} ...")
-    listing.create_schema(lake.session, lake.profile, name.schema)
+    listing.create_schema(lake.session, lake.profile, name.namespace)
     rows = f"SELECT * FROM {target.name.sql} VERSION AS OF {version}"
     metadata = Progress().next_change(table.metadata, target.run, repair="backup")
     with inheriting_acl(lake, table.location, default_location(lake, name)):
@@ -107,13 +107,13 @@ def keep_only_copy(target: RepairTarget, table: TableSnapshot, repair: str, othe
 
 
 def backup_table(target: RepairTarget, taken: str) -> TableName:
-    return TableName(target.name.schema + listing.STATE_SUFFIX, f"{target.name.name.lower()}__backup_{taken}")
+    return listing.state_name(target.name, f"{target.name.name.lower()}__backup_{taken}")
 
 
 def backups(target: RepairTarget) -> list[str]:
     """Oldest first."""
     prefix = backup_table(target, "")
-    names = listing.entries(target.lake.session, prefix.schema)
+    names = listing.entries(target.lake.session, prefix.namespace)
     return sorted(found[1] for name in names if (found := re.fullmatch(rf"{re.escape(prefix.name)}(\d+_\d+)", name)))
 
 

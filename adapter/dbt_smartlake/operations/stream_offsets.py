@@ -17,7 +17,7 @@ from dbt_smartlake.sql.quoting import TableName
 
 def streams_of(found: Mapping[str, str]) -> list[TableName]:
     names = (key.removeprefix(properties.STREAM) for key in found if key.startswith(properties.STREAM))
-    return [TableName(*name.partition(".")[::2]) for name in names]
+    return [TableName.of_key(name) for name in names]
 
 
 def properties_at(lake: Lake, table: TableSnapshot, version: int) -> dict[str, str]:

@@ -24,7 +24,6 @@ from dbt_smartlake.operations.backups import backup_table, keep_only_copy
 from dbt_smartlake.operations.erase.holders import quarantines
 from dbt_smartlake.operations.repair import RepairTarget
 from dbt_smartlake.operations.stream_offsets import landing_at, properties_at, streams_of
-from dbt_smartlake.sql.quoting import TableName
 from dbt_smartlake.state.repair_commit import finish_rewrite, rewrite
 
 #: A load makes these just before its rows, so they go with it.
@@ -186,7 +185,7 @@ def _in_effect(history: Iterator[Commit]) -> Iterator[Commit]:
 
 def _tables_of(target: RepairTarget, outputs: Collection[str] | None) -> Iterator[tuple[RepairTarget, TableSnapshot]]:
     """The model's table and those of its further outputs, as far as they exist."""
-    names = (TableName(target.name.schema, f"{target.name.name}__{output}") for output in outputs or ())
+    names = (target.name.beside(f"{target.name.name}__{output}") for output in outputs or ())
     for each in (target, *(replace(target, name=name) for name in names)):
         with suppress(ConfigError):
             yield each, _finished(each, each.table())

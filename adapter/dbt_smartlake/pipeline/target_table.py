@@ -19,6 +19,7 @@ from dbt_smartlake.config.materializations.stream import STREAM
 from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.config.run import Run, how_to_confirm
 from dbt_smartlake.delta.catalog import ownership
+from dbt_smartlake.delta.catalog.creation import create_statement
 from dbt_smartlake.delta.catalog.resolve import MissingTable, TableResolver
 from dbt_smartlake.delta.log.commit_metadata import FORMAT, MAX_PARTITIONS
 from dbt_smartlake.delta.log.history import Commit
@@ -27,7 +28,7 @@ from dbt_smartlake.delta.schema.evolution import SchemaPlan, plan_schema
 from dbt_smartlake.delta.schema.types import find, resolve
 from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
-from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter, create_statement
+from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter
 from dbt_smartlake.errors import TablePaused, ValidationFailed
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.pipeline.strategy import LoadStrategy
@@ -41,7 +42,7 @@ def configured_location(lake: Lake, name: TableName, location: str | None, conne
     """None leaves it to the catalog, as a CI run always does."""
     if ci_schema() or (location is None and lake.profile.connection(connection).path_prefix is None):
         return None
-    return ownership.resolve_location(lake, location or name.key.replace(".", "/", 1), connection)
+    return ownership.resolve_location(lake, location or name.key.replace(".", "/"), connection, name.catalog)
 
 
 class TargetTable:
@@ -163,6 +164,7 @@ class TargetTable:
         if self.existing is None:
             self.lake.log(f"{self.model.relation}: there is no table yet, so it is created in {self.location}.")
         return create_statement(
+            self.lake,
             self.model.relation,
             rows,
             replace=self.existing is not None,

@@ -102,7 +102,7 @@ class RelationQueries:
                 self.audit_buffer.catch_up(self.lake, name, self.model)
             except SmartlakeError as error:
                 self.warn(not_written(error))
-        return f"({LoadsLog(self.lake, name.schema).query(name)})"
+        return f"({LoadsLog(self.lake, name.namespace).query(name)})"
 
     def metrics(self, given: Mapping[str, Any]) -> str:
         arguments = _arguments(MetricsArguments, "smartlake_metrics", given)

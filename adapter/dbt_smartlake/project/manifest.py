@@ -35,7 +35,9 @@ class Nodes:
 
     @cached_property
     def own_schemas(self) -> frozenset[str]:
-        return frozenset(node.schema.lower() for node in self.manifest.nodes.values() if node.is_refable)
+        return frozenset(
+            relation_of(node).namespace.lower() for node in self.manifest.nodes.values() if node.is_refable
+        )
 
     def external_source(self, relation: TableName) -> Input | None:
         source = self.external_sources.get(relation.key)
@@ -148,7 +150,7 @@ class Nodes:
 
 
 def relation_of(node: Any) -> TableName:
-    return TableName(node.schema, node.identifier)
+    return TableName(node.schema, node.identifier, node.database)
 
 
 def loaded_table(node: Any) -> TableName:

@@ -14,7 +14,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.config.partitions import Partition
 from dbt_smartlake.delta.log.history import Commit, commits
-from dbt_smartlake.delta.table.snapshot import describe
+from dbt_smartlake.delta.table.snapshot import describe, log_of
 from dbt_smartlake.errors import SparkError
 from dbt_smartlake.sources import partitions as parts
 from dbt_smartlake.sources.input import Input
@@ -39,7 +39,9 @@ class DeltaInput(SourceSnapshot):
         self._options = {key.lower(): value for key, value in options.items()}
         #: A source's options may name an earlier state, of which the log tells nothing.
         self.travels = bool(self._options.keys() & {"versionasof", "timestampasof"})
-        self.version = next(commits(lake, self.location)).version
+        #: What `commits` goes by.
+        self.log = log_of(source.relation, detail)
+        self.version = next(commits(lake, self.log)).version
         self._conditions: list[str] = []
 
     def frame(self) -> DataFrame:
@@ -51,7 +53,7 @@ class DeltaInput(SourceSnapshot):
 
     def commits(self) -> Iterator[Commit]:
         """From the pinned version backwards."""
-        return (commit for commit in commits(self.lake, self.location) if commit.version <= self.version)
+        return (commit for commit in commits(self.lake, self.log) if commit.version <= self.version)
 
     def commits_since(self, version: int) -> list[Commit]:
         """Newest first. There are fewer than `self.version - version` once log cleanup has taken some."""

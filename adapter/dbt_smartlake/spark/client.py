@@ -77,6 +77,7 @@ class Client:
 
     def _remote_url(self, url: str) -> str:
         unused = [key for key in ("memory", "master", "maven_packages", "jars") if getattr(self.profile, key)]
+        unused += ["hive_metastore"] * bool(self.profile.catalog_named(None).hive_metastore)
         unused += filter(is_static, self.profile.spark_conf)
         if unused and not self._told_unused:
             self._told_unused = True

@@ -51,6 +51,7 @@ def _logins(profile: Profile) -> list[str]:
         or each.kafka_secrets
         or (not (each.path_prefix or "").lower().startswith("sftp:") and _holds_a_secret(each.storage_options))
     ]
+    found += [f"catalog {name}" for name, each in profile.catalogs.items() if each.token]
     return found + [key for key in profile.spark_conf if SECRET.search(key) and not is_static(key)]
 
 

@@ -48,6 +48,11 @@ _REMEDIES = {
     "left open. Correct it, or set maxCharsPerColumn in the source's options.",
     "INVALID_HANDLE.SESSION_": "Spark has ended this session, as it does after a restart or a long time without "
     "contact. No load is ever half written, so run the command again.",
+    "Cannot find catalog plugin class": "Add Unity Catalog's Spark connector to the `remote` server's --packages.",
+    "MISSING_CATALOG_ABILITY": "Views in Unity Catalog need Spark 4.2, and functions need database: spark_catalog.",
+    "unitycatalog.client.ApiException": "Check that the server in unity_catalog runs and has a catalog of this name, "
+    "and that the token may use it.",
+    "SessionHiveMetaStoreClient": "If the profile has a hive_metastore, check that it runs, and its address.",
     "Cannot run program": "If that is Python, set spark.pyspark.python in spark_conf to one that every worker has.",
 }
 
@@ -109,8 +114,8 @@ def error_from_text(detail: str, condition: str | None = None) -> SparkError:
         if cause[:1000] not in message:
             message += f"\nCause: {cause[:1000]}"
     message += "".join(dict.fromkeys(f"\n{remedy}" for sign, remedy in _REMEDIES.items() if sign in message))
-    named = re.search(r"\[([A-Z][A-Z_0-9.]+)\]", message)
-    return SparkError(message, condition or (named[1] if named else None), detail)
+    named = re.search(r'\[([A-Z][A-Z_0-9.]+)\]|"error_code":"(\w+)"', message)  # The second is Unity Catalog's.
+    return SparkError(message, condition or (named[1] or named[2] if named else None), detail)
 
 
 def cancellation() -> SparkError:

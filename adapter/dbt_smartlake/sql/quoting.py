@@ -86,14 +86,53 @@ def _balanced(conditions: list[str], operator: str) -> str:
     return f"({_balanced(conditions[:middle], operator)} {operator} {_balanced(conditions[middle:], operator)})"
 
 
+#: Spark's name for the catalog that a name of two parts is in: the lake's own, or a Hive metastore.
+SESSION_CATALOG = "spark_catalog"
+
+
+def namespace_of(catalog: str | None, schema: str) -> str:
+    """A schema's whole name. No catalog allows a dot in either part."""
+    return f"{catalog}.{schema}" if _named(catalog) else schema
+
+
+def quote_namespace(namespace: str) -> str:
+    return quote_path(namespace.split("."))
+
+
+def _named(catalog: str | None) -> str | None:
+    return None if not catalog or catalog.lower() == SESSION_CATALOG else catalog
+
+
 @dataclass(frozen=True)
 class TableName:
     schema: str
     name: str
+    #: None for the SESSION_CATALOG, however that is spelled.
+    catalog: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "catalog", _named(self.catalog))
+
+    @classmethod
+    def within(cls, namespace: str, name: str) -> TableName:
+        catalog, _, schema = namespace.rpartition(".")
+        return cls(schema, name, catalog)
+
+    @classmethod
+    def of_key(cls, key: str) -> TableName:
+        return cls.within(*key.rpartition(".")[::2])
+
+    def beside(self, name: str) -> TableName:
+        """Another table of its schema."""
+        return TableName(self.schema, name, self.catalog)
+
+    @property
+    def namespace(self) -> str:
+        return namespace_of(self.catalog, self.schema)
 
     @property
     def sql(self) -> str:
-        return quote_path((self.schema, self.name))
+        return quote_path([*filter(None, [self.catalog]), self.schema, self.name])
 
     @property
     def key(self) -> str:
@@ -101,4 +140,4 @@ class TableName:
         return str(self).lower()
 
     def __str__(self) -> str:
-        return f"{self.schema}.{self.name}"
+        return f"{self.namespace}.{self.name}"

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sql.quoting import TableName, literal, quote, unquote
-from dbt_smartlake.sql.tokens import tokens
+from dbt_smartlake.sql.tokens import Token, tokens
 
 _BEFORE_A_TABLE = {"from", "join", "using", ","}
 _TIME_TRAVEL = re.compile(r"(for )?(version|timestamp|system_version|system_time) as of\b")
@@ -31,14 +31,14 @@ def without_terminator(sql: str) -> str:
 
 
 def relations(sql: str) -> list[TableName]:
-    """Every `schema`.`table` that the statement names, in order."""
+    """Every back-quoted table that the statement names, in order."""
     found: list[TableName] = []
     replace_relations(sql, found.append)
     return found
 
 
 def replace_relations(sql: str, replacement: Callable[[TableName], str | None]) -> str:
-    """Put `replacement(name)` in place of each back-quoted `schema`.`table`, outside strings and comments.
+    """Put `replacement(name)` in place of each back-quoted name of two or three parts, outside strings and comments.
 
     Where the table had no alias it gets its own name as one, so that `customers.id` still resolves.
     """
@@ -49,28 +49,42 @@ def replace_relations(sql: str, replacement: Callable[[TableName], str | None]) 
             f"A quote or a comment is never closed in the SQL, from here on: {found[-1].text[:60]}\n"
             "Close it. Comments nest, so a /* within one needs a */ of its own, with a space after it."
         )
-    words = [token.text.lower() for token in found] + [""] * 4
+    words = [token.text.lower() for token in found] + [""] * 8
     pieces, copied = [], 0
     for at in range(len(found) - 2):
         if not (_is_quoted(words[at]) and words[at + 1] == "." and _is_quoted(words[at + 2])) or words[at - 1] == ".":
             continue
-        if _TIME_TRAVEL.match(" ".join(words[at + 3 : at + 7])):
+        name, final = _table_name(found, words, at)
+        if _TIME_TRAVEL.match(" ".join(words[final + 1 : final + 5])):
             continue
-        name = TableName(unquote(found[at].text), unquote(found[at + 2].text))
         text = replacement(name)
+        if text is None and name.catalog and not _is_table_reference(words, at):  # Or a column of `schema`.`table`.
+            name, final = TableName(name.catalog, name.schema), at + 2
+            text = replacement(name)
         if text is None:
             continue
-        end = found[at + 2].end
-        if words[at + 3] == ".":
+        end = found[final].end
+        if words[final + 1] == ".":
             text = quote(name.name)
         elif _is_table_reference(words, at):
-            last = _end_of_table_reference(words, at + 2)
+            last = _end_of_table_reference(words, final)
             if not _is_alias(words[last + 1]):
                 text += f"{sql[end : found[last].end]} AS {quote(name.name)}"
                 end = found[last].end
         pieces += [sql[copied : found[at].start], text]
         copied = end
     return "".join(pieces) + sql[copied:]
+
+
+def _table_name(found: Sequence[Token], words: list[str], at: int) -> tuple[TableName, int]:
+    """The one that starts there, and where its last part is."""
+    final = _final_part(words, at)
+    *catalog, schema, name = (unquote(token.text) for token in found[at : final + 1 : 2])
+    return TableName(schema, name, *catalog), final
+
+
+def _final_part(words: list[str], at: int) -> int:
+    return at + 4 if words[at + 3] == "." and _is_quoted(words[at + 4]) else at + 2
 
 
 def alias_shrunk_inputs(sql: str) -> str:
@@ -82,10 +96,11 @@ def alias_shrunk_inputs(sql: str) -> str:
         table = at
         while words[table : table + 4] == ["(", "select", "*", "from"]:
             table += 4
-        if table > at and words[at - 1] in _BEFORE_A_TABLE and words[table + 1 : table + 4 : 2] == [".", "where"]:
+        final = _final_part(words, table)
+        if table > at and words[at - 1] in _BEFORE_A_TABLE and (words[table + 1], words[final + 1]) == (".", "where"):
             last = _closing_bracket(words, at)
-            if last is not None and _is_quoted(words[table + 2]) and not _is_alias(words[last + 1]):
-                aliases[found[last].end] = found[table + 2].text
+            if last is not None and _is_quoted(words[final]) and not _is_alias(words[last + 1]):
+                aliases[found[last].end] = found[final].text
     for end in sorted(aliases, reverse=True):
         sql = f"{sql[:end]} AS {aliases[end]}{sql[end:]}"
     return sql

@@ -34,7 +34,8 @@ class ErasedKeys:
     def __init__(self, lake: Lake, owner: TableName) -> None:
         self._lake, self._owner = lake, owner
         self._table = StateTable(lake, owner, "erased", "names ARRAY<STRING>, hash STRING, secret_id STRING")
-        self._file = state_folder(lake, owner) / "_erase.key"
+        #: None where other machines may load the table too.
+        self._file = folder / "_erase.key" if (folder := state_folder(lake, owner)) else None
 
     def column_sets(self) -> list[list[str]]:
         """The columns by which keys were erased, in lower case."""
@@ -60,7 +61,7 @@ class ErasedKeys:
         """A table that was cloned, or taken over from another model, brings its erased keys along. True if it did."""
         if (kept_by := table.properties.get(properties.ERASED)) is None:
             return False
-        earlier = ErasedKeys(self._lake, TableName(*kept_by.partition(".")[::2]))
+        earlier = ErasedKeys(self._lake, TableName.of_key(kept_by))
         if earlier._table.opened() is None:
             raise ValidationFailed(
                 f"Keys were erased from {table.name}, and {earlier._table.name}, which remembers them, is gone.",
@@ -69,7 +70,7 @@ class ErasedKeys:
             )
         if kept_by != self._owner.key:
             name = self._table.ensure()
-            if earlier._stored and not self._lake.profile.erase_secret:
+            if self._file and earlier._stored and not self._lake.profile.erase_secret:
                 self._keep_secret(earlier._secret)
             self._lake.session.sql(
                 f"INSERT INTO {name.sql} SELECT * FROM {earlier._table.name.sql} EXCEPT TABLE {name.sql}"
@@ -82,12 +83,12 @@ class ErasedKeys:
 
     def check_secret(self) -> None:
         """Before anything is changed. Writes nothing."""
-        if self._stored or self._lake.profile.remote:
+        if self._stored or not self._file:
             self._secret  # noqa: B018
 
     def add(self, keys: str, fields: Sequence[T.StructField]) -> None:
         """`keys` is a view with these columns."""
-        if not (self._lake.profile.erase_secret or self._lake.profile.remote or self._stored):
+        if self._file and not (self._lake.profile.erase_secret or self._stored):
             self._keep_secret(secrets.token_hex(32))
         merge = self._merge(self._table.ensure(), keys, fields)
         values = {name: f"new.{name}" for name in ("names", "hash", "secret_id")}
@@ -132,13 +133,14 @@ class ErasedKeys:
     def _secret(self) -> str:
         """The one that the stored hashes were made with."""
         profile = self._lake.profile
-        known = [profile.erase_secret, self._file.read_text() if self._file.exists() and not profile.remote else None]
+        known = [profile.erase_secret, self._file.read_text() if self._file and self._file.exists() else None]
         for secret in filter(None, known):
             if all(secret_id == _id_of(secret) for _, secret_id in self._stored):
                 return secret
         if not self._stored:
             raise ConfigError(
-                "Erased keys are remembered by a keyed hash, and under `remote` this machine cannot keep its key.\n"
+                "Erased keys are remembered by a keyed hash, whose key this machine cannot keep under `remote` or "
+                "for a shared catalog.\n"
                 "Set erase_secret in the profile, to the same long random text wherever the table is loaded."
             )
         raise ValidationFailed(
@@ -157,6 +159,7 @@ class ErasedKeys:
 
     def _keep_secret(self, secret: str) -> None:
         """It appears whole or not at all, and never replaces one that is there."""
+        assert self._file
         make_private(self._file.parent)
         draft = self._file.with_suffix(f".{os.getpid()}")
         draft.touch(mode=0o600)

@@ -151,7 +151,8 @@ class PendingAlter(BaseModel):
         return {properties.RENAMED: json.dumps(former)} if former else {}
 
     def _in_place(self, writer: TableWriter, table: TableSnapshot, found: Differences) -> None:
-        alter = f"ALTER TABLE {table.name.sql}"
+        # Unity Catalog's connector renames no column by the table's name.
+        alter = f"ALTER TABLE {f'delta.{quote(table.location)}' if table.name.catalog else table.name.sql}"
         if found.renamed or found.dropped or properties.needs_column_mapping(self.wanted):
             writer.map_columns()
         for old, new in found.renamed.items():

@@ -32,7 +32,7 @@ def apply_to_state_tables(lake: Lake, owner: TableName, permissions: FolderPermi
             permissions.at(lake, states).make_private()
             for name in filter(own.fullmatch, permissions.at(lake, states).children()):
                 permissions.at(lake, f"{states}/{name}").apply()
-    elif (folder := state_folder(lake, owner)).is_dir():
+    elif (folder := state_folder(lake, owner) or lake.local_path(_folder(lake, owner))) and folder.is_dir():
         make_private(folder)
         for table in folder.iterdir():
             if own.fullmatch(table.name):
@@ -60,5 +60,8 @@ def inheriting_acl(lake: Lake, original: str, location: str) -> Iterator[None]:
 
 def _on_hdfs(lake: Lake, owner: TableName) -> str | None:
     """The folder of the owner's state tables, if it is there."""
-    location = default_location(lake, TableName(owner.schema + listing.STATE_SUFFIX, owner.name))
-    return posixpath.dirname(location) if is_hdfs(location) else None
+    return folder if is_hdfs(folder := _folder(lake, owner)) else None
+
+
+def _folder(lake: Lake, owner: TableName) -> str:
+    return posixpath.dirname(default_location(lake, listing.state_name(owner, owner.name)))

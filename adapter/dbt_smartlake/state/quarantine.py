@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pyspark.sql import types as T
 
 from dbt_smartlake.delta.catalog import ownership
+from dbt_smartlake.delta.catalog.creation import create_statement
 from dbt_smartlake.delta.catalog.resolve import MissingTable, TableResolver, unless_missing
 from dbt_smartlake.delta.log.commit_metadata import FORMAT
 from dbt_smartlake.delta.log.history import commits
@@ -21,7 +22,7 @@ from dbt_smartlake.delta.schema.evolution import plan_schema
 from dbt_smartlake.delta.schema.types import as_text, ddl, find
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
-from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter, conflicts_raised, create_statement
+from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter, conflicts_raised
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.permissions import FolderPermissions
@@ -41,7 +42,7 @@ _STAGED = T.StructType([*OWN, T.StructField(_CELLS, T.MapType(T.StringType(), T.
 
 
 def quarantine_name(model: TableName) -> TableName:
-    return TableName(model.schema, model.name + _SUFFIX)
+    return model.beside(model.name + _SUFFIX)
 
 
 def set_aside(cells: Iterable[T.StructField] | str, violations: str, time: str, file: str = "NULL") -> str:
@@ -154,4 +155,4 @@ def _create(lake: Lake, name: TableName, schema: T.StructType, location: str | N
     wanted |= {properties.TARGET: ownership.target_at(lake, location)} if location else {}
     wanted |= {properties.COLUMN_MAPPING: "name"} if properties.needs_column_mapping(schema) else {}
     nulls = select_list({field.name: f"CAST(NULL AS {ddl(field.dataType)})" for field in schema})
-    return create_statement(name, f"SELECT {nulls} LIMIT 0", location=location, table_properties=wanted)
+    return create_statement(lake, name, f"SELECT {nulls} LIMIT 0", location=location, table_properties=wanted)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from pydantic import BaseModel
 
+from dbt_smartlake.delta.catalog.creation import create_statement
 from dbt_smartlake.delta.log.commit_metadata import FORMAT, CommitMetadata, check_format
 from dbt_smartlake.delta.schema.types import columns, storable_schema
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.persist_docs import comment_statements
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, reopen
-from dbt_smartlake.delta.table.writer import TableWriter, create_statement
+from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import quote, quote_all
 
@@ -67,6 +68,7 @@ def rewrite(
         settable[properties.UNFINISHED] = left.model_dump_json()
     settable, later = properties.around_creation(settable)
     statement = create_statement(
+        lake,
         name,
         rows,
         replace=table is not None,

@@ -28,7 +28,7 @@ class StateTable:
 
     @property
     def name(self) -> TableName:
-        return TableName(self.owner.schema + listing.STATE_SUFFIX, f"{self.owner.name}__{self.kind}")
+        return listing.state_name(self.owner, f"{self.owner.name}__{self.kind}")
 
     def exists(self) -> bool:
         """One that only the catalog has lost is registered again."""
@@ -39,7 +39,7 @@ class StateTable:
         except SparkError as error:
             if error.condition not in NOT_IN_CATALOG:
                 raise
-        if not (lake.profile.remote or (state_folder(lake, self.owner) / self.name.name.lower()).is_dir()):
+        if not self._may_exist():
             return False
         location = self._location()
         if found := look_into(lake.session, location) is FolderContents.DELTA:
@@ -48,8 +48,7 @@ class StateTable:
 
     def opened(self) -> TableSnapshot | None:
         """For one that most tables lack. In a local lake, finding that out costs no call to Spark."""
-        may_exist = self.lake.profile.remote or (state_folder(self.lake, self.owner) / self.name.name.lower()).is_dir()
-        return reopen(self.lake, self.name) if may_exist and self.exists() else None
+        return reopen(self.lake, self.name) if self._may_exist() and self.exists() else None
 
     def lost_rows(self) -> ValidationFailed:
         return ValidationFailed(
@@ -72,10 +71,16 @@ class StateTable:
         )
         return self.name
 
+    def _may_exist(self) -> bool:
+        folder = state_folder(self.lake, self.owner)
+        return folder is None or (folder / self.name.name.lower()).is_dir()
+
     def _location(self) -> str:
-        listing.create_schema(self.lake.session, self.lake.profile, self.name.schema)
+        listing.create_schema(self.lake.session, self.lake.profile, self.name.namespace)
         return default_location(self.lake, self.name)
 
 
-def state_folder(lake: Lake, owner: TableName) -> Path:
-    return lake.profile.lake / (owner.schema.lower() + listing.STATE_SUFFIX)
+def state_folder(lake: Lake, owner: TableName) -> Path | None:
+    """That of its state tables, in a local lake's own catalog."""
+    folder = lake.profile.lake / (owner.schema.lower() + listing.STATE_SUFFIX)
+    return folder if lake.profile.has_own(owner.catalog) else None

@@ -52,11 +52,12 @@ class CatalogMixin(ContextMixin):
 
         relations = {}
         for node in relation_configs:
-            listed = self.get_relation("", node.schema, node.identifier)
+            listed = self.get_relation(node.database, node.schema, node.identifier)
             external = self._nodes().external_source(relation_of(node))
             kind = listed.type if listed else RelationType("external") if external else None
             if kind:
-                relations[relation_of(node).key] = self.Relation.create(None, node.schema, node.identifier, kind)
+                parts = node.database, node.schema, node.identifier
+                relations[relation_of(node).key] = self.Relation.create(*parts, kind)
         with executor(self.config) as pool:
             described = [pool.submit_connected(self, key, self._catalog_rows, each) for key, each in relations.items()]
         rows = [row for future in described for row in future.result()]
@@ -74,7 +75,14 @@ class CatalogMixin(ContextMixin):
         except DbtRuntimeError as error:
             logger.warning("{} is left out of the docs: {}", str(relation), error.msg)
             return []
-        table = (None, relation.schema, relation.identifier, str(relation.type), found.get("comment"), None)
+        table = (
+            relation.database,
+            relation.schema,
+            relation.identifier,
+            str(relation.type),
+            found.get("comment"),
+            None,
+        )
         cells: list[Any] = []
         for key, texts in _STATISTICS.items():
             cells += [*texts, found.get(key), found.get(key) is not None]

@@ -36,10 +36,11 @@ class SmartlakeCredentials(Credentials):
     @classmethod
     def __pre_deserialize__(cls, data: dict[str, Any]) -> dict[str, Any]:
         settings = {key: value for key, value in data.items() if key not in ("database", "schema")}
-        return {"schema": ci_schema() or data["schema"], "settings": settings}
+        return {"database": data.get("catalog"), "schema": ci_schema() or data["schema"], "settings": settings}
 
     def __post_serialize__(self, dct: dict[str, Any], context: dict[str, Any] | None = None) -> dict[str, Any]:
         settings = dct.pop("settings")
+        dct.pop("database", None)  # It is the `catalog` among them.
         return {**dct, **settings}
 
     def profile(self, project_root: Path, has_other_targets: bool = False) -> Profile:
@@ -61,7 +62,7 @@ class SmartlakeCredentials(Credentials):
     def connection_info(self, *, with_aliases: bool = False) -> Iterable[tuple[str, Any]]:
         """What `dbt debug` prints and Jinja's `target` holds."""
         profile = self.profile(Path())
-        yield "database", None
+        yield "database", self.database
         yield "schema", self.schema
         if profile.remote:
             # Tokens come after the address, as ;name=value.

@@ -29,7 +29,7 @@ from dbt_smartlake.project.dbt_patches.package_macros import stand_in_for_packag
 from dbt_smartlake.project.dbt_patches.seed_encoding import accept_any_encoding
 from dbt_smartlake.project.runs import command, empty_or_sample
 from dbt_smartlake.sql import tokens
-from dbt_smartlake.sql.quoting import TableName, quote
+from dbt_smartlake.sql.quoting import TableName, quote, unquote
 
 
 class SmartlakeAdapter(MacroCallsMixin, WatchingMixin, CatalogMixin):
@@ -74,20 +74,21 @@ class SmartlakeAdapter(MacroCallsMixin, WatchingMixin, CatalogMixin):
                 if any(node.depends_on_nodes for node in self._nodes().manifest.nodes.values()):
                     self.connections.session()  # Two imports at once would gain nothing.
                     tokens.import_ahead()  # Inputs are bound by their tokens.
-            return listing.schemas(self.connections.session())
+            return listing.schemas(self.connections.session(), database and unquote(database))
 
     def check_schema_exists(self, database: str, schema: str) -> bool:
         return schema.lower() in map(str.lower, self.list_schemas(database))
 
     def create_schema(self, relation: BaseRelation) -> None:
         with self.connections.exception_handler(f"create schema {relation.schema}"):
-            listing.create_schema(self.connections.session(), self.connections.profile, relation.schema or "")
+            listing.create_schema(self.connections.session(), self.connections.profile, table_name(relation).namespace)
 
     def list_relations_without_caching(self, schema_relation: BaseRelation) -> list[BaseRelation]:
         with self.connections.exception_handler(f"list {schema_relation.schema}"):
-            entries = listing.entries(self.connections.session(), schema_relation.schema or "")
+            entries = listing.entries(self.connections.session(), table_name(schema_relation).namespace)
         return [
             self.Relation.create(
+                database=schema_relation.database,
                 schema=schema_relation.schema,
                 identifier=name,
                 type=RelationType(kind),
@@ -101,12 +102,15 @@ class SmartlakeAdapter(MacroCallsMixin, WatchingMixin, CatalogMixin):
 
         `is_incremental()` and dbt's choice of microbatches both ask here, and so start from the beginning.
         """
+        # Macros that were written for dbt-spark name no database.
+        database = database or self.config.credentials.database
         found = super().get_relation(database, schema, identifier)
         node = get_node_info()
         if found is None or found.is_view or node.get("materialized") != "incremental" or empty_or_sample():
             return found
         name, own = table_name(found), node["node_relation"]
-        return None if name.key == TableName(own["schema"], own["alias"]).key and self._is_placeholder(name) else found
+        is_own = name.key == TableName(own["schema"], own["alias"], own["database"]).key
+        return None if is_own and self._is_placeholder(name) else found
 
     def get_columns_in_relation(self, relation: BaseRelation) -> list[SmartlakeColumn]:  # type: ignore[override]
         query = f"select * from {relation.render() if isinstance(relation, BaseRelation) else relation}"

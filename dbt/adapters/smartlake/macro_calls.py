@@ -85,15 +85,14 @@ class MacroCallsMixin(ProtectionMixin):
         code = Compiler(self.config).compile_node(node, self._nodes().manifest, write=False).compiled_code
         if not dry:
             self._guard(relation_of(node), "this truncate", look_in_folder=False)
-            listing.create_schema(lake.session, lake.profile, node.schema)
+            listing.create_schema(lake.session, lake.profile, relation_of(node).namespace)
         response, _ = self.smartlake_run(node.unique_id, code or "", False, dry)
         lake.log(f"{node.name}: {response}")
 
     @for_macros
     def smartlake_existing(self, relation: BaseRelation) -> BaseRelation | None:
         """As `get_relation`, and also a table that has come into the catalog since dbt listed it."""
-        name = table_name(relation)
-        found = self.get_relation("", name.schema, name.name)
+        found = self.get_relation(relation.database or "", relation.schema or "", relation.identifier or "")
         if found is None and self.get_columns_in_relation(relation):
             found = relation.incorporate(type=RelationType("table"))
             self.cache_added(found)

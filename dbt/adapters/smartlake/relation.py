@@ -1,9 +1,10 @@
 """Relations and columns, always back-quoted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from dbt.adapters.base.relation import BaseRelation
+from dbt.adapters.contracts.relation import Policy
 from dbt.adapters.spark.column import SparkColumn
 
 from dbt_smartlake.project.dbt_patches.overrides import PatchedRelation
@@ -11,11 +12,16 @@ from dbt_smartlake.sql.quoting import TableName, quote, quote_path
 
 
 def table_name(relation: BaseRelation) -> TableName:
-    return TableName(relation.schema or "", relation.identifier or "")
+    return TableName(relation.schema or "", relation.identifier or "", relation.database)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SmartlakeRelation(PatchedRelation):
+    include_policy: Policy = field(default_factory=Policy)
+
+    def __post_init__(self) -> None:
+        """dbt-spark's refuses a database."""
+
     @classmethod
     def create_from(cls, quoting: Any, relation_config: Any, **kwargs: Any) -> "SmartlakeRelation":
         if kwargs.get("quote_policy") == {"database": False, "schema": False, "identifier": False}:
@@ -25,7 +31,9 @@ class SmartlakeRelation(PatchedRelation):
 
     def render(self) -> str:
         """One spelling whatever `quoting` says, so that the binder can find an input by its name."""
+        has_schema = self.include_policy.schema and self.schema
         included = (
+            self.database or None if self.include_policy.database and has_schema else None,
             self.schema if self.include_policy.schema else None,
             self.identifier if self.include_policy.identifier else None,
         )

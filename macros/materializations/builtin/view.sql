@@ -10,7 +10,9 @@
     {% do adapter.execute('drop view ' ~ trial) %}
     {% do adapter.drop_relation(existing) %}
   {% endif %}
-  {% call statement('main') %}{{ get_create_view_as_sql(relation, sql) }}{% endcall %}
+  {% set create = get_create_view_as_sql(relation, sql) %}
+  {% do adapter.smartlake_builtin('view.make_way', relation, model, adapter.smartlake_inline_sources(sql)) %}
+  {% call statement('main') %}{{ create }}{% endcall %}
 
   {{ return(smartlake__after_build(relation, existing)) }}
 {% endmaterialization %}

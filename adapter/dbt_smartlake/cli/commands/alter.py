@@ -62,7 +62,7 @@ def alter(
     own, earlier = plans[-1], next(filter(None, (PendingAlter.of(plan.table) for plan in plans)), None)
     if on_next_run and own.shape.is_sink:
         raise ConfigError(f"{target.name} is a sink, which its stream does not change by itself. Use --apply.")
-    is_foreign = own.shape.is_sink and target.name.schema.lower() not in command.project.nodes.own_schemas
+    is_foreign = own.shape.is_sink and target.name.namespace.lower() not in command.project.nodes.own_schemas
     if apply and is_foreign and target.lake.profile.leaves_out(f"alters {target.name}"):
         raise ConfigError(f"read_only_sources spares the sink {target.name}. Alter it from the target that writes it.")
     if on_next_run and streams_of(own.table.properties) and not (recreate or own.differences.in_place):

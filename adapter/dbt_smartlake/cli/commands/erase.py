@@ -83,7 +83,7 @@ def _tables(
         raise ConfigError(
             f"{node.name} moves files, and its table only lists them. Erase from the models that read them."
         )
-    if target.name.schema.lower() not in command.project.nodes.own_schemas and target.lake.profile.leaves_out(
+    if target.name.namespace.lower() not in command.project.nodes.own_schemas and target.lake.profile.leaves_out(
         f"erases from {target.name}"
     ):
         raise ConfigError(f"read_only_sources spares the sink {target.name}. Erase from the target that writes it.")

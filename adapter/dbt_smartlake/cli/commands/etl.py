@@ -44,7 +44,8 @@ def create(
     if (statement is None) == (file is None):
         raise click.UsageError("Give the statement as an argument or with --file, and not both.")
     project = workspace(options)
-    read = read_statement(_decoded(file, encoding) if file else statement or "", project.profile.schema_name)
+    text = _decoded(file, encoding) if file else statement or ""
+    read = read_statement(text, project.profile.namespace, project.profile.catalogs)
     name = model.model_name(read.name)
     if model.exists(project, read):
         if not read.if_not_exists:

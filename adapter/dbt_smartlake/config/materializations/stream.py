@@ -25,7 +25,10 @@ _REFUSED = (
     "cleansource",
     "path",
 )
-_TABLE = matching(r"(`?)\w+\1(\.(`?)\w+\3)?", "must be table or schema.table, in letters, digits and underscores.")
+_TABLE = matching(
+    r"((`?)[\w-]+\2\.(?=.*\.))?(`?)\w+\3(\.(`?)\w+\5)?",
+    "must be table, schema.table or catalog.schema.table, in letters, digits and underscores.",
+)
 _DOTTED = r"[^\W\d][\w$]*(\.[^\W\d][\w$]*)"
 
 
@@ -85,8 +88,9 @@ class StreamConfig(TableConfig):
         return udfs
 
     def sink_of(self, model: TableName) -> TableName:
-        """The table that the stream writes. A bare name is in the model's schema."""
+        """The table that the stream writes. The parts that its name lacks are the model's."""
         if self.sink is None:
             return model
-        schema, _, name = self.sink.replace("`", "").rpartition(".")
-        return TableName(schema or model.schema, name)
+        outer, _, name = self.sink.replace("`", "").rpartition(".")
+        catalog, _, schema = outer.rpartition(".")
+        return TableName(schema or model.schema, name, catalog or model.catalog)

@@ -47,4 +47,4 @@ class OutputsConfig(Config):
 
 
 def output_table(model: TableName, name: str) -> TableName:
-    return TableName(model.schema, f"{model.name}__{name}")
+    return model.beside(f"{model.name}__{name}")

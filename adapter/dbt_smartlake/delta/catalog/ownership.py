@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.delta.catalog.inspect_location import exists, split_location
+from dbt_smartlake.delta.catalog.listing import shared_root
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import registration, spark_detail
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
-from dbt_smartlake.spark.session import spark_errors
 from dbt_smartlake.sql.quoting import TableName, quote
 from dbt_smartlake.storage import locations
 
@@ -21,11 +21,11 @@ from dbt_smartlake.storage import locations
 AROUND_IT = "."
 
 
-def resolve_location(lake: Lake, location: str, connection: str | None) -> str:
-    """A model's `location` in full. Under `remote`, the server's warehouse stands for the lake."""
-    if lake.profile.remote and not lake.profile.connection(connection).path_prefix:
-        with spark_errors():
-            location = locations.join(str(lake.session.spark.conf.get("spark.sql.warehouse.dir")), location)
+def resolve_location(lake: Lake, location: str, connection: str | None, catalog: str | None = None) -> str:
+    """A model's `location` in full. A shared catalog's, or a `remote` server's warehouse, stands for the lake."""
+    if not (lake.profile.has_own(catalog) or lake.profile.connection(connection).path_prefix):
+        root = shared_root(lake.profile, catalog) or lake.session.setting("spark.sql.warehouse.dir")
+        location = locations.join(str(root), location)
     root, path = split_location(locations.resolve(lake.profile, location, connection, lake.profile.lake))
     return root + posixpath.normpath(path or "/")
 
@@ -77,7 +77,7 @@ def other_owner(lake: Lake, name: TableName, location: str, found: Mapping[str, 
     if owner is None:
         # A plain table in its schema's folder records no owner, but its path gives its name away.
         folder, table = posixpath.split(location)
-        neighbour = TableName(posixpath.basename(folder).removesuffix(".db"), table)
+        neighbour = TableName(posixpath.basename(folder).removesuffix(".db"), table, name.catalog)
         if neighbour.key != name.key:
             with suppress(SparkError):
                 registered = registered_location(lake, neighbour)
@@ -103,5 +103,7 @@ def properties_at(lake: Lake, location: str) -> dict[str, str]:
 
 
 def _lake_name(profile: Profile) -> str:
-    """Without the part of a remote's URL that may hold a token."""
+    """Without the part of a remote's URL that may hold a token. A shared catalog's is the same on every machine."""
+    if root := shared_root(profile, profile.catalog):
+        return root
     return "/".join(profile.remote.split("/")[:3]) if profile.remote else str(profile.lake)

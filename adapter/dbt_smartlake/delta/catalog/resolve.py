@@ -12,7 +12,7 @@ from typing import Any
 from pyspark.sql import types as T
 
 from dbt_smartlake.config.run import how_to_confirm
-from dbt_smartlake.delta.catalog import inspect_location, ownership
+from dbt_smartlake.delta.catalog import inspect_location, listing, ownership
 from dbt_smartlake.delta.catalog.inspect_location import FolderContents, look_into, some_files, was_delta
 from dbt_smartlake.delta.catalog.ownership import registered_location, same_place
 from dbt_smartlake.delta.schema.types import ddl, find
@@ -234,13 +234,14 @@ def describe_intact(lake: Lake, name: TableName) -> dict[str, Any]:
 
 
 def default_location(lake: Lake, name: TableName) -> str:
-    with unless_missing():
-        rows = lake.session.rows(f"DESCRIBE SCHEMA {quote(name.schema)}")
-        folder = next(row["info_value"] for row in rows if row["info_name"] == "Location")
-        return f"{folder.rstrip('/')}/{name.name.lower()}"
+    if not name.catalog:  # A schema of Unity Catalog's has no folder for external tables.
+        with unless_missing():
+            rows = lake.session.rows(f"DESCRIBE SCHEMA {quote(name.schema)}")
+            folder = next(row["info_value"] for row in rows if row["info_name"] == "Location")
+            return f"{folder.rstrip('/')}/{name.name.lower()}"
     # A plan makes no schema. This is where a run would put it.
-    folder = name.schema + (".db" if lake.profile.remote else "")
-    return ownership.resolve_location(lake, f"{folder}/{name.name}".lower(), None)
+    folder = listing.schema_folder(lake.profile, name.catalog, name.schema) or f"{name.schema.lower()}.db"
+    return ownership.resolve_location(lake, f"{folder}/{name.name.lower()}", None)
 
 
 def register(lake: Lake, name: TableName, location: str) -> None:

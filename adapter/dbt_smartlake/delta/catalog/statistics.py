@@ -8,7 +8,7 @@ from typing import Any
 
 from dbt_smartlake.delta.catalog.resolve import A_VIEW, describe_intact
 from dbt_smartlake.delta.log.history import Commit, commits
-from dbt_smartlake.delta.table.snapshot import count_rows
+from dbt_smartlake.delta.table.snapshot import count_rows, log_of
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName
@@ -37,12 +37,12 @@ def last_change(lake: Lake, name: TableName) -> datetime:
         raise
     if detail["format"] != "delta":
         raise no_history(name, f"a {detail['format']} table")
-    return last_change_at(lake, detail["location"])
+    return last_change_at(lake, log_of(name, detail))
 
 
-def last_change_at(lake: Lake, location: str) -> datetime:
+def last_change_at(lake: Lake, log: str | TableName) -> datetime:
     """When a Delta table's rows last changed. If the log no longer reaches that far, its oldest commit's time."""
-    for commit in commits(lake, location):
+    for commit in commits(lake, log):
         if _changes_rows(commit):
             break
     return commit.time

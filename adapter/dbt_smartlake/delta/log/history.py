@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from dbt_smartlake.config.run import instant
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import ignoring
-from dbt_smartlake.sql.quoting import quote
+from dbt_smartlake.sql.quoting import TableName, quote
 from dbt_smartlake.storage.locations import no_glob
 from dbt_smartlake.worker.delta_log import CommitSummary, summaries
 
@@ -85,19 +85,24 @@ class Commit:
         return not self.operation.startswith(_NO_CHANGE)
 
 
-def commits(lake: Lake, location: str) -> Iterator[Commit]:
-    """DESCRIBE HISTORY is a Spark job, so a log on this disk is read directly."""
-    folder, read = lake.local_path(location), partial(_read_actions, lake, location)
-    for version, time, info in summaries(folder) if folder else _from_spark(lake, location):
+def commits(lake: Lake, log: str | TableName) -> Iterator[Commit]:
+    """By a table's location or name. DESCRIBE HISTORY is a Spark job, so a log on this disk is read directly."""
+    read: Callable[[int], FileActions | None]
+    if isinstance(log, TableName):
+        found, read = _from_spark(lake, log.sql), lambda version: None
+    else:
+        folder, read = lake.local_path(log), partial(_read_actions, lake, log)
+        found = summaries(folder) if folder else _from_spark(lake, f"delta.{quote(log)}")
+    for version, time, info in found:
         parameters = dict(info.get("operationParameters") or {})
         metrics = {name: str(value) for name, value in dict(info.get("operationMetrics") or {}).items()}
         yield Commit(version, time, info.get("operation") or "", parameters, metrics, info.get("userMetadata"), read)
 
 
-def _from_spark(lake: Lake, location: str) -> Iterator[CommitSummary]:
+def _from_spark(lake: Lake, table: str) -> Iterator[CommitSummary]:
     limit, oldest = 8, None
     while True:
-        rows = lake.session.rows(f"DESCRIBE HISTORY delta.{quote(location)} LIMIT {limit}")
+        rows = lake.session.rows(f"DESCRIBE HISTORY {table} LIMIT {limit}")
         for row in rows:
             if oldest is None or row["version"] < oldest:
                 oldest = row["version"]

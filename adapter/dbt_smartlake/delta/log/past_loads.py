@@ -32,8 +32,8 @@ class _Logged(NamedTuple):
         return bool(counted) or self.metadata.repair in ("undo", "rewind", "restore")
 
 
-def loads_log_name(schema: str) -> TableName:
-    return TableName(f"{schema.lower()}__smartlake", "loads")
+def loads_log_name(namespace: str) -> TableName:
+    return TableName.within(f"{namespace}__smartlake", "loads")
 
 
 def lineage(lake: Lake, name: TableName, location: str, metadata: CommitMetadata | None) -> Iterator[CommitMetadata]:
@@ -78,7 +78,7 @@ def _logged(lake: Lake, name: TableName) -> list[_Logged]:
 
 
 def _attempts(lake: Lake, name: TableName, columns: str, condition: str) -> list[tuple[Any, ...]]:
-    query = f"SELECT {columns} FROM {loads_log_name(name.schema).sql} WHERE relation = {literal(name.key)}"
+    query = f"SELECT {columns} FROM {loads_log_name(name.namespace).sql} WHERE relation = {literal(name.key)}"
     with ignoring("TABLE_OR_VIEW_NOT_FOUND", "SCHEMA_NOT_FOUND"):
         return [tuple(row.values()) for row in lake.session.rows(f"{query} AND {condition} ORDER BY ended_at DESC")]
     return []
@@ -89,7 +89,7 @@ def _is_last_load(lake: Lake, name: TableName, location: str, load: _Logged) -> 
     spark, ours = lake.session.spark, [f"max(txn.version) = {load.metadata.seq}"]
     with ignoring("PATH_NOT_FOUND"):
         # Housekeeping follows the load with writes of its own. What it notes of an archive is not in the loads log.
-        if not spark.catalog.tableExists(TableName(name.schema, f"{name.name}__archive").sql):
+        if not spark.catalog.tableExists(name.beside(f"{name.name}__archive").sql):
             ours.append(f"timestamp_millis(max(txn.lastUpdated)) {_between(load.started, load.ended)}")
         reader = spark.read.schema("txn STRUCT<appId: STRING, version: BIGINT, lastUpdated: BIGINT>")
         checkpoints = reader.parquet(f"{no_glob(location)}/_delta_log/*.checkpoint*.parquet")

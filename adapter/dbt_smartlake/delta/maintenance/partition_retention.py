@@ -10,6 +10,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.config.maintenance import MAX_RECORDS, Housekeeping
 from dbt_smartlake.delta.catalog import listing, ownership
+from dbt_smartlake.delta.catalog.creation import create_statement
 from dbt_smartlake.delta.catalog.resolve import MissingTable, TableResolver
 from dbt_smartlake.delta.log.commit_metadata import FORMAT, CommitMetadata, read_progress
 from dbt_smartlake.delta.log.history import commits
@@ -18,7 +19,7 @@ from dbt_smartlake.delta.schema.types import columns, ddl
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.net_rows import gained, netted
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
-from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter, create_statement
+from dbt_smartlake.delta.table.writer import CommitConflict, TableWriter
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.permissions import FolderPermissions
@@ -34,7 +35,7 @@ Opened = tuple[TableSnapshot | MissingTable, SchemaPlan]
 
 
 def archive_name(table: TableName) -> TableName:
-    return TableName(table.schema, table.name + _SUFFIX)
+    return table.beside(table.name + _SUFFIX)
 
 
 @dataclass
@@ -89,6 +90,7 @@ class Archive:
         rows += f" WHERE {condition}"
         if table is None:
             statement = create_statement(
+                self.resolver.lake,
                 self.name,
                 rows,
                 location=self.resolver.location,

@@ -17,10 +17,10 @@ from dbt_smartlake.delta.log.history import commits
 from dbt_smartlake.delta.log.past_loads import recovered_progress
 from dbt_smartlake.delta.schema.scd2_columns import Scd2Columns
 from dbt_smartlake.delta.table import properties
-from dbt_smartlake.errors import SparkError
+from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import Session, spark_errors
-from dbt_smartlake.sql.quoting import TableName, literal, quote
+from dbt_smartlake.sql.quoting import TableName, literal, quote_namespace
 from dbt_smartlake.worker.delta_log import WatchedTable, checksum_detail
 
 #: Signs of a stored schema that Spark shows differently: Delta's own notes, NOT NULL, and types that it drops.
@@ -93,7 +93,7 @@ def registration(session: Session, name: TableName) -> dict[str, str]:
 
 def describe(lake: Lake, name: TableName) -> dict[str, Any]:
     """What both `spark_detail` and Delta's checksum file give, from the cheaper. It fails where there is no table."""
-    if not lake.profile.remote:
+    if not (lake.profile.remote or name.catalog):
         with suppress(SparkError, ValueError, KeyError, TypeError):
             entry = registration(lake.session, name)
             folder = entry.get("Provider") == "delta" and lake.local_path(entry["Location"])
@@ -105,11 +105,11 @@ def describe(lake: Lake, name: TableName) -> dict[str, Any]:
 
 
 def watched(lake: Lake, name: TableName, location: str) -> WatchedTable:
-    return WatchedTable(name.sql, location, lake.local_path(location), _show_entry(name))
+    return WatchedTable(name.sql, location, None if name.catalog else lake.local_path(location), _show_entry(name))
 
 
 def _show_entry(name: TableName) -> str:
-    return f"SHOW TABLE EXTENDED IN {quote(name.schema)} LIKE {literal(name.name)}"
+    return f"SHOW TABLE EXTENDED IN {quote_namespace(name.namespace)} LIKE {literal(name.name)}"
 
 
 def spark_detail(lake: Lake, table: str) -> dict[str, Any]:
@@ -118,14 +118,29 @@ def spark_detail(lake: Lake, table: str) -> dict[str, Any]:
     return {**detail, "properties": dict(detail["properties"] or {})}
 
 
+def log_of(name: TableName, detail: Mapping[str, Any]) -> str | TableName:
+    """What `commits` goes by. A catalog-managed table's newest commits are known only to its catalog."""
+    return name if "catalogManaged" in (detail.get("tableFeatures") or ()) else str(detail["location"])
+
+
+def check_not_managed(name: TableName, detail: Mapping[str, Any]) -> None:
+    """For a table that is to be written. Delta refuses OPTIMIZE and VACUUM on it, and any access by its path."""
+    if log_of(name, detail) is name:
+        raise ValidationFailed(
+            f"{name} is a catalog-managed table, which can be an input but cannot be written.",
+            "Have a model select from it, under another name. The table that a model makes is an external one.",
+        )
+
+
 def read_table(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> TableSnapshot:
+    check_not_managed(name, detail)
     location, stored = detail["location"], detail["properties"]
     check_format(stored.get(properties.FORMAT, 1), f"Table {name}")
     # Progress comes first: whatever a rival commits after this point, the idempotent write notices.
     progress = read_progress(commits(lake, location))
     # A stream's position is not in the commit metadata.
     if progress.expired and properties.OWNER in stored and stored.get(properties.ACTION) != STREAM:
-        owner = TableName(*stored[properties.OWNER].partition(".")[::2])
+        owner = TableName.of_key(stored[properties.OWNER])
         progress = recovered_progress(lake, name, location, owner, progress)
     schema = detail.get("schema") if detail.get("version") == progress.version else None
     if schema is None:

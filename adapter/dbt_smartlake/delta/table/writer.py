@@ -21,7 +21,7 @@ from dbt_smartlake.engine.settings import ANY_LOG_STORE, OUR_S3_LOG_STORE, S3_LO
 from dbt_smartlake.errors import SmartlakeError, SparkError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.merge import Merge
-from dbt_smartlake.sql.quoting import TableName, key_values, literal, quote, quote_all, quote_path
+from dbt_smartlake.sql.quoting import TableName, key_values, literal, quote, quote_path
 from dbt_smartlake.worker.commits import CONFLICTS, TXN_APP_ID, TXN_VERSION, USER_METADATA
 
 #: Delta keeps a commit for 30 days.
@@ -193,30 +193,3 @@ def _met(detail: Mapping[str, Any], key: str, value: str) -> bool:
     if version is None:
         return name in map(str.lower, detail["tableFeatures"] or ())
     return value.isdecimal() and int(value) <= version
-
-
-def create_statement(
-    name: TableName,
-    rows: str,
-    *,
-    table_properties: Mapping[str, str],
-    replace: bool = False,
-    location: str | None = None,
-    partition_by: Sequence[str] = (),
-    comment: str | None = None,
-    using: str = "delta",
-) -> str:
-    """The one builder of CREATE TABLE. Without `replace`, it fails if a rival has made the table meanwhile.
-
-    `using` is the format, followed by its OPTIONS and buckets, if it has any.
-    """
-    clauses = [f"CREATE {'OR REPLACE ' if replace else ''}TABLE {name.sql} USING {using}"]
-    if partition_by:
-        clauses.append(f"PARTITIONED BY ({quote_all(partition_by)})")
-    if location:
-        clauses.append(f"LOCATION {literal(location)}")
-    if comment:
-        clauses.append(f"COMMENT {literal(comment)}")
-    if table_properties:
-        clauses.append(f"TBLPROPERTIES ({key_values(table_properties)})")
-    return "\n".join([*clauses, f"AS {rows}"])

@@ -1,4 +1,4 @@
-"""The jars an engine needs beside Spark's own: Delta's, Kafka's, `maven_packages` and `jars`."""
+"""The jars an engine needs beside Spark's own: Delta's, its connectors, `maven_packages` and `jars`."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.storage import locks
 
 DELTA_VERSION = "4.4.1"
+#: That of the client which Delta brings.
+UNITY_VERSION = "0.6.0"
 # Delta's other dependencies repeat Spark's own jars, some in older versions.
 NOT_DELTA = r"(?!io\.delta$|io\.unitycatalog$).*"
 PART_OF_SPARK = r"org\.apache\.spark|org\.scala-lang"
@@ -32,12 +34,19 @@ def kafka_packages() -> list[str]:
     return [f"org.apache.spark:spark-{name}_2.13:{spark_version()}" for name in ("sql-kafka-0-10", "avro")]
 
 
-def needs_kafka(profile: Profile) -> bool:
-    """Unless the profile brings the connector itself."""
-    if not any(each.kafka_brokers for each in profile.connections.values()):
-        return False
-    named = [*profile.maven_packages, *(jar.name for jar in own_jars(profile))]
-    return not any("spark-sql-kafka" in name for name in named)
+def unity_package() -> str:
+    return f"io.unitycatalog:unitycatalog-spark_{spark_minor()}_2.13:{UNITY_VERSION}"
+
+
+def connectors(profile: Profile) -> list[tuple[list[str], str]]:
+    """The packages that its connections and catalogs need, and that it does not bring, with the groups to leave out."""
+    wanted = {}
+    if any(each.kafka_brokers for each in profile.connections.values()):
+        wanted["spark-sql-kafka"] = kafka_packages(), NOT_KAFKA
+    if any(each.unity_catalog for each in profile.catalogs.values()):
+        wanted["unitycatalog-spark"] = [unity_package()], NOT_DELTA
+    named = [*profile.maven_packages, *(jar.name for jar in own_jars(profile))] if wanted else []
+    return [each for sign, each in wanted.items() if not any(sign in name for name in named)]
 
 
 def own_jars(profile: Profile) -> list[Path]:
@@ -66,7 +75,7 @@ def class_path(profile: Profile, java: Path, log: Callable[[str], None]) -> list
     _check_deltas_fit([*deltas, *(jar.name for jar in jars)])
     if not any("delta-spark" in jar.name for jar in jars):
         jars += _cached(deltas or [delta_package()], NOT_DELTA, profile, java, log)
-    for packages, skip in ((others, PART_OF_SPARK), (kafka_packages() * needs_kafka(profile), NOT_KAFKA)):
+    for packages, skip in ((others, PART_OF_SPARK), *connectors(profile)):
         asked_for = {package.split(":")[1] for package in packages}
         # These go before Spark's jars, so a dependency must not replace the version that Spark was built with.
         shadowing = spark_jars().keys() - asked_for

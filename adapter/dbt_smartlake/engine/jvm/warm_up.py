@@ -69,7 +69,7 @@ def prefetch_logs(profile: Profile, tables: Iterable[TableName]) -> None:
     if profile.remote or any("delta" in key for key in profile.spark_conf):
         return
     with suppress(OSError, ValueError):
-        folders = dict.fromkeys(f"{table.schema}/{table.name}".lower() for table in tables)
+        folders = dict.fromkeys(f"{table.schema}/{table.name}".lower() for table in tables if not table.catalog)
         found = [folder for folder in folders if (profile.lake / folder / "_delta_log").is_dir()]
         if found and files.any_process_lives():
             files.read_ahead.write_text(json.dumps(found[:_MOST_LOGS]))

@@ -91,14 +91,14 @@ class _StreamRunner:
     def flush(self, lake: Lake) -> None:
         if self._model.action != STREAM:  # `dbt run` takes turns with it.
             with suppress(SmartlakeError):
-                self._audit_buffer.forget_logged(lake, self._model.relation.schema)
+                self._audit_buffer.forget_logged(lake, self._model.relation.namespace)
         for warning in self._audit_buffer.flush(lake):
             _log(warning)
 
     def _follow(self, client: Client) -> None:
         lake = Lake(client.session(), self._profile, _log, self._record)
         try:
-            listing.create_schema(lake.session, lake.profile, self._model.relation.schema)
+            listing.create_schema(lake.session, lake.profile, self._model.relation.namespace)
             if self._model.action == STREAM:
                 self._follow_stream(Stream(lake, self._model, self._run))
             else:

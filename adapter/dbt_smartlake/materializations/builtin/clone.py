@@ -9,11 +9,11 @@ from typing import Any
 from dbt_smartlake.config.base import pick_config
 from dbt_smartlake.config.materializations.builtin import CloneConfig
 from dbt_smartlake.delta.catalog import ownership
-from dbt_smartlake.delta.catalog.resolve import default_location
+from dbt_smartlake.delta.catalog.creation import create_statement, opening
+from dbt_smartlake.delta.catalog.resolve import default_location, register
 from dbt_smartlake.delta.log.history import commits
 from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.delta.table.snapshot import describe
-from dbt_smartlake.delta.table.writer import create_statement
 from dbt_smartlake.materializations.builtin.node import BuiltinNode, table_at
 from dbt_smartlake.materializations.builtin.view import view_set_aside
 from dbt_smartlake.spark.permissions import configured_permissions
@@ -37,7 +37,10 @@ def create(node: BuiltinNode, original: TableName) -> object:
     statement = _statement(node, original, detail, config)
     if config.shallow_clone:
         with _in_place_of_old(node, shallow=True):
-            return node.execute(statement)
+            response = node.execute(statement)
+            if not ownership.registered_location(node.lake, node.name):
+                register(node.lake, node.name, default_location(node.lake, node.name))
+            return response
     with _in_place_of_old(node, shallow=False), _restricted(node, config):
         response = node.execute(statement)
     # CREATE TABLE takes no constraints.
@@ -55,10 +58,16 @@ def _statement(node: BuiltinNode, original: TableName, detail: Mapping[str, Any]
     if properties.TARGET in inherited:
         own[properties.TARGET] = ownership.target_at(node.lake, default_location(node.lake, name))
     if config.shallow_clone:
-        clone = f"CREATE OR REPLACE TABLE {name.sql} SHALLOW CLONE {original.sql}"
+        create, location = opening(node.lake, name, True, None)
+        # Delta would look for a table of another catalog in the session's.
+        source = f"delta.{quote(detail['location'])}" if original.catalog else original.sql
+        if location:
+            create = f"CREATE OR REPLACE TABLE delta.{quote(location)}"
+        clone = f"{create} SHALLOW CLONE {source}"
         return f"{clone} TBLPROPERTIES ({key_values(own)})" if own else clone
     inherited = portable.of_a_copy(node.lake.profile, inherited)
     return create_statement(
+        node.lake,
         name,
         f"SELECT * FROM {original.sql}",
         table_properties={key: value for key, value in inherited.items() if not key.startswith(not_its_own)} | own,

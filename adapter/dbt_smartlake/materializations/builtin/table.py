@@ -9,11 +9,12 @@ from dbt_smartlake.config.base import pick_config
 from dbt_smartlake.config.materializations.builtin import PlainTableConfig
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.delta.catalog import ownership
+from dbt_smartlake.delta.catalog.creation import create_statement
 from dbt_smartlake.delta.catalog.inspect_location import FolderContents, look_into
+from dbt_smartlake.delta.catalog.listing import shared_root
 from dbt_smartlake.delta.catalog.resolve import default_location
 from dbt_smartlake.delta.schema.types import resolve
 from dbt_smartlake.delta.table import portable, properties
-from dbt_smartlake.delta.table.writer import create_statement
 from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
 from dbt_smartlake.materializations.builtin.node import BuiltinNode
 from dbt_smartlake.materializations.builtin.view import view_set_aside
@@ -40,6 +41,8 @@ def statement(node: BuiltinNode, query: str) -> str:
             f"{node.name}: file_format is {config.file_format}. "
             f"Remove file_format, or set it to one of {', '.join(_FORMATS)}."
         )
+    if node.name.catalog and not config.is_delta:
+        raise ConfigError(f"{node.name}: tables in the catalog {node.name.catalog} are Delta. Remove file_format.")
     schema = node.schema_of(node.bound(query))
     # Delta would leave such a column out, and with it every later value.
     untyped = [field.name for field in schema if field.dataType == T.NullType()]
@@ -59,6 +62,8 @@ def replace(node: BuiltinNode, statement: str, query: str) -> object:
             return node.execute(statement)
     if stored is None or (config.is_delta and stored == "delta"):
         return node.execute(statement)
+    if node.name.catalog:
+        raise ValidationFailed(f"{node.name} is a {stored} table, which the model would replace.", "Drop it first.")
     return _swap(node, node.constrained(node.bound(query)), config)
 
 
@@ -68,7 +73,7 @@ def _swap(node: BuiltinNode, query: str, config: PlainTableConfig) -> object:
     CONVERT TO DELTA is no way round this, since Hive's catalog then refuses to have the table replaced.
     """
     name, session, schema = node.name, node.lake.session, node.schema_of(query)
-    staged = TableName(name.schema, f"{name.name}__dbt_tmp")
+    staged = name.beside(f"{name.name}__dbt_tmp")
     node.execute(f"DROP TABLE IF EXISTS {staged.sql}")
     node.execute(_create(node, staged, query, schema, config.model_copy(update={"location_root": None})))
     location = ownership.registered_location(node.lake, name)
@@ -104,6 +109,7 @@ def _create(node: BuiltinNode, name: TableName, query: str, schema: T.StructType
         listed = quote_all(resolve(schema, config.clustered_by, "clustered_by"))
         using += f"\nCLUSTERED BY ({listed}) INTO {config.buckets} BUCKETS"
     return create_statement(
+        node.lake,
         name,
         query,
         table_properties=wanted,
@@ -120,6 +126,8 @@ def _location(table: TableName, config: PlainTableConfig, profile: Profile) -> s
     if not config.location_root:
         return None
     folder = f"{config.location_root.rstrip('/')}/{table.name}"
+    if root := shared_root(profile, table.catalog):
+        return locations.join(root, folder)
     return folder if profile.remote else locations.resolve(profile, folder, None, profile.lake)
 
 

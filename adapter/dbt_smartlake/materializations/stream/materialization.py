@@ -59,7 +59,7 @@ class Stream(Materialization):
 
     def locked_table(self) -> TableName:
         """Not the table itself, whose lock is taken meanwhile by the load that makes or maintains it."""
-        return TableName(self.model.relation.schema, f"{self.model.relation.name} (stream)")
+        return self.model.relation.beside(f"{self.model.relation.name} (stream)")
 
     def plan(self, record: AuditRecord) -> Plan:
         lake, model, run, config = self.lake, self.model, self.run, self.config

@@ -189,7 +189,7 @@ class QueryRestartLoop:
     def _log_missed_batches(self, location: str) -> None:
         recent = itertools.islice(commits(self.lake, location), _LOOK_BACK)
         batches = self._batches_among([commit for commit in recent if commit.version <= self._seen])
-        logged = LoadsLog(self.lake, self.model.relation.schema).holds([batch.metadata.load_id for batch in batches])
+        logged = LoadsLog(self.lake, self.model.relation.namespace).holds([batch.metadata.load_id for batch in batches])
         for batch in batches:
             if batch.metadata.load_id not in logged:
                 self._log(batch)

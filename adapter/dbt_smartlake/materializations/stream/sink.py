@@ -24,7 +24,7 @@ from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, read_table
 from dbt_smartlake.delta.table.writer import TableWriter
 from dbt_smartlake.errors import ConfigError, NoData, SparkError, ValidationFailed
-from dbt_smartlake.materializations.builtin.view import view_statement
+from dbt_smartlake.materializations.builtin.view import create_view, drop_view
 from dbt_smartlake.materializations.registry import load_strategy
 from dbt_smartlake.materializations.stream.offsets import RENEWAL, SavedOffset, SinkState, SourceOffset, read_sink_state
 from dbt_smartlake.materializations.stream.sources import StreamSource, model_over
@@ -69,8 +69,8 @@ class Sink:
 
     @property
     def is_read_only(self) -> bool:
-        schemas = {self.model.relation.schema.lower(), *self.run.own_schemas}
-        return self.name.schema.lower() not in schemas and self.lake.profile.leaves_out(f"writes to {self.name}")
+        schemas = {self.model.relation.namespace.lower(), *self.run.own_schemas}
+        return self.name.namespace.lower() not in schemas and self.lake.profile.leaves_out(f"writes to {self.name}")
 
     def prepare(self, schema: T.StructType) -> None:
         """Make the model's relation, and have the sink fit rows of `schema`."""
@@ -148,13 +148,13 @@ class Sink:
         if not self._keeps_rows or not (config.sink or self._other_streams()):
             return
         view = _keys_view(model.relation)
-        listing.create_schema(lake.session, lake.profile, view.schema)
+        listing.create_schema(lake.session, lake.profile, view.namespace)
         if source.relation is None or config.udfs:  # A stored view cannot call a session's functions.
-            lake.session.sql(f"DROP VIEW IF EXISTS {view.sql}")
+            drop_view(lake.session, view)
             return
         key = quote_all(resolve(schema, config.unique_key, "unique_key"))
         rows = enclosed(model_over(model, source.relation))
-        lake.session.sql(view_statement(view, f"SELECT {key} FROM {rows} keyed", None, {}))
+        create_view(lake.session, view, f"SELECT {key} FROM {rows} keyed")
 
     def keys_of_others(self, key: Sequence[str]) -> dict[str, str | None]:
         """For each stream that keeps rows, a query for the values of `key` that it has. None if it cannot say."""
@@ -256,18 +256,17 @@ class Sink:
     def _make_view(self) -> None:
         """So that the model can be tested and referred to like any other."""
         lake, name = self.lake, self.model.relation
-        tables = [each.lower() for each, kind in listing.entries(lake.session, name.schema).items() if kind == "table"]
-        if name.name.lower() in tables:
+        if listing.entries(lake.session, name.namespace).get(name.name.lower()) == "table":
             if not (self.run.full_refresh and self.config.allow_full_refresh and not self.run.empty_or_sample):
                 check_replaceable(lake, name, "a view of its sink", look_in_folder=False)
             lake.session.sql(f"DROP TABLE {name.sql}")
         with ignoring("TABLE_OR_VIEW_ALREADY_EXISTS"):  # A rival run has just made it.
-            lake.session.sql(view_statement(name, f"SELECT * FROM {self.name.sql}", None, {}))
+            create_view(lake.session, name, f"SELECT * FROM {self.name.sql}")
 
 
 def _relation(stream: str) -> TableName:
-    return TableName(*stream.partition(".")[::2])
+    return TableName.of_key(stream)
 
 
 def _keys_view(stream: TableName) -> TableName:
-    return TableName(stream.schema + listing.STATE_SUFFIX, f"{stream.name}__keys")
+    return listing.state_name(stream, f"{stream.name}__keys")

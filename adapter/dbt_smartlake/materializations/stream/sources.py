@@ -199,7 +199,7 @@ class DeltaSource(StreamSource):
             raise ResyncRequired(f"{self.name} was rebuilt, or is not the source that the stream has read so far.")
         if (done := position.version) is None:
             return [next(self._table.commits())]
-        history = commits(self._table.lake, self._table.location)
+        history = commits(self._table.lake, self._table.log)
         since = list(itertools.takewhile(lambda commit: commit.version >= done, history))
         if not since:
             raise ResyncRequired(f"{self.name} was rebuilt, so its changes cannot be followed.")

@@ -170,7 +170,7 @@ class Transform(Materialization):
 
     def _has_main_view(self) -> bool:
         """The main output's name is a view, and the others' are tables."""
-        entries = listing.entries(self.lake.session, self.model.relation.schema)
+        entries = listing.entries(self.lake.session, self.model.relation.namespace)
         is_view, main = {name.lower(): kind == "view" for name, kind in entries.items()}, self._config.main
         for name in self._models:
             table = output_table(self._whole.relation, name)

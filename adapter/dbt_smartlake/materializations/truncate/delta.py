@@ -23,7 +23,7 @@ from dbt_smartlake.sql.quoting import TableName
 def loaded_as(lake: Lake, name: TableName) -> TableName | None:
     """The name under which our loads lock the table, which a path or a second catalog entry does not tell."""
     owner = _detail(lake, name)["properties"].get(properties.OWNER)
-    return TableName(*owner.partition(".")[::2]) if owner else None
+    return TableName.of_key(owner) if owner else None
 
 
 class DeltaTable(Truncation):

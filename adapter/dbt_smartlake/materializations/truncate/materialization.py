@@ -58,7 +58,7 @@ class Truncate(Materialization):
         self._check_named_partitions()
         source = self._source
         source.check_may_delete(lake.profile.read_only_sources)
-        is_own = not (source.external or source.database) and source.relation.schema.lower() in run.own_schemas
+        is_own = not (source.external or source.database) and source.relation.namespace.lower() in run.own_schemas
         is_own &= not source.is_deferred
         self._may_delete = is_own or not lake.profile.leaves_out(f"truncates {target.label}")
         target.select()
@@ -152,9 +152,9 @@ def named_input(model: Model, shrunk: bool) -> Input:
     if shrunk and rest[:1] == ["("] and ")" in rest[-3:]:
         while rest[:4] == ["(", *_SELECT]:
             rest = rest[4:]
-        rest = rest[:3]
+        rest = rest[: 5 if rest[3:4] == ["."] else 3]
     names = relations(model.code)
-    if words[:3] != _SELECT or len(rest) != 3 or len(names) != 1:
+    if words[:3] != _SELECT or rest[1::2] not in (["."], [".", "."]) or len(names) != 1:
         raise ConfigError(
             "A truncate model is exactly `select * from` one ref or source, which is not ephemeral: anything more "
             "would be ignored. Nothing was deleted.\n"

@@ -16,7 +16,7 @@ from dbt_smartlake.delta.schema.types import ddl
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import describe
 from dbt_smartlake.errors import ConfigError, SparkError
-from dbt_smartlake.materializations.builtin.view import view_statement
+from dbt_smartlake.materializations.builtin.view import create_view
 from dbt_smartlake.materializations.truncate.partition_predicate import selected
 from dbt_smartlake.pipeline.model import Model
 from dbt_smartlake.spark.lake import Lake
@@ -40,7 +40,7 @@ def make_view(lake: Lake, model: Model, query: str, location: str) -> None:
         columns = {each.name: described.get(each.name.lower()) for each in listing.query_fields(lake.session, query)}
     _drop_table(lake, model.relation, location)
     comment = model.description if persisted.get("relation") else None
-    lake.session.sql(view_statement(model.relation, query, comment, columns))
+    create_view(lake.session, model.relation, query, comment, columns)
 
 
 def _drop_table(lake: Lake, name: TableName, truncated: str) -> None:
@@ -80,7 +80,7 @@ def rows_left(
         raise
     if columns.names == [NO_COLUMNS]:
         return everything
-    definition = str(lake.session.rows(f"SHOW CREATE TABLE {view.sql}")) if databases else ""
+    definition = str(lake.session.rows(f"DESCRIBE TABLE EXTENDED {view.sql}")) if databases else ""
     if source := next((each for each in databases if database_mark(each) in definition), None):
         everything = f"SELECT * FROM {source.sql}"
     return f"{everything} WHERE {selected(truncate_config(config), columns)}"
@@ -95,7 +95,7 @@ class FolderTable:
 
     def __init__(self, lake: Lake, node: TableName) -> None:
         self._lake = lake
-        self.name = TableName(f"{node.schema}__smartlake", f"{node.name}__folder")
+        self.name = listing.state_name(node, f"{node.name}__folder")
 
     def columns(self) -> T.StructType:
         try:
@@ -114,7 +114,7 @@ class FolderTable:
         )
         digest = hashlib.sha256(create.encode()).hexdigest()[:16]
         if self._definition() != digest:
-            listing.create_schema(session, self._lake.profile, self.name.schema)
+            listing.create_schema(session, self._lake.profile, self.name.namespace)
             session.sql(f"DROP TABLE IF EXISTS {self.name.sql}")
             session.sql(f"{create} TBLPROPERTIES ({key_values({properties.FORMAT: FORMAT, _DEFINITION: digest})})")
         self.forget_files()
@@ -130,4 +130,4 @@ class FolderTable:
             if error.condition in NOT_IN_CATALOG:
                 return None
             raise
-        return next((row["value"] for row in rows if row["key"] == _DEFINITION), None)
+        return next((row["value"] for row in rows if row["key"].removeprefix("option.") == _DEFINITION), None)

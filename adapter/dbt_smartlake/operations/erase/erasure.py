@@ -90,7 +90,7 @@ class Erasure:
 
     def _blank_messages(self) -> None:
         """An error may quote any value of a row."""
-        lake, log = self._lake, LoadsLog(self._lake, self.target.name.schema)
+        lake, log = self._lake, LoadsLog(self._lake, self.target.name.namespace)
         failed = f"relation = {literal(self.target.name.key)} AND state = {literal(FAILED)}"
         if log.registered_at() and self._count(f"{log.name.sql} WHERE {failed}"):
             table = reopen(lake, log.name)

@@ -65,8 +65,8 @@ def _kept(lake: Lake, table: TableSnapshot) -> Iterator[TableSnapshot]:
             if (archive := reopen(lake, archive_name(owner))).action == "archive":
                 yield archive
         # A state table that the catalog has lost is still on disk.
-        names = set(listing.entries(lake.session, owner.schema + listing.STATE_SUFFIX))
-        names |= set() if lake.profile.remote else {path.name for path in state_folder(lake, owner).glob("*")}
+        names = set(listing.entries(lake.session, owner.namespace + listing.STATE_SUFFIX))
+        names |= {path.name for path in folder.glob("*")} if (folder := state_folder(lake, owner)) else set()
         for name in sorted(names):
             kind = re.fullmatch(rf"{re.escape(owner.name.lower())}__({_WITH_ROWS})", name)
             if kind and (state := StateTable(lake, owner, kind[1], "").opened()):
@@ -77,7 +77,7 @@ def _owners(lake: Lake, table: TableSnapshot) -> Iterator[TableName]:
     """Its name, and those that it had before its model was renamed, unless another table has them now."""
     yield table.name
     for key in {*json.loads(table.properties.get(properties.FORMER_OWNERS, "[]"))} - {table.name.key}:
-        name, is_reused = TableName(*key.partition(".")[::2]), False
+        name, is_reused = TableName.of_key(key), False
         with suppress(SparkError):
             is_reused = describe(lake, name)["id"] not in (table.id, None)
         if not is_reused:

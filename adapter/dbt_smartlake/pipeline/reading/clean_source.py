@@ -81,7 +81,7 @@ class CleanSource:
         source, lake, profile = main.source, target.lake, target.lake.profile
         self._connection = source.external.connection if source.external else None
         self._archive = archive and locations.resolve(profile, archive, self._connection, profile.data_root)
-        outside = source.external is not None or source.relation.schema.lower() not in target.run.own_schemas
+        outside = source.external is not None or source.relation.namespace.lower() not in target.run.own_schemas
         source.check_may_delete(profile.read_only_sources)
         outside |= source.is_deferred
         self._read_only = outside and profile.leaves_out(f"removes what it has loaded from {source.name}")
@@ -155,8 +155,8 @@ class CleanSource:
     def _check(self) -> None:
         main, name = self._main, self._main.source.name
         if isinstance(main, DeltaInput):
-            action = main.properties.get(properties.ACTION)
-            if action in ("historize", "deduplicate") or main.travels:
+            action = "catalog-managed" if main.log != main.location else main.properties.get(properties.ACTION)
+            if action in ("catalog-managed", "historize", "deduplicate") or main.travels:
                 kind = "an earlier version of a table" if main.travels else f"a {action} table"
                 raise ConfigError(f"{name} is {kind}, which is never deleted from. Read it without deleting.")
         elif self._present and not self._read_only:

@@ -23,7 +23,7 @@ from dbt_smartlake.project.manifest import relation_of
 from dbt_smartlake.project.workspace import Workspace
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import spark_errors
-from dbt_smartlake.sql.quoting import TableName, quote_all
+from dbt_smartlake.sql.quoting import SESSION_CATALOG, TableName, quote_all
 from dbt_smartlake.storage import locations
 
 _FEED = "delta.enableChangeDataFeed"
@@ -60,12 +60,14 @@ def write(project: Workspace, lake: Lake, etl: Etl, key: Sequence[str], log: Cal
     if reference is None:
         reference = f"source({_literal(name)}, {_literal(named.name)})"
         declared = {"name": name, "schema": named.schema, "tables": [{"name": named.name}]}
+        declared |= {"database": catalog} if (catalog := _unless_default(lake, named)) else {}
         files[folder / f"{name}.yml"] = yaml.safe_dump({"sources": [declared]}, sort_keys=False)
     before, after = map(_as_text, etl.select)
     query = f"{before}{{{{ {reference} }}}}{after}"
     if not etl.names_match:
         query = f"SELECT * FROM (\n{query}\n) AS mapped ({_as_text(quote_all(columns))})"
-    config = {"materialized": "stream", "sink": str(sink.name), **({"unique_key": unique_key} if unique_key else {})}
+    whole = ".".join(filter(None, (_unless_default(lake, sink.name), sink.name.schema, sink.name.name)))
+    config = {"materialized": "stream", "sink": whole, **({"unique_key": unique_key} if unique_key else {})}
     settings = {**config, **etl.config, "meta": {"etl_name": etl.name}}
     listed = ",\n".join(f"    {each}={_literal(value)}" for each, value in settings.items())
     files[folder / f"{name}.sql"] = f"{{{{ config(\n{listed}\n) }}}}\n\n{query}\n"
@@ -82,12 +84,18 @@ def write(project: Workspace, lake: Lake, etl: Etl, key: Sequence[str], log: Cal
         log("Neither table records a key for these columns, and --key names none, so rows are only appended.")
 
 
+def _unless_default(lake: Lake, table: TableName) -> str | None:
+    """Its catalog, where that must be named."""
+    catalog = table.catalog or SESSION_CATALOG
+    return None if catalog == (lake.profile.catalog or SESSION_CATALOG).lower() else catalog
+
+
 def _meant(lake: Lake, table: TableName) -> TableName:
     """Lindorm's `default` is where its bare names go, and ours go to the target's schema."""
-    own = TableName(lake.profile.schema_name, table.name)
+    own = TableName(lake.profile.schema_name, table.name, table.catalog)
 
     def is_there(name: TableName) -> bool:
-        return name.name.lower() in map(str.lower, listing.entries(lake.session, name.schema))
+        return name.name.lower() in map(str.lower, listing.entries(lake.session, name.namespace))
 
     return own if table.schema.lower() == "default" and not is_there(table) and is_there(own) else table
 
@@ -143,7 +151,7 @@ def _switch_feed_on(project: Workspace, lake: Lake, etl: Etl, source: TableSnaps
     readers = [
         node.name for node in streams if any(each.relation.key == source.name.key for each in nodes.inputs(node))
     ]
-    is_own = source.name.schema.lower() in {*nodes.own_schemas, lake.profile.schema_name.lower()}
+    is_own = source.name.namespace.lower() in {*nodes.own_schemas, lake.profile.namespace.lower()}
     if "startingTimestamp" in options or options.get("startingVersion", "latest").lower() != "latest":
         remedy = "A feed has no past, so leave the start out."
     elif readers:

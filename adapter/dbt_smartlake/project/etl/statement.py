@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from sqlglot import exp
 from dbt_smartlake.config.base import did_you_mean, parse
 from dbt_smartlake.config.materializations.stream import StreamConfig
 from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.sql.quoting import TableName
+from dbt_smartlake.sql.quoting import SESSION_CATALOG, TableName
 from dbt_smartlake.sql.tokens import tokens
 
 _PROPERTIES = {
@@ -32,7 +33,8 @@ _STREAM_OPTIONS = {
 }
 #: Each change arrives exactly once, which meets both of Flink's modes.
 _MODES = ("stream.execution.checkpointing.mode", "stream.execution.checkpointing.checkpointing-consistency-mode")
-_CATALOGS = ("lindorm_table", "spark_catalog")
+#: Stands for the target's catalog.
+_LINDORM = "lindorm_table"
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,15 @@ class Etl:
     copied: list[str | None] | None
 
 
-def read_statement(text: str, schema: str) -> Etl:
-    """`schema` is that of a table which is named without one."""
-    return _Parser(text, schema).statement()
+def read_statement(text: str, namespace: str, catalogs: Collection[str] = ()) -> Etl:
+    """`namespace` completes a table's name. `catalogs` are those that the profile names."""
+    return _Parser(text, namespace, catalogs).statement()
 
 
 class _Parser:
-    def __init__(self, text: str, schema: str) -> None:
-        self._text, self._schema, self._tokens, self._at = text, schema, tokens(text), 0
+    def __init__(self, text: str, namespace: str, catalogs: Collection[str]) -> None:
+        self._text, self._tokens, self._at = text, tokens(text), 0
+        self._own, self._catalogs = TableName.within(namespace, ""), {SESSION_CATALOG, *map(str.lower, catalogs)}
 
     def statement(self) -> Etl:
         self._expect("CREATE", "ETL")
@@ -180,11 +183,13 @@ class _Parser:
         return self._name(parts, start)
 
     def _name(self, parts: list[str], start: int) -> TableName:
-        if len(parts) > 3 or (len(parts) == 3 and parts[0].lower() not in _CATALOGS):
+        catalog = parts[0].lower() if parts[2:] else _LINDORM
+        if len(parts) > 3 or catalog not in (_LINDORM, *self._catalogs):
             raise self._error(f"{parts[0]} is not a catalog. Leave it out, or write lindorm_table", start)
         if not all(re.fullmatch(r"\w+", part, re.ASCII) for part in parts):
             raise self._error("the names of schemas and tables have only letters, digits and _", start)
-        return TableName(parts[-2] if parts[1:] else self._schema, parts[-1])
+        schema = parts[-2] if parts[1:] else self._own.schema
+        return TableName(schema, parts[-1], self._own.catalog if catalog == _LINDORM else catalog)
 
     def _column(self, before: list[str]) -> str:
         start, name = self._position(), self._identifier("a column")

@@ -1,0 +1,48 @@
+"""A Hive metastore and a Unity Catalog server, each with an engine that uses it."""
+
+from contextlib import closing, contextmanager
+
+import pytest
+
+from dbt_smartlake.engine import lifecycle
+from integration_tests.support.catalogs import HiveMetastore, UnityCatalog, connector
+from integration_tests.support.harness import LocalLake
+
+
+@contextmanager
+def engine(folder, **keys):
+    with closing(LocalLake(folder, **keys)) as lake:
+        lake.keys = keys
+        try:
+            with pytest.MonkeyPatch.context() as patch:  # No other test's engine would use its class-data archive.
+                patch.setenv("SMARTLAKE_CLASS_ARCHIVE", "0")
+                lake.rows("select 1")
+            yield lake
+        finally:
+            lake.close()
+            lifecycle.stop(lake.profile)
+
+
+@pytest.fixture(scope="package")
+def unity_server(tmp_path_factory):
+    connector()
+    server = UnityCatalog(tmp_path_factory.mktemp("unity"))
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="package")
+def unity(unity_server, tmp_path_factory):
+    catalogs = {name: unity_server.new_catalog(name) for name in ("main", "other")}
+    with engine(tmp_path_factory.mktemp("lake"), catalogs=catalogs, **connector()) as lake:
+        yield lake
+
+
+@pytest.fixture(scope="package")
+def hive(tmp_path_factory):
+    server = HiveMetastore(tmp_path_factory.mktemp("hive"))
+    try:
+        with engine(tmp_path_factory.mktemp("lake"), catalogs={"spark_catalog": server.entry}) as lake:
+            yield lake
+    finally:
+        server.kill()

@@ -61,7 +61,7 @@ class Team(Project):
     def __init__(self, root, lake, catalog, source_catalog, is_remote):
         super().__init__(root, lake)
         self.own, self.crm = f"{catalog}.{self.schema}", f"{source_catalog}.{self.schema}_crm"
-        self.is_unity = catalog != "spark_catalog"
+        self.is_unity, self.is_remote = catalog != "spark_catalog", is_remote
         place = {"remote": lifecycle.status(lake.profile).url, "jars": None} if is_remote else {}
         self.configure(catalog=catalog, erase_secret="a secret of the team's", **lake.keys | place)
         tables = [{"name": name} for name in ("people", "events", "sales")]
@@ -107,17 +107,17 @@ def team(request, tmp_path_factory):
     catalogs = ("main", "other") if kind == "unity" else ("spark_catalog", "spark_catalog")
     team = Team(tmp_path_factory.mktemp("team"), request.getfixturevalue(kind), *catalogs, bool(remote))
     team.deliver(JAN, "(1, 'a'), (2, 'b')")
-    team.deliver(FEB, "(1, 'c'), (3, 'a')")
+    team.deliver(FEB, "(1, 'c'), (4, 'a')")
     return team
 
 
-VERSIONS = [(1, "a", FEB), (1, "c", None), (2, "b", FEB), (3, "a", None)]
+VERSIONS = [(1, "a", FEB), (1, "c", None), (2, "b", FEB), (4, "a", None)]
 
 
 def test_every_materialization_loads_twice(team):
-    now, ever = [(1, "c"), (3, "a")], [(1, "c"), (2, "b"), (3, "a")]
+    now, ever = [(1, "c"), (4, "a")], [(1, "c"), (2, "b"), (4, "a")]
     expected = {"plain": now, "shown": now, "mirror": now, "latest": now, "grown": ever, "merged": ever}
-    expected |= {"split__odd": now, "split__even": [], "latest__quarantine": [("2", "b")]}
+    expected |= {"split__odd": now[:1], "split__even": now[1:], "latest__quarantine": [("2", "b")]}
     expected |= {name: [(1, "a"), *ever] for name in ("snap", "from_events")}
     expected = {name: rows for name, rows in expected.items() if name not in team.left_out}
     assert {name: team.table(name) for name in expected} == expected
@@ -158,11 +158,13 @@ def test_the_repairs_work(team):
     assert "paused" in team.dbt("run", "--select", "history").results["history"].message
     team.smartlake("resume", "history")
     team.smartlake("repair", "history")
-    team.smartlake("erase", "history", "--key", "id=1", "--yes")
+    erased = team.smartlake("erase", "history", "--key", "id=1", "--yes", ok=not team.is_remote).output
+    assert team.is_remote == ("on the Spark server's disk" in erased)
     team.model("history", f"{{{{ config(materialized={SQL['history'][0]}) }}}} select id, v as w, 7 as n from {PEOPLE}")
     team.smartlake("alter", "history", "--rename", "v=w", "--apply", "--no-load", "--no-backup", "--yes")
     team.dbt("run", "--select", "history", vars={"reference_timestamp": MAR})
-    assert team.table("history", "id, w, n, valid_to") == [(2, "b", None, MAR), (3, "a", 7, None)]
+    kept = [(1, "a", None, MAR), (1, "c", 7, None)] * team.is_remote
+    assert team.table("history", "id, w, n, valid_to") == [*kept, (2, "b", None, MAR), (4, "a", 7, None)]
     team.smartlake("reload", "from_events", "--yes")
 
 
@@ -171,7 +173,7 @@ def test_a_model_changes_its_materialization_and_a_history_is_protected(team):
         team.model("plain", f"{{{{ config(materialized='view') }}}} select * from {PEOPLE}")
         team.model("shown", "{{ config(materialized='table') }} select *, 1 as n from {{ ref('plain') }}")
         team.dbt("run", "--select", "plain shown")
-        assert team.table("shown", "id, n") == [(1, 1), (3, 1)]
+        assert team.table("shown", "id, n") == [(1, 1), (4, 1)]
     team.model("latest", "{{ config(materialized='table') }} select 1 as id")
     assert "protected" in team.dbt("run", "--select", "latest", ok=False).output
 

@@ -139,3 +139,14 @@ def test_a_table_that_tracks_its_rows_keeps_their_ids(lake):
 @pytest.mark.slow
 def test_a_model_that_says_how_its_files_are_kept_is_left_alone(lake):
     assert after_four_loads(lake, housekeeping={"compact": False}).table().files == 4
+
+
+@pytest.mark.slow
+def test_a_state_tables_files_are_merged_in_two_rounds(lake):
+    store = Loads(lake, "copy", save_mode="append")
+    for day in (JAN, FEB):
+        store.load(day, "select /*+ coalesce(1) */ uuid() as v from range(40000)")
+    compaction.merge_small_files(store.lake, store.name, compaction.EVERY)
+    assert store.table().files == 2
+    compaction.merge_small_files(store.lake, store.name, compaction.EVERY**2)
+    assert (store.table().files, store.sql("select count(*) from {this}")) == (1, [(80000,)])

@@ -24,6 +24,7 @@ from pydantic.fields import FieldInfo
 from dbt_smartlake.cli.main import main
 from dbt_smartlake.cli.options import job_path_options, project_options
 from dbt_smartlake.config.base import Names
+from dbt_smartlake.config.catalog import Catalog
 from dbt_smartlake.config.connection import Connection
 from dbt_smartlake.config.database import JdbcSource
 from dbt_smartlake.config.job_environment import Environment
@@ -66,6 +67,7 @@ _OWN_SECTIONS = {
     frozenset(get_args(Mode)): "[execution mode](#execution-modes)",
     frozenset(get_args(Transformer)): "[transformers](#transformers)",
     frozenset([Connection]): "[connections](#connections)",
+    frozenset([Catalog]): "[catalogs](#catalogs)",
 }
 _SHARED = "[keys of every smartlake materialization](#keys-of-every-smartlake-materialization)"
 _OF_TABLES = "[keys of every table load](#keys-of-every-table-load)"
@@ -89,6 +91,9 @@ def config_page() -> str:
         "These are the keys of a target with `type: smartlake` in `profiles.yml`. dbt's `threads` applies too, and "
         "each thread has its own Spark session. See [Profiles and targets](../guides/profiles.md).",
         _keys(Profile),
+        "### Catalogs",
+        "See [Shared catalogs](../guides/catalogs.md).",
+        _keys(Catalog),
         "### Connections",
         _keys(Connection),
         "### SFTP options",

@@ -1,19 +1,17 @@
 """Follows docs/tutorial.md: saves its files, runs its commands, and compares what they print with the page.
 
-A block after a line that ends in "`path`:" is a file. A `console` block is a command after "$ ", and lines that it
-prints, in which "..." stands for any text. Only the lake's folder and the schema differ from the page.
+Only the lake's folder and the schema differ from the page.
 """
 
-import re
 import shlex
 from dataclasses import dataclass
 
 import pytest
 
 from integration_tests.support.harness import Project
-from integration_tests.support.manual import DOCS, text_of
+from integration_tests.support.manual import DOCS, assert_shows, blocks
 
-BLOCKS = re.findall(r"(?:`([\w./-]+)`:\n\n)?^```(\w+)\n(.*?)^```$", text_of(DOCS / "tutorial.md"), re.M | re.S)
+BLOCKS = blocks(DOCS / "tutorial.md")
 COMMANDS = [text for _, language, text in BLOCKS if language == "console"]
 
 
@@ -55,11 +53,7 @@ def ran(project):
 
 @pytest.mark.parametrize("step", range(len(COMMANDS)), ids=[" ".join(text.split()[1:3]) for text in COMMANDS])
 def test_a_command_prints_what_the_page_shows(project, ran, step):
-    printed = ran[step].printed.replace(project.schema, "shop")
-    lines = iter(" ".join(line.split()) for line in printed.splitlines())
-    for shown in filter(str.strip, COMMANDS[step].splitlines()[1:]):
-        pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("..."))
-        assert any(re.fullmatch(pattern, line) for line in lines), f"{shown}\nis not, in this order, in\n{printed}"
+    assert_shows(ran[step].printed.replace(project.schema, "shop"), COMMANDS[step].splitlines()[1:])
 
 
 def test_only_the_command_that_the_page_shows_failing_fails(ran):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dbt_smartlake.engine.installation import spark_jars, spark_minor
+from dbt_smartlake.engine.installation import hadoop_version, spark_jars, spark_minor
 from dbt_smartlake.engine.jars import resolve
 from dbt_smartlake.errors import EngineError
 from integration_tests.support.daemons import Daemon, listens
@@ -67,6 +67,9 @@ class HiveMetastore:
         self.entry = {"hive_metastore": self.url, "location": str(folder / "tables")}
         hadoop = ("hadoop-client-api", "hadoop-client-runtime", "commons-cli")
         jars = jars_of(HIVE, r"org\.apache\.hadoop|com\.github\.joshelser|sqlline|org\.apache\.orc")
+        jars += jars_of(
+            [f"org.apache.hadoop:hadoop-client-minicluster:{hadoop_version()}"], r"(?!org\.apache\.hadoop$).*"
+        )
         classes = "org.apache.hadoop.hive.metastore"
         settings = {
             "metastore.thrift.bind.host": "127.0.0.1",

@@ -30,3 +30,16 @@ def anchors(page: Path) -> set[str]:
     """As GitHub and GitLab make them from headings."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def blocks(page: Path) -> list[tuple[str, str, str]]:
+    """The path, language and text of each. A block after a line that ends in "`path`:" is a file."""
+    return re.findall(r"(?:`([\w./-]+)`:\n\n)?^```(\w+)\n(.*?)^```$", text_of(page), re.MULTILINE | re.DOTALL)
+
+
+def assert_shows(printed: str, shown: list[str]) -> None:
+    """A page shows some of the lines that a command prints, in which "..." stands for any text."""
+    lines = iter(" ".join(line.split()) for line in printed.splitlines())
+    for each in filter(str.strip, shown):
+        pattern = ".*".join(re.escape(" ".join(part.split())) for part in each.split("..."))
+        assert any(re.fullmatch(pattern, line) for line in lines), f"{each}\nis not, in this order, in\n{printed}"

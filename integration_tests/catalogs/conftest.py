@@ -26,7 +26,7 @@ def engine(folder, **keys):
 @pytest.fixture(scope="package")
 def unity_server(tmp_path_factory):
     connector()
-    server = UnityCatalog(tmp_path_factory.mktemp("unity"))
+    server = UnityCatalog(tmp_path_factory.mktemp("unity"), authorization="enable")
     yield server
     server.kill()
 

@@ -11,8 +11,10 @@ import yaml
 
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.engine.installation import spark_minor
+from dbt_smartlake.project.profiles import ProjectOptions
 from integration_tests.support.harness import Project
 from integration_tests.support.loads import FEB, JAN, MAR
+from integration_tests.support.streams import eventually, stopped_afterwards
 
 pytestmark = pytest.mark.slow
 
@@ -166,6 +168,13 @@ def test_the_repairs_work(team):
     kept = [(1, "a", None, MAR), (1, "c", 7, None)] * team.is_remote
     assert team.table("history", "id, w, n, valid_to") == [*kept, (2, "b", None, MAR), (4, "a", 7, None)]
     team.smartlake("reload", "from_events", "--yes")
+
+
+def test_a_started_stream_follows_its_input(team):
+    with stopped_afterwards(ProjectOptions(team.root, team.root)):
+        team.smartlake("stream", "start", "mirror")
+        team.rows("update {crm}.people set v = 'b' where id = 1")
+        eventually(lambda: team.table("mirror") == [(1, "b"), (4, "a")], pause=2)
 
 
 def test_a_model_changes_its_materialization_and_a_history_is_protected(team):

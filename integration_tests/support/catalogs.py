@@ -17,6 +17,7 @@ UNITY = ["io.unitycatalog:unitycatalog-server:0.8.0"]
 #: Its web server, in versions that more mirrors have than those which it names.
 ARMERIA = ["com.linecorp.armeria:armeria:1.40.0", "com.linecorp.armeria:armeria-prometheus1:1.36.0"]
 HIVE = ["org.apache.hive:hive-standalone-metastore-server:4.0.0", "org.apache.logging.log4j:log4j-api:2.18.0"]
+NOT_HADOOP = r"(?!org\.apache\.hadoop$).*"
 COPIES = Path(__file__).parents[3] / "shared" / "data" / "unitycatalog"
 
 
@@ -34,27 +35,30 @@ def connector():
 class UnityCatalog:
     """Its catalogs' tables lie under `root`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, authorization: str = "disable") -> None:
         self.root, self._port = folder / "tables", free_port()
         self.url = f"http://127.0.0.1:{self._port}"
-        settings = {"server.env": "dev", "server.authorization": "disable", "server.managed-table.enabled": "true"}
+        settings = {"server.env": "dev", "server.authorization": authorization}
         properties(folder / "etc/conf/server.properties", {**settings, "server.external-local-roots": self.root})
         database = {"connection.driver_class": "org.h2.Driver", "connection.url": "jdbc:h2:mem:uc;DB_CLOSE_DELAY=-1"}
         properties(folder / "etc/conf/hibernate.properties", {f"hibernate.{k}": v for k, v in database.items()})
         jars = [*jars_of(UNITY, r"com\.linecorp\.armeria"), *jars_of(ARMERIA)]
         self._daemon = Daemon(folder, [*java(jars, "io.unitycatalog.server.UnityCatalogServer"), "--port", self._port])
         self._daemon.wait_until(lambda: listens(self._port))
+        self.token = (folder / "etc/conf/token.txt").read_text() if authorization == "enable" else None
 
     def ask(self, path, body=None):
         data, headers = body and json.dumps(body).encode(), {"Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
         request = urllib.request.Request(f"{self.url}/api/2.1/unity-catalog/{path}", data, headers)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120) as answer:
             return json.load(answer)
 
     def new_catalog(self, name):
         """Gives its entry for a profile's `catalogs`."""
+        self.ask("external-locations", {"name": name, "url": (self.root / f"{name}.managed").as_uri()})
         self.ask("catalogs", {"name": name, "storage_root": (self.root / f"{name}.managed").as_uri()})
-        return {"unity_catalog": self.url, "location": str(self.root / name)}
+        return {"unity_catalog": self.url, "token": self.token, "location": str(self.root / name)}
 
     def kill(self) -> None:
         self._daemon.kill()
@@ -67,9 +71,7 @@ class HiveMetastore:
         self.entry = {"hive_metastore": self.url, "location": str(folder / "tables")}
         hadoop = ("hadoop-client-api", "hadoop-client-runtime", "commons-cli")
         jars = jars_of(HIVE, r"org\.apache\.hadoop|com\.github\.joshelser|sqlline|org\.apache\.orc")
-        jars += jars_of(
-            [f"org.apache.hadoop:hadoop-client-minicluster:{hadoop_version()}"], r"(?!org\.apache\.hadoop$).*"
-        )
+        jars += jars_of([f"org.apache.hadoop:hadoop-client-minicluster:{hadoop_version()}"], NOT_HADOOP)
         classes = "org.apache.hadoop.hive.metastore"
         settings = {
             "metastore.thrift.bind.host": "127.0.0.1",

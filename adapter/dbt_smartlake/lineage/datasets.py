@@ -31,9 +31,8 @@ def of_table(profile: Profile, table: TableName) -> Dataset:
     # Tokens come after a server's address.
     server = profile.remote and profile.remote.split(";")[0].rstrip("/")
     catalog = profile.catalog_named(table.catalog)
-    return Dataset(
-        catalog.unity_catalog or catalog.hive_metastore or server or f"smartlake://{profile.lake}", table.key
-    )
+    shared = catalog.unity_catalog or catalog.hive_metastore
+    return Dataset(shared or server or f"smartlake://{profile.lake}", table.key)
 
 
 def of_location(location: str) -> Dataset:

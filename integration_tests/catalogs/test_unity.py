@@ -31,10 +31,12 @@ def test_a_history_moves_into_it_with_its_events_and_the_lakes_own_models_read_i
     config = "materialized='historize', unique_key='id', change_time='at', execution_mode='new_files'"
     shop.model("history", f"{{{{ config({config}) }}}} {PEOPLE}")
     shop.dbt("run")
-    root = Path(unity.keys["catalogs"]["main"]["location"])
-    for schema in (shop.schema, f"{shop.schema}__smartlake"):
-        shutil.copytree(unity.path / schema, root / schema)
     shop.model("history", f"{{{{ config({config}, database='main') }}}} {PEOPLE}")
+    assert "Give one of them another schema" in shop.dbt("run", ok=False).output
+    root = Path(unity.keys["catalogs"]["main"]["location"])
+    for suffix in ("", "__smartlake"):
+        shutil.copytree(unity.path / f"{shop.schema}{suffix}", root / f"{shop.schema}_team{suffix}")
+    shop.model("history", f"{{{{ config({config}, database='main', schema='team') }}}} {PEOPLE}")
     shop.model("own", "select id from {{ smartlake_current(ref('history')) }}")
     shop.write("people/2.csv", "id,at\n2,2024-01-02\n")
     assert "is loaded by" in shop.dbt("run", ok=False).output

@@ -3,6 +3,7 @@
 import json
 import urllib.request
 from pathlib import Path
+from subprocess import check_output
 
 import pytest
 
@@ -38,14 +39,15 @@ class UnityCatalog:
     def __init__(self, folder: Path, authorization: str = "disable") -> None:
         self.root, self._port = folder / "tables", free_port()
         self.url = f"http://127.0.0.1:{self._port}"
-        settings = {"server.env": "dev", "server.authorization": authorization}
+        settings = {"storage-root.tables": (folder / "managed").as_uri(), "server.authorization": authorization}
         properties(folder / "etc/conf/server.properties", {**settings, "server.external-local-roots": self.root})
         database = {"connection.driver_class": "org.h2.Driver", "connection.url": "jdbc:h2:mem:uc;DB_CLOSE_DELAY=-1"}
         properties(folder / "etc/conf/hibernate.properties", {f"hibernate.{k}": v for k, v in database.items()})
         jars = [*jars_of(UNITY, r"com\.linecorp\.armeria"), *jars_of(ARMERIA)]
         self._daemon = Daemon(folder, [*java(jars, "io.unitycatalog.server.UnityCatalogServer"), "--port", self._port])
         self._daemon.wait_until(lambda: listens(self._port))
-        self.token = (folder / "etc/conf/token.txt").read_text() if authorization == "enable" else None
+        command = java(jars, "io.unitycatalog.server.security.AdminTokenCommand")
+        self.token = check_output(command, cwd=folder, text=True).strip() if authorization == "enable" else None
 
     def ask(self, path, body=None):
         data, headers = body and json.dumps(body).encode(), {"Content-Type": "application/json"}
@@ -56,8 +58,7 @@ class UnityCatalog:
 
     def new_catalog(self, name):
         """Gives its entry for a profile's `catalogs`."""
-        self.ask("external-locations", {"name": name, "url": (self.root / f"{name}.managed").as_uri()})
-        self.ask("catalogs", {"name": name, "storage_root": (self.root / f"{name}.managed").as_uri()})
+        self.ask("catalogs", {"name": name})
         return {"unity_catalog": self.url, "token": self.token, "location": str(self.root / name)}
 
     def kill(self) -> None:

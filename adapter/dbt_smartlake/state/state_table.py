@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dbt_smartlake.delta.catalog import listing
 from dbt_smartlake.delta.catalog.inspect_location import FolderContents, look_into
-from dbt_smartlake.delta.catalog.resolve import NOT_IN_CATALOG, default_location, register
+from dbt_smartlake.delta.catalog.resolve import NOT_IN_CATALOG, check_no_namesake, default_location, register
 from dbt_smartlake.delta.log.commit_metadata import FORMAT, check_format
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, describe, reopen
@@ -60,6 +60,7 @@ class StateTable:
         """Only for a load that is about to commit, since a plan writes nothing."""
         if self.exists():
             return self.name
+        check_no_namesake(self.lake, self.name)
         location = self._location()
         if folder := self.lake.local_path(location):
             # Its owner may not exist yet, and hands down its `acl` after the load.

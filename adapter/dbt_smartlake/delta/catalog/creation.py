@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from dbt_smartlake.delta.catalog.ownership import registered_location
-from dbt_smartlake.delta.catalog.resolve import default_location
+from dbt_smartlake.delta.catalog.resolve import check_no_namesake, default_location
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName, key_values, literal, quote, quote_all
 
@@ -49,4 +49,5 @@ def opening(lake: Lake, name: TableName, replace: bool, location: str | None) ->
         return f"CREATE {'OR REPLACE ' * replace}TABLE {name.sql}", location
     if replace and (registered := registered_location(lake, name)):
         return f"CREATE OR REPLACE TABLE delta.{quote(registered)}", None
+    check_no_namesake(lake, name)
     return f"CREATE TABLE {name.sql}", location or default_location(lake, name)

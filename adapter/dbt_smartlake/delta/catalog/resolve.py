@@ -244,7 +244,17 @@ def default_location(lake: Lake, name: TableName) -> str:
     return ownership.resolve_location(lake, f"{folder}/{name.name.lower()}", None)
 
 
+def check_no_namesake(lake: Lake, name: TableName) -> None:
+    """Before a table is entered in a named catalog. Delta would look for it in the session's, and find the other."""
+    if name.catalog and name.name.lower() in listing.entries(lake.session, name.schema):
+        raise ValidationFailed(
+            f"Delta cannot make {name} while spark_catalog has {name.schema}.{name.name} too.",
+            "Give one of them another schema or name. If that is in a local lake, give this target another path.",
+        )
+
+
 def register(lake: Lake, name: TableName, location: str) -> None:
+    check_no_namesake(lake, name)
     lake.session.sql(f"CREATE TABLE IF NOT EXISTS {name.sql} USING delta LOCATION {literal(location)}")
     lake.log(f"{name}: registered the Delta table found in {location}.")
 

@@ -1,5 +1,6 @@
 """Our versions of packages' macros. The packages here only dispatch, as the real ones do, and fail if they are used."""
 
+import json
 from datetime import datetime, timezone
 
 import pytest
@@ -35,8 +36,10 @@ def package(name):
 def shop(tmp_path_factory, lake):
     project = Project(tmp_path_factory.mktemp("project"), lake)
     for name in SIGNATURES:
-        project.write(f"dbt_packages/{name}/dbt_project.yml", f"name: {name}\n")
-        project.write(f"dbt_packages/{name}/macros/all.sql", package(name))
+        project.write(f"packages/{name}/dbt_project.yml", f"name: {name}\n")
+        project.write(f"packages/{name}/macros/all.sql", package(name))
+    project.write("packages.yml", json.dumps({"packages": [{"local": f"packages/{name}"} for name in SIGNATURES]}))
+    project.dbt("deps")
     rows = "select * from values (1, 1, 'old'), (1, 2, null), (2, 4, 'x') t(id, n, v)"
     project.model("orders_eu", "{{ config(materialized='copy') }}" + rows)
     project.model("orders_us", "select 1 as id")

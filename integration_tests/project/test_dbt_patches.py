@@ -15,7 +15,10 @@ LIBRARY, PLUGIN = Path(dbt_smartlake.__file__).parent, Path(smartlake.__file__).
 PATCHES = LIBRARY / "project" / "dbt_patches"
 #: What is replaced or overridden, with the first parameters that the patch relies on.
 PATCHED = {
+    "dbt.adapters.factory:AdapterContainer.register_adapter": ["self", "config"],
+    "dbt.parser.base:ConfiguredParser._update_node_relation_name": ["self", "node"],
     "dbt.compilation:Linker.link_graph": ["self", "manifest"],
+    "dbt.context.providers:BaseDatabaseWrapper.dispatch": ["self", "macro_name", "macro_namespace", "packages"],
     "dbt.graph.selector:NodeSelector.get_selected": ["self", "spec"],
     "dbt.task.run:RunTask._runtime_initialize": ["self"],
     "dbt.task.run:RunTask.after_run": ["self", "adapter", "results"],

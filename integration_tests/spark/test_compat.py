@@ -19,6 +19,7 @@ NAMES = [
     "client:SparkConnectClient.config",
     "client:SparkConnectClient.get_config_with_defaults",
     "client:SparkConnectClient.set_retry_policies",
+    "client:SparkConnectClient.to_table_as_iterator",
     "client.retries:DefaultPolicy",
     "conf:RuntimeConf._set_all",
     "dataframe:DataFrame._explain_string",
@@ -32,6 +33,8 @@ NAMES = [
     "session:SparkSession._parse_ddl",
     "streaming.readwriter:CloudPickleSerializer",
 ]
+#: Only an instance has these.
+ATTRIBUTES = ["dataframe:DataFrame._plan"]
 INTERNAL = re.compile(r"pyspark\.(serializers|sql\.connect\.(client|expressions|plan|proto|streaming))\b|pyspark.*\._")
 
 
@@ -59,9 +62,15 @@ def test_a_private_name_still_exists(name):
     assert pkgutil.resolve_name(f"pyspark.sql.connect.{name}") is not None
 
 
+@pytest.mark.parametrize("name", ATTRIBUTES)
+def test_a_private_attribute_is_still_set(name):
+    owner, _, attribute = name.rpartition(".")
+    assert attribute in pkgutil.resolve_name(f"pyspark.sql.connect.{owner}").__init__.__code__.co_names
+
+
 def test_the_list_has_every_private_attribute_in_use(private_names):
     used = {name for name in private_uses(COMPAT, private_names) if name.startswith("_")}
-    assert used == {name.rpartition(".")[2] for name in NAMES if re.search(r"\._[a-z]", name)}
+    assert used == {name.rpartition(".")[2] for name in NAMES + ATTRIBUTES if re.search(r"\._[a-z]", name)}
 
 
 def test_no_other_module_uses_one(private_names):

@@ -190,7 +190,7 @@ class IncrementalWrite:
                 f"The model no longer returns the partition column {lost[0]}.", f"Return it again, or {_REBUILD}"
             )
         if self._table:
-            chosen = {**self._table.properties, **self._node.config.get("tblproperties", {})}
+            chosen = {**self._table.properties, **(self._node.config.get("tblproperties") or {})}
             portable.check_change(self._node.lake.profile, plan, chosen, portable.BY_REBUILD)
         return plan
 

@@ -42,6 +42,10 @@ def spark_jars() -> dict[str, Path]:
     }
 
 
+# Spark 4.2 says this as its client is imported, which may be before `import_client`. The tests run with pandas 3.
+warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
+
+
 def spark_version() -> str:
     return spark_jars()["spark-core_2.13"].stem.removeprefix("spark-core_2.13-")
 
@@ -60,8 +64,6 @@ def import_client() -> None:
 
     Modules live as long as the process, so the collector would search them in vain: now, and again at exit.
     """
-    # Spark 4.2 says this on each run. The tests run with pandas 3.
-    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.spark._compat import explain
 from dbt_smartlake.spark.session import Session, spark_errors
 
@@ -35,6 +36,10 @@ class NotRowWise(Exception):
         super().__init__(part)
         #: Whether it is the user's own code, which may be row-wise after all.
         self.opaque = opaque
+
+    def refusal(self, rule: str) -> ConfigError:
+        does = "does not read it by its ref() or source()" if self.opaque else f"puts it through {self}"
+        return ConfigError(f"{rule}, and this model {does}. Move that step to a later model.")
 
 
 @dataclass

@@ -105,8 +105,7 @@ class FileSource(AskedSource):
             part = part.with_all_columns()  # Reading a column that these files have lost is then refused.
         rows = part.frame()
         have = rows.schema
-        unknown = any(not (old := find(self.schema, each.name)) or old.dataType != each.dataType for each in have)
-        if unknown and now.schema() != self.schema:
+        if self._has_other_columns(have) and now.schema() != self.schema:
             raise RestartQuery("the columns of its files have changed")
         values = select_list({field.name: column("file", have, field) for field in self.schema})
         view = f"{ARRIVED}_{kind}"

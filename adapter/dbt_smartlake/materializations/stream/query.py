@@ -252,11 +252,7 @@ def _model_schema(sink: Sink, source: StreamSource) -> T.StructType:
         if not sink.run.empty_or_sample:  # It wraps the source in a limit.
             check_row_wise(rows, view)
     except NotRowWise as part:
-        raise ConfigError(
-            f"A stream filters and maps each row of {source.name}, and this model "
-            + ("does not read it by its ref() or source()." if part.opaque else f"puts it through {part}.")
-            + " Move that step to a later model."
-        ) from None
+        raise part.refusal(f"A stream filters and maps each row of {source.name}") from None
     with spark_errors():
         return rows.schema
 

@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.config.materializations.stream import StreamConfig
 from dbt_smartlake.delta.log.history import Commit, commits
+from dbt_smartlake.delta.schema.types import find
 from dbt_smartlake.delta.table.snapshot import watched
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.materializations.stream.offsets import SourceOffset
@@ -106,6 +107,9 @@ class AskedSource(StreamSource):
     @abc.abstractmethod
     def answer(self, count: int, position: SourceOffset) -> dict[str, Any]:
         """Puts them into the view ARRIVED, and says how they move the position. Spark has seen `count` arrivals."""
+
+    def _has_other_columns(self, arrived: T.StructType) -> bool:
+        return any(not (old := find(self.schema, each.name)) or old.dataType != each.dataType for each in arrived)
 
 
 class DeltaSource(StreamSource):

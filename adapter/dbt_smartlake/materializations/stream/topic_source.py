@@ -14,7 +14,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.config.messages import DEBEZIUM, ENVELOPE
 from dbt_smartlake.config.modes import MOST_MESSAGES
-from dbt_smartlake.delta.schema.types import columns, ddl, find
+from dbt_smartlake.delta.schema.types import columns, ddl
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.materializations.stream.file_source import NoFilesYet
 from dbt_smartlake.materializations.stream.offsets import SourceOffset
@@ -78,7 +78,7 @@ class TopicSource(AskedSource):
         session.reset(self._kept)  # The batch before has committed.
         part = now.next_after(position.topic)
         have = part.batch.schema
-        if any(not (old := find(self.schema, each.name)) or old.dataType != each.dataType for each in have):
+        if self._has_other_columns(have):
             raise RestartQuery("the columns of its messages have changed")
         # A key's messages go by their offsets. It moves to another partition only when the topic gets more.
         sent = f"max({ENVELOPE}.sent) OVER (PARTITION BY {PARTITION} ORDER BY {ENVELOPE}.offset) AS _smartlake_sent"

@@ -113,11 +113,7 @@ class FollowedMessages:
             check_row_wise(rows, binder.view(source.relation) or "")
         except NotRowWise as part:
             if not (part.opaque and model.language == "python"):
-                raise ConfigError(
-                    f"A model with a unique_key takes {source.name} message by message, and this one "
-                    + ("does not read it by its source()." if part.opaque else f"puts it through {part}.")
-                    + " Move that step to a later model."
-                ) from None
+                raise part.refusal(f"A model with a unique_key takes {source.name} message by message") from None
         with spark_errors():
             return rows.schema
 

@@ -61,6 +61,17 @@ class TestJinja:
         assert json.loads(found) == [{"a": "Bern", "b": "Chur", "c": "007", "d": "Chur", "n": 2}]
         assert (shop.root / "target" / "run_results.json").read_text() == results
 
+    def test_braces_in_strings_are_text(self, shop):
+        query = """select 'Hello {{ name }}' as a, '{%' as b"""
+        assert json.loads(shop.smartlake("sql", query, "--json").stdout) == [{"a": "Hello {{ name }}", "b": "{%"}]
+        assert json.loads(shop.smartlake("sql", "select '{{ 1 + 1 }}' as a {# #}", "--json").stdout) == [{"a": "2"}]
+
+    def test_a_jobs_file_goes_beside_its_data_and_loses_no_row(self, shop, tmp_path, monkeypatch):
+        monkeypatch.setenv("SMARTLAKE_DATA_DIR", str(tmp_path))
+        assert "empty line" in shop.smartlake("sql", "values ('a'), (null)", "--output", "a.csv", ok=False).output
+        shop.smartlake("sql", "values ('a')", "--output", "b.csv")
+        assert [each.name for each in tmp_path.iterdir()] == ["b.csv"]
+
     def test_a_source_goes_into_a_file(self, shop):
         path = written(shop, "select * from {{ source('crm', 'people') }}", "copy.csv")
         assert path.read_text() == '"id","city"\n"007","Chur"\n'

@@ -222,17 +222,18 @@ def test_a_run_that_is_stopped_loses_its_schemas_too(project, tmp_path, how):
     assert left_by(jobs, 1) == []
 
 
-def test_a_job_defers_to_the_last_good_run_on_the_other_jobs_own_target(project):
+@pytest.mark.parametrize(("settings", "other"), [({"target_name": "prod"}, "dev"), ({}, "prod")])
+def test_a_job_defers_to_the_last_good_run_on_the_other_jobs_own_target(project, settings, other):
     profiles = yaml.safe_load((project.root / "profiles.yml").read_text())
     profiles["shop"]["outputs"]["prod"] = profiles["shop"]["outputs"]["dev"]
     project.write("profiles.yml", yaml.safe_dump(profiles))
-    nightly = {"execute_steps": ["dbt parse"], "settings": {"target_name": "prod"}}
+    nightly = {"execute_steps": ["dbt parse"], "settings": settings}
     changed = {"execute_steps": ["dbt ls -q -s state:modified"], "deferring_job_definition_id": "nightly"}
     jobs = Jobs(project).define(nightly=nightly, changed=changed)
     project.model("old", "select 1 as id")
     jobs.cli("run", "nightly")
     project.model("new", "select 1 as id")
-    jobs.cli("run", "nightly", "--target", "dev")
+    jobs.cli("run", "nightly", "--target", other)
     broken = project.model("broken", "{{")
     jobs.cli("run", "nightly", code=1)
     broken.unlink()

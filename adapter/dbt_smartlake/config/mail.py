@@ -24,7 +24,7 @@ class Smtp(Config):
     user: str | None = None
     """The name to log in with."""
     password: str | None = Field(default=None, repr=False)
-    """Its password. Write it as `"{{ env_var('SMTP_PASSWORD') }}"`."""
+    """Its password. Write it as `"{{ env_var('DBT_ENV_SECRET_SMTP') }}"`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Smtp:

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from openlineage.client import OpenLineageClient
 
-    from dbt_smartlake.lineage.event import Event
+    from dbt_smartlake.config.job_variables import DATA_DIR
+from dbt_smartlake.lineage.event import Event
 
 Log = Callable[[str], None]
 
@@ -32,7 +33,7 @@ _FIRST_USE = threading.Lock()
 def sender_for(project_root: Path) -> Sender | None:
     """None unless the client would find settings of its own, or the project has its file."""
     by_variable = any(_VARIABLE.fullmatch(name) and os.environ.get(name) for name in os.environ)
-    folders = (str(project_root), ".", os.path.expanduser("~/.openlineage"))
+    folders = (str(_folder(project_root)), ".", os.path.expanduser("~/.openlineage"))
     is_configured = by_variable or any(os.path.isfile(os.path.join(folder, _FILE)) for folder in folders)
     if not is_configured or os.environ.get("OPENLINEAGE_DISABLED", "").strip().lower() == "true":
         return None
@@ -40,6 +41,11 @@ def sender_for(project_root: Path) -> Sender | None:
         if project_root not in _SENDERS:
             _SENDERS[project_root] = Sender(project_root)
         return _SENDERS[project_root]
+
+
+def _folder(project_root: Path) -> Path:
+    """That of the project's file. A job's checkout need not have it."""
+    return project_root if (project_root / _FILE).exists() else Path(os.environ.get(DATA_DIR) or project_root)
 
 
 def flush(project_root: Path, log: Log) -> None:
@@ -50,7 +56,7 @@ def flush(project_root: Path, log: Log) -> None:
 
 class Sender:
     def __init__(self, project_root: Path) -> None:
-        self._file = project_root / _FILE
+        self._file = _folder(project_root) / _FILE
         self._waiting: queue.Queue[tuple[Event, Log]] = queue.Queue(_MOST_WAITING)
         self._client: OpenLineageClient | None = None
         #: When the event in hand went to the client.

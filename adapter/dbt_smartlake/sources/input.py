@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dbt_smartlake.config.database import JdbcSource
 from dbt_smartlake.config.messages import MessageSource
+from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.config.source import External, Requirements
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.sql.quoting import TableName
@@ -34,13 +35,16 @@ class Input:
     #: Whether `--defer` has taken it from another target.
     is_deferred: bool = False
 
-    def check_may_delete(self, read_only_sources: bool | None) -> None:
-        """For a model that deletes from it, unless `read_only_sources` spares it."""
-        if self.is_deferred and not read_only_sources:
+    def is_spared(self, profile: Profile, own_schemas: Collection[str], change: str) -> bool:
+        """For a model that deletes from it. `change` is as `Profile.leaves_out` takes it."""
+        if self.is_deferred and not profile.read_only_sources:
             raise ConfigError(
                 f"--defer has taken {self.name} from another target, and this model would delete from it. Nothing was "
                 "deleted.\nBuild it in this target too, or set read_only_sources: true."
             )
+        is_own = self.relation.namespace.lower() in own_schemas
+        is_own &= not (self.external or self.database or self.is_deferred)
+        return not is_own and profile.leaves_out(change)
 
     @property
     def quarantines(self) -> bool:

@@ -76,7 +76,7 @@ def _outside(words: Sequence[str], ci_schema: str) -> Iterator[str]:
 
 def _is_temporary(words: Sequence[str]) -> bool:
     # dbt drops its temporary views by their bare names.
-    if re.fullmatch(r"drop (view|table) (if exists )?`?\w+__dbt_tmp\w*`?", " ".join(words[:6])):
+    if re.fullmatch(r"drop (view|table) (if exists )?(\w+__dbt_tmp\w*|`[^`/]+__dbt_tmp\w*`)", " ".join(words[:6])):
         return True
     return bool(re.match(r"(create (or replace )?(global )?|drop )temp(orary)? ", " ".join(words[:6])))
 

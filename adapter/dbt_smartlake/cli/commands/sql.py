@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import sys
 from datetime import datetime
@@ -14,6 +15,7 @@ import click
 from dbt_smartlake.cli.grid import grid
 from dbt_smartlake.cli.options import json_option, project_options, workspace, yes_option
 from dbt_smartlake.cli.table_commands import confirm, printable, report
+from dbt_smartlake.config.job_variables import DATA_DIR
 from dbt_smartlake.project.profiles import ProjectOptions
 
 _FORMATS = (".csv", ".parquet", ".xlsx")
@@ -29,7 +31,7 @@ _PRINTED_ROWS = 100
 @click.option(
     "--output",
     "-o",
-    type=click.Path(dir_okay=False, path_type=Path, resolve_path=True),
+    type=click.Path(dir_okay=False, path_type=Path),
     help="Write the rows to this .csv, .parquet or .xlsx file.",
 )
 @yes_option
@@ -48,9 +50,10 @@ def sql(options: ProjectOptions, query: str, limit: int | None, output: Path | N
     from dbt_smartlake.sql.rewrite import without_terminator
 
     if output:
+        output = Path(os.environ.get(DATA_DIR, ""), output).resolve()  # A job's checkout is thrown away.
         _check_output(output, yes)
     query, project, nodes = sys.stdin.read() if query == "-" else query, workspace(options), None
-    if re.search(r"\{[{%]", query):  # Plain SQL needs no parse, and so works in a project that has errors.
+    if _has_jinja(query):  # Plain SQL needs no parse, and so works in a project that has errors.
         query, nodes = project.rendered(query)
     query = key_as_property(without_terminator(query), UNIQUE_KEY)
     if user_sql.does_nothing(query):
@@ -73,6 +76,16 @@ def sql(options: ProjectOptions, query: str, limit: int | None, output: Path | N
         limit = _PRINTED_ROWS if limit is None else limit
         result = user_sql.run(lake.session, query, fetch=True, limit=limit + 1 if limit else None)
     _print(result, limit, as_json)
+
+
+def _has_jinja(query: str) -> bool:
+    """Braces that stand only in strings are the user's text."""
+    from dbt_smartlake.sql.tokens import tokens
+
+    for token in reversed(tokens(query) if "{" in query else []):
+        if token.text[-1] in "'\"`" and not token.is_unclosed:
+            query = query[: token.start] + query[token.end :]
+    return bool(re.search(r"\{[{%#]", query))
 
 
 def _check_output(path: Path, yes: bool) -> None:

@@ -9,7 +9,7 @@ from dbt_smartlake.cli.options import job_path_options
 from dbt_smartlake.jobs.display import moment
 from dbt_smartlake.jobs.schedule.definitions import JobPaths
 from dbt_smartlake.jobs.schedule.history import RunHistory
-from dbt_smartlake.jobs.schedule.tokens import SCOPES, Tokens
+from dbt_smartlake.jobs.schedule.tokens import SCOPES, SERVER, TOKEN_VARIABLE, Tokens
 
 
 @click.group()
@@ -42,6 +42,8 @@ def revoke(paths: JobPaths, name: str) -> None:
     """Revoke the token NAME, and sign out the browsers that have used it."""
     _tokens(paths).revoke(name)
     click.echo(f"Revoked the token {name}.")
+    if name == SERVER:
+        click.echo(f"If the server was started with {TOKEN_VARIABLE}, that still counts. Start it again without.")
 
 
 def _tokens(paths: JobPaths) -> Tokens:

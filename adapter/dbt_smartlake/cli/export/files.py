@@ -67,6 +67,11 @@ def _write_csv(frame: DataFrame, path: Path, log: Log) -> int:
     rows, formulas = 0, False
     with path.open("wb") as file:
         for batch in arrow_batches(flat(frame, _arrow_spells)):
+            if batch.num_columns == 1 and batch.column(0).null_count:
+                raise ValidationFailed(
+                    "A NULL in a CSV file's only column would be an empty line, which most readers pass over.",
+                    "Select another column too, leave those rows out, or write .parquet.",
+                )
             options = pyarrow.csv.WriteOptions(include_header=not file.tell())
             pyarrow.csv.write_csv(batch.rename_columns(frame.columns), file, options)
             rows += batch.num_rows

@@ -14,6 +14,7 @@ from dbt_smartlake.jobs.schedule.records import JobRun
 _MANIFEST = "manifest.json"
 _ARTIFACTS = (_MANIFEST, "run_results.json", "sources.json")
 _NEEDS_STATE = re.compile(r"\b(state|result|source_status):")
+_NAMES_A_TARGET = re.compile(r"\s(--target[\s=]|-t)")
 
 
 def deferred_state(queue: Queue, job: Job, run: JobRun) -> Path | None:
@@ -39,15 +40,21 @@ def deferred_state(queue: Queue, job: Job, run: JobRun) -> Path | None:
 
 
 def _last_good_run(queue: Queue, job: Job) -> JobRun | None:
-    """One that was sent to another target than its job's has built other tables."""
-    jobs, history = queue.definitions.jobs, queue.history
+    history = queue.history
     for run in history.last_good_runs():
         if job.deferring_job_definition_id:
             is_meant = run.job == job.deferring_job_definition_id
         else:
             is_meant = run.plan.environment == job.deferring_environment_id
-        usual = jobs[run.job].target if run.job in jobs else None
-        on_target = usual is None or run.plan.target in (usual, queue.paths.target or usual)
-        if is_meant and on_target and (history.target_folder(run.id) / _MANIFEST).exists():
+        if is_meant and _is_on_target(queue, job, run) and (history.target_folder(run.id) / _MANIFEST).exists():
             return run
     return None
+
+
+def _is_on_target(queue: Queue, deferring: Job, run: JobRun) -> bool:
+    """A run that was sent to another target than its job's, or its environment's, has built other tables."""
+    job = queue.definitions.jobs.get(run.job)
+    environment = queue.definitions.environments.get(deferring.deferring_environment_id or "")
+    usual = (environment and environment.target) or (job.target if job else run.plan.target)
+    given = (step.command for step in run.plan.steps if not (job and step.command in job.execute_steps))
+    return run.plan.target in (usual, queue.paths.target or usual) and not any(map(_NAMES_A_TARGET.search, given))

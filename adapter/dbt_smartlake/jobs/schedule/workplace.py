@@ -71,7 +71,9 @@ class Workplace:
             )
         if not any((self._project / name).exists() for name in ("packages.yml", "dependencies.yml")):
             return 0
-        return run_command(Command(("dbt", "deps")), variables, log, should_stop, self._lock)
+        # A package's address may hold the same login, which dbt hides by such a name.
+        hidden = {f"DBT_ENV_SECRET_SMARTLAKE_{at}": secret for at, secret in enumerate(secrets)}
+        return run_command(Command(("dbt", "deps")), variables | hidden, log, should_stop, self._lock)
 
     def drop_schemas(self, log: Path, should_stop: Callable[[], object]) -> int:
         run, deadline = self._run, time.monotonic() + _DROP_SECONDS

@@ -68,6 +68,7 @@ class _Git:
             self._settings += ["credential.helper=", f"credential.{server}.helper={_HELPER}"]
             self.environment |= {"SMARTLAKE_GIT_USER": unquote(user), "SMARTLAKE_GIT_PASSWORD": unquote(password)}
             hidden.append(password or user)
+        hidden.append(self._url.rstrip("/"))
         self._hidden = sorted({form for each in hidden for form in (each, unquote(each)) if form}, key=len)[::-1]
 
     def fetch(self, *arguments: str) -> None:

@@ -56,11 +56,7 @@ class Truncate(Materialization):
             binder = Binder(lake.session, lake.profile, model.input)
             RunCondition(lake, run, config, model.inputs, binder, None, "").check()
         self._check_named_partitions()
-        source = self._source
-        source.check_may_delete(lake.profile.read_only_sources)
-        is_own = not (source.external or source.database) and source.relation.namespace.lower() in run.own_schemas
-        is_own &= not source.is_deferred
-        self._may_delete = is_own or not lake.profile.leaves_out(f"truncates {target.label}")
+        self._may_delete = not self._source.is_spared(lake.profile, run.own_schemas, f"truncates {target.label}")
         target.select()
         if not target.amount:
             raise NoData(f"nothing to delete in {target.label}")

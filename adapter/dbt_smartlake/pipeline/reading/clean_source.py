@@ -81,10 +81,8 @@ class CleanSource:
         source, lake, profile = main.source, target.lake, target.lake.profile
         self._connection = source.external.connection if source.external else None
         self._archive = archive and locations.resolve(profile, archive, self._connection, profile.data_root)
-        outside = source.external is not None or source.relation.namespace.lower() not in target.run.own_schemas
-        source.check_may_delete(profile.read_only_sources)
-        outside |= source.is_deferred
-        self._read_only = outside and profile.leaves_out(f"removes what it has loaded from {source.name}")
+        change = f"removes what it has loaded from {source.name}"
+        self._read_only = source.is_spared(profile, target.run.own_schemas, change)
         self._processed = ProcessedItems(lake, target.model.relation, stored.get("files"))
         self._present = main.files()
         self._doubtful: list[File] = []

@@ -78,3 +78,31 @@ def test_a_commit_waits_for_that_of_another_engine(unity):
         wait([load], 5)
         assert len(log.commit_files()) == 1
     assert (load.result().code, len(log.commit_files())) == ("OK", 2)
+
+
+@pytest.mark.skipif(spark_minor() == "4.1", reason="Spark 4.1 has no views in Unity Catalog")
+def test_a_table_that_was_dropped_is_made_again_among_its_files(shop):
+    shop.configure(catalog="main")
+    shop.write("tests/none.sql", "{{ config(store_failures=true) }} select * from {{ ref('one') }} where id < 0")
+    for number, kind in enumerate(("table", "view", "table")):
+        shop.model("one", f"{{{{ config(materialized='{kind}') }}}} select {number} as id")
+        shop.dbt("build")
+    assert shop.rows("select * from main.{schema}.one") == [(2,)]
+
+
+def test_a_table_with_a_location_is_no_laptops_own_and_can_be_cloned_from_the_lakes_catalog(shop, unity):
+    shop.model("one", "{{ config(materialized='table') }} select 1 as id")
+    shop.write(
+        "models/placed.py",
+        "def model(dbt, session):\n"
+        f"    dbt.config(materialized='copy', database='main', location='placed_{shop.schema}')\n"
+        "    return session.createDataFrame([(dbt.this.database,)], 'name string')\n",
+    )
+    shop.dbt("run")
+    assert shop.rows("select * from main.{schema}.placed") == [("main",)]
+    named = shop.rows("show tblproperties main.{schema}.placed ('smartlake.target')")
+    assert named == [("smartlake.target", unity.keys["catalogs"]["main"]["location"])]
+    shop.write("state/manifest.json", (shop.root / "target/manifest.json").read_text())
+    shop.configure(catalog="main", schema=f"{shop.schema}_dev")
+    shop.dbt("clone", "--state", str(shop.root / "state"), "--select", "one")
+    assert shop.rows("select * from main.{schema}.one") == [(1,)]

@@ -31,7 +31,7 @@ def dev(tmp_path):
 def test_a_table_belongs_to_the_lake_that_it_names_or_lies_in(dev, tmp_path, folder, recorded, known, other):
     found = {properties.TARGET: recorded.format(root=tmp_path)} if recorded else {}
     expected = other and other.format(root=tmp_path)
-    assert ownership.other_target(dev, str(tmp_path / folder), found, known=known) == expected
+    assert ownership.other_target(dev, TableName("s", "t"), str(tmp_path / folder), found, known=known) == expected
 
 
 @pytest.mark.parametrize(("owner", "other"), [("shop.t", None), ("shop.orders", "shop.orders")])
@@ -41,7 +41,7 @@ def test_a_table_belongs_to_the_relation_that_it_names(dev, owner, other):
 
 def test_a_remote_target_is_recorded_without_its_token(dev):
     profile = dev.profile.model_copy(update={"remote": "sc://spark:15002/;token=secret"})
-    assert ownership.target_at(Lake(None, profile, print), "/data/t") == "sc://spark:15002"
+    assert ownership.target_at(Lake(None, profile, print), TableName("s", "t"), "/data/t") == "sc://spark:15002"
 
 
 @pytest.mark.parametrize(

@@ -77,13 +77,13 @@ def check_owner(lake: Lake, name: TableName, location: str, found: Mapping[str, 
             "Give one of them another name or location.",
         )
     if ownership.has_a_target(lake, location, found) and (
-        other := ownership.other_target(lake, location, found, known=known)
+        other := ownership.other_target(lake, name, location, found, known=known)
     ):
         raise ValidationFailed(
             f"The table at {location} is loaded by another target, from {other}, and {name} would replace it.",
             "Give each target a location of its own. If this one is meant to take the table over, run once: "
             f"ALTER TABLE delta.{quote(location)} SET TBLPROPERTIES "
-            f"({key_values({properties.TARGET: ownership.target_at(lake, location)})})",
+            f"({key_values({properties.TARGET: ownership.target_at(lake, name, location)})})",
         )
 
 

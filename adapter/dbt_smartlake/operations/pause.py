@@ -25,7 +25,7 @@ def pause(target: RepairTarget, reason: str, streams: Sequence[str] = ()) -> Non
             wanted[properties.PAUSED_STREAMS] = json.dumps(stopped)
         writer = target.writer(table)
         writer.set_properties(wanted)
-        if target.lake.profile.remote:
+        if not target.lake.profile.has_own(table.name.catalog):
             # No lock reaches here. A load that began before the pause loses to this commit, and then finds the pause.
             writer.commit_empty(writer.progress.next_carried_forward(), table)
         return reason

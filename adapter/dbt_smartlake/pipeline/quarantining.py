@@ -32,7 +32,8 @@ class Quarantining:
         if self._table:
             if self._staged:
                 # In a local lake, the table's lock keeps other runs out.
-                self._table.publish(*self._staged, is_alone=not self._target.lake.profile.remote)
+                is_alone = self._target.lake.profile.has_own(self._target.model.relation.catalog)
+                self._table.publish(*self._staged, is_alone=is_alone)
             self._table.clear()
             self._apply_acl(self._table)
 

@@ -142,7 +142,7 @@ class TargetTable:
             **strategy.properties(),
         }
         if self.resolver.location or properties.TARGET in stored:
-            wanted[properties.TARGET] = ownership.target_at(self.lake, self.location)
+            wanted[properties.TARGET] = ownership.target_at(self.lake, self.model.relation, self.location)
         before = self.existing.properties if self.existing else {}
         wanted |= {
             key: before[key]

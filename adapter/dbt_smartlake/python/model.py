@@ -63,7 +63,7 @@ class PythonModel:
 class _This(str):
     """The model's relation. It is text, so that `session.table(dbt.this)` takes it."""
 
-    database = None
+    database: str | None
     schema: str
     identifier: str
 
@@ -99,6 +99,8 @@ class _Dbt:
         self.is_incremental: bool = self._names.is_incremental
         self.this = _This(self._names.this)
         self.this.schema, self.this.identifier = self._names.this.schema, self._names.this.identifier
+        # dbt writes the text "None" for a model without one.
+        self.this.database = None if (database := self._names.this.database) == "None" else database
 
     def ref(self, *names: str, output: str | None = None, **version: Any) -> DataFrame:
         relation = self._look_up("ref", names, version)

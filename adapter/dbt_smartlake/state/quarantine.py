@@ -152,7 +152,7 @@ def _create(lake: Lake, name: TableName, schema: T.StructType, location: str | N
         # Each load is published under a transaction id of its own.
         "delta.setTransactionRetentionDuration": "interval 7 days",
     }
-    wanted |= {properties.TARGET: ownership.target_at(lake, location)} if location else {}
+    wanted |= {properties.TARGET: ownership.target_at(lake, name, location)} if location else {}
     wanted |= {properties.COLUMN_MAPPING: "name"} if properties.needs_column_mapping(schema) else {}
     nulls = select_list({field.name: f"CAST(NULL AS {ddl(field.dataType)})" for field in schema})
     return create_statement(lake, name, f"SELECT {nulls} LIMIT 0", location=location, table_properties=wanted)

@@ -17,6 +17,9 @@ from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName, key_values, literal
 from dbt_smartlake.storage.acl import make_private
 
+#: The kind of one that has hashes of changes which were not loaded.
+KEPT_OUT = "kept_out"
+
 
 @dataclass(frozen=True)
 class StateTable:

@@ -102,9 +102,7 @@ class SmartlakeAdapter(MacroCallsMixin, WatchingMixin, CatalogMixin):
 
         `is_incremental()` and dbt's choice of microbatches both ask here, and so start from the beginning.
         """
-        # Macros that were written for dbt-spark name no database.
-        database = database or self.config.credentials.database
-        found = super().get_relation(database, schema, identifier)
+        found = super().get_relation(database or None, schema, identifier)  # type: ignore[arg-type]
         node = get_node_info()
         if found is None or found.is_view or node.get("materialized") != "incremental" or empty_or_sample():
             return found

@@ -12,7 +12,7 @@ import pytest
 from dbt_smartlake.config.connection import Connection
 from dbt_smartlake.project.profiles import ProjectOptions
 from integration_tests.support.kafka import PASSWORD, encoded
-from integration_tests.support.messages import MessageLoads, at, change, field, keyed
+from integration_tests.support.messages import UNSENT, MessageLoads, at, change, field, keyed
 from integration_tests.support.postgres import free_port
 from integration_tests.support.streams import Stream, eventually, stopped_afterwards
 
@@ -181,6 +181,18 @@ def test_a_merge_follows_debeziums_deletes_and_a_deduplication_keeps_the_last_re
     wrong = loads_of(bus, topic, "historize", "debezium", unique_key="v")
     with wrong.refused(r"have the key \(id\)"):
         wrong.run()
+
+
+@pytest.mark.slow
+def test_a_deduplication_takes_no_large_value_from_before_a_change_that_its_filter_left_out(bus, kafka):
+    topic = kafka.new_topic(1)
+    kept = loads_of(bus, topic, "deduplicate", "debezium", query="select * from {0} where n < 9", unique_key="id")
+    for second, (value, n) in enumerate([("old", 1), ("new", 9)], 1):
+        kafka.send(topic, keyed(change("u", {"id": 1, "v": value, "n": n}, second)))
+        kept.run()
+    kafka.send(topic, keyed(change("u", {"id": 1, "v": UNSENT, "n": 2}, 3)))
+    with kept.refused("leaves out the value of v"):
+        kept.run()
 
 
 @pytest.mark.slow

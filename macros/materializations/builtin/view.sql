@@ -11,7 +11,7 @@
     {% do adapter.drop_relation(existing) %}
   {% endif %}
   {% set create = get_create_view_as_sql(relation, sql) %}
-  {% do adapter.smartlake_builtin('view.make_way', relation, model, adapter.smartlake_inline_sources(sql)) %}
+  {% if relation.database %}{% do adapter.smartlake_builtin('view.make_way', relation, model, adapter.smartlake_inline_sources(sql)) %}{% endif %}
   {% call statement('main') %}{{ create }}{% endcall %}
 
   {{ return(smartlake__after_build(relation, existing)) }}

@@ -7,9 +7,9 @@ import click
 from dbt_smartlake.cli.grid import grid
 from dbt_smartlake.cli.options import job_path_options
 from dbt_smartlake.jobs.display import moment
-from dbt_smartlake.jobs.schedule.definitions import JobPaths
+from dbt_smartlake.jobs.schedule.definitions import TOKEN_VARIABLE, JobPaths
 from dbt_smartlake.jobs.schedule.history import RunHistory
-from dbt_smartlake.jobs.schedule.tokens import SCOPES, SERVER, TOKEN_VARIABLE, Tokens
+from dbt_smartlake.jobs.schedule.tokens import SCOPES, SERVER, Tokens
 
 
 @click.group()

@@ -46,23 +46,27 @@ def same_place(lake: Lake, one: str, other: str) -> bool:
     return agree and posixpath.normpath(path) == posixpath.normpath(other_path)
 
 
-def target_at(lake: Lake, location: str) -> str:
+def target_at(lake: Lake, name: TableName, location: str) -> str:
     """What `smartlake.target` says of a table that this lake loads at `location`."""
+    return AROUND_IT if _is_in_the_lake(lake, location) else _lake_name(lake.profile, name)
+
+
+def _is_in_the_lake(lake: Lake, location: str) -> bool:
     folder = lake.local_path(location)
-    return AROUND_IT if folder and folder.resolve().is_relative_to(lake.profile.lake) else _lake_name(lake.profile)
+    return folder is not None and folder.resolve().is_relative_to(lake.profile.lake)
 
 
-def other_target(lake: Lake, location: str, found: Mapping[str, str], *, known: bool) -> str | None:
+def other_target(lake: Lake, name: TableName, location: str, found: Mapping[str, str], *, known: bool) -> str | None:
     """The other lake that loads the table, if any. `known`: this lake made it, unless the table says otherwise."""
     recorded = found.get(properties.TARGET)
-    if recorded in (_lake_name(lake.profile), target_at(lake, location)) or (known and recorded is None):
+    if recorded in (_lake_name(lake.profile, name), target_at(lake, name, location)) or (known and recorded is None):
         return None
     return "the lake that holds its folder" if recorded in (None, AROUND_IT) else f"the lake {recorded}"
 
 
 def has_a_target(lake: Lake, location: str, found: Mapping[str, str]) -> bool:
     """Whether the table names its lake, or lies in the folder of another."""
-    outside = lake.local_path(location) is not None and target_at(lake, location) != AROUND_IT
+    outside = lake.local_path(location) is not None and not _is_in_the_lake(lake, location)
     return properties.TARGET in found or (outside and not in_no_lake(lake, location))
 
 
@@ -102,8 +106,8 @@ def properties_at(lake: Lake, location: str) -> dict[str, str]:
     return dict(spark_detail(lake, f"delta.{quote(location)}")["properties"])
 
 
-def _lake_name(profile: Profile) -> str:
+def _lake_name(profile: Profile, name: TableName) -> str:
     """Without the part of a remote's URL that may hold a token. A shared catalog's is the same on every machine."""
-    if root := shared_root(profile, profile.catalog):
+    if root := shared_root(profile, name.catalog):
         return root
     return "/".join(profile.remote.split("/")[:3]) if profile.remote else str(profile.lake)

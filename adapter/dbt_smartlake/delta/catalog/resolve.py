@@ -130,7 +130,7 @@ class TableResolver:
         found = ownership.properties_at(self.lake, new)
         # Carried out of this lake's folder, a table has nothing yet that says whose it is.
         stray = found.get(properties.TARGET) in (None, ownership.AROUND_IT) and ownership.in_no_lake(self.lake, new)
-        ours = {properties.TARGET: ownership.target_at(self.lake, new)} if stray else {}
+        ours = {properties.TARGET: ownership.target_at(self.lake, self.name, new)} if stray else {}
         rival = self._rival(new, {**found, **ours}, known=self.location is None)
         forget(self.lake, self.name, old)
         register(self.lake, self.name, new)
@@ -190,7 +190,7 @@ class TableResolver:
         if properties.OWNER in found or not known:
             rival = ownership.other_owner(self.lake, self.name, location, found)
         if rival is None and (properties.ACTION in found or ownership.has_a_target(self.lake, location, found)):
-            lake = ownership.other_target(self.lake, location, found, known=known)
+            lake = ownership.other_target(self.lake, self.name, location, found, known=known)
             rival = lake and f"another target, from {lake}"
         if rival and not self.may_take_over:
             raise ValidationFailed(
@@ -207,7 +207,10 @@ class TableResolver:
         return table
 
     def _claim(self, table: TableSnapshot) -> TableSnapshot:
-        claim = {properties.OWNER: self.name.key, properties.TARGET: ownership.target_at(self.lake, table.location)}
+        claim = {
+            properties.OWNER: self.name.key,
+            properties.TARGET: ownership.target_at(self.lake, self.name, table.location),
+        }
         if (former := table.properties.get(properties.OWNER, self.name.key)) != self.name.key:
             earlier = json.loads(table.properties.get(properties.FORMER_OWNERS, "[]"))
             claim[properties.FORMER_OWNERS] = json.dumps([former, *earlier])

@@ -118,7 +118,7 @@ class Archive:
             properties.PROTECTED: "true",
         }
         if self.resolver.location:
-            wanted[properties.TARGET] = ownership.target_at(self.resolver.lake, self.resolver.location)
+            wanted[properties.TARGET] = ownership.target_at(self.resolver.lake, self.name, self.resolver.location)
         if is_new and properties.needs_column_mapping(plan.written):
             wanted[properties.COLUMN_MAPPING] = "name"
         return wanted

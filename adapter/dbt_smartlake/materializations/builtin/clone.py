@@ -56,7 +56,7 @@ def _statement(node: BuiltinNode, original: TableName, detail: Mapping[str, Any]
     name, inherited, not_its_own = node.name, detail["properties"], (*DELTAS_OWN, properties.FORMER_OWNERS)
     own = {properties.OWNER: name.key} if properties.OWNER in inherited else {}
     if properties.TARGET in inherited:
-        own[properties.TARGET] = ownership.target_at(node.lake, default_location(node.lake, name))
+        own[properties.TARGET] = ownership.target_at(node.lake, name, default_location(node.lake, name))
     if config.shallow_clone:
         create, location = opening(node.lake, name, True, None)
         # Delta would look for a table of another catalog in the session's.

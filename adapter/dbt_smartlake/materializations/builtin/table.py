@@ -12,7 +12,7 @@ from dbt_smartlake.delta.catalog import ownership
 from dbt_smartlake.delta.catalog.creation import create_statement
 from dbt_smartlake.delta.catalog.inspect_location import FolderContents, look_into
 from dbt_smartlake.delta.catalog.listing import shared_root
-from dbt_smartlake.delta.catalog.resolve import default_location
+from dbt_smartlake.delta.catalog.resolve import default_location, register
 from dbt_smartlake.delta.schema.types import resolve
 from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.errors import ConfigError, NoData, ValidationFailed
@@ -51,17 +51,28 @@ def statement(node: BuiltinNode, query: str) -> str:
             f"Column {untyped[0]} is only NULL and has no type.", "Give it one, as in cast(null as string)."
         )
     check_location_root(node.lake, node.name, config)
+    _register_leftover(node, config)
     return _create(node, node.name, node.constrained(query), schema, config)
 
 
-def replace(node: BuiltinNode, statement: str, query: str) -> object:
+def _register_leftover(node: BuiltinNode, config: PlainTableConfig) -> None:
+    """Dropping a table of Unity Catalog's leaves its files, among which Delta makes no table. It replaces one."""
+    lake, name = node.lake, node.name
+    if name.catalog and node.stored_format() is None:
+        location = _location(name, config, lake.profile) or default_location(lake, name)
+        if _holds_a_replaceable_table(lake, name, location, known=not config.location_root):
+            register(lake, name, location)
+
+
+def replace(node: BuiltinNode, create: str, query: str) -> object:
     """Run the statement that creates the table from `query`. So far it may be a view, or have another format."""
     config, stored = pick_config(PlainTableConfig, node.config), node.stored_format()
     if stored == "view":
         with view_set_aside(node.lake.session, node.name):
-            return node.execute(statement)
+            # Only now can the files of an earlier table get the name back.
+            return node.execute(statement(node, query) if node.name.catalog else create)
     if stored is None or (config.is_delta and stored == "delta"):
-        return node.execute(statement)
+        return node.execute(create)
     if node.name.catalog:
         raise ValidationFailed(f"{node.name} is a {stored} table, which the model would replace.", "Drop it first.")
     return _swap(node, node.constrained(node.bound(query)), config)
@@ -100,7 +111,7 @@ def _create(node: BuiltinNode, name: TableName, query: str, schema: T.StructType
         portable.check_names(profile, schema, wanted)
         wanted.setdefault(properties.COLUMN_MAPPING, "name")
     if location := _location(name, config, profile):
-        wanted |= {properties.OWNER: name.key, properties.TARGET: ownership.target_at(node.lake, location)}
+        wanted |= {properties.OWNER: name.key, properties.TARGET: ownership.target_at(node.lake, name, location)}
     using = config.file_format.lower()
     if config.options:
         using += f"\nOPTIONS ({key_values(config.options)})"
@@ -146,15 +157,23 @@ def check_location_root(lake: Lake, name: TableName, config: PlainTableConfig) -
         )
     ownership.check_not_nested(lake, location)
     # `check_replaceable` has judged the table that is in the catalog under this name.
-    if not registered and look_into(lake.session, location) is FolderContents.DELTA:
-        found = ownership.properties_at(lake, location)
-        check_owner(lake, name, location, found, known=False)
-        if found.get(properties.PROTECTED) == "true":
-            raise ValidationFailed(
-                f"{location} holds a protected {found.get(properties.ACTION)} table, whose rows cannot be rebuilt, "
-                f"and {name} would replace it.",
-                "Give this model a location of its own.",
-            )
+    if not registered:
+        _holds_a_replaceable_table(lake, name, location, known=False)
+
+
+def _holds_a_replaceable_table(lake: Lake, name: TableName, location: str, *, known: bool) -> bool:
+    """One that is another's, or is protected, is an error."""
+    if look_into(lake.session, location) is not FolderContents.DELTA:
+        return False
+    found = ownership.properties_at(lake, location)
+    check_owner(lake, name, location, found, known=known)
+    if found.get(properties.PROTECTED) == "true":
+        raise ValidationFailed(
+            f"{location} holds a protected {found.get(properties.ACTION)} table, whose rows cannot be rebuilt, "
+            f"and {name} would replace it.",
+            "Give this model a location of its own.",
+        )
+    return True
 
 
 def python_query(node: BuiltinNode, model: Model) -> str | RunResult:

@@ -80,10 +80,11 @@ def view_set_aside(session: Session, view: TableName) -> Iterator[None]:
     """Free a view's name for a table. The view comes back if the block fails."""
     aside = view.beside(f"{view.name}__dbt_backup")
     if view.catalog:  # Unity Catalog renames nothing.
-        back = session.arrow(f"SHOW CREATE TABLE {view.sql}").column(0)[0].as_py()
+        definition = session.arrow(f"SHOW CREATE TABLE {view.sql}").column(0)[0].as_py()
+        back = [f"DROP TABLE IF EXISTS {view.sql}", definition]
         session.sql(f"DROP VIEW {view.sql}")
     else:
-        back = f"ALTER VIEW {aside.sql} RENAME TO {view.sql}"
+        back = [f"ALTER VIEW {aside.sql} RENAME TO {view.sql}"]
         drop_view(session, aside)
         session.sql(f"ALTER VIEW {view.sql} RENAME TO {aside.sql}")
     try:
@@ -91,7 +92,8 @@ def view_set_aside(session: Session, view: TableName) -> Iterator[None]:
     except BaseException:
         # Not through `session.sql`, which refuses statements once the run is cancelled.
         with spark_errors():
-            session.spark.sql(back)
+            for each in back:
+                session.spark.sql(each)
         raise
     if not view.catalog:
         drop_view(session, aside)

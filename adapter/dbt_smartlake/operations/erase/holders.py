@@ -22,9 +22,9 @@ from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName, all_of, any_of, quote
 from dbt_smartlake.state import quarantine
 from dbt_smartlake.state.quarantine import Quarantine
-from dbt_smartlake.state.state_table import StateTable, state_folder
+from dbt_smartlake.state.state_table import KEPT_OUT, StateTable, state_folder
 
-_WITH_ROWS = r"events_[0-9a-f]+|corrections|backup_\d+_\d+"
+_WITH_ROWS = rf"events_[0-9a-f]+|{KEPT_OUT}|corrections|backup_\d+_\d+"
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _anywhere(kept: TableSnapshot, fields: Sequence[T.StructField]) -> list[str]
 
 
 def _is_only_a_copy(table: TableSnapshot, kept: TableSnapshot) -> bool:
-    """A backup is, and so are the events in the columns that they had before an `alter`."""
+    """A backup is, as are hashes of changes, and the events in the columns that they had before an `alter`."""
     events = (table.metadata.inputs if table.metadata else {}).get("events", {})
     is_old_store = (kept.action or "").startswith("events_") and kept.action != f"events_{events.get('store')}"
-    return is_old_store or properties.BACKUP in kept.properties
+    return is_old_store or kept.action == KEPT_OUT or properties.BACKUP in kept.properties

@@ -36,6 +36,7 @@ from dbt_smartlake.sql.rewrite import replace_relations, without_terminator
 #: Spark keeps a column's metadata through a plain select or a new name, and through nothing that could change it.
 _ORIGIN = "smartlake.origin"
 _EACH, _KEY = "_smartlake_each", "_smartlake_message_key"
+_PUTS = f"NOT {ENVELOPE}.is_delete"
 _SAME = f"m.{MESSAGE} = e.{MESSAGE}"
 
 
@@ -67,6 +68,8 @@ class FollowedMessages:
             if self._selection.snapshot:  # One with a condition looks whole, so it is guarded as an extract is.
                 coverage = replace(coverage, propagates_deletes=True)
             modeled = self._modeled(changes.as_given(messages))
+            if not target.strategy.takes_deletes:  # The row that the model now leaves out stays in the table.
+                changes.kept_out.add(f"SELECT * FROM {messages} e ANTI JOIN {modeled} m ON {_SAME} WHERE {_PUTS}")
             values = {name: f"m.{quote(name)}" for name in schema.names}
             values |= {name: f"e.{quote(origins[name])}" for name in key}
             kept = ", ".join(f"e.{ENVELOPE}.{name}" for name in ("time", "position", "sent", "offset"))

@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dbt_smartlake.config.job_variables import DATA_DIR
+from dbt_smartlake.lineage.event import Event
 
 if TYPE_CHECKING:
     from openlineage.client import OpenLineageClient
-
-from dbt_smartlake.lineage.event import Event
 
 Log = Callable[[str], None]
 

@@ -1,13 +1,14 @@
 """A real Unity Catalog server and a real Hive metastore, from their Maven jars."""
 
 import json
+import os
 import urllib.request
 from pathlib import Path
 from subprocess import check_output
 
 import pytest
 
-from dbt_smartlake.engine.installation import hadoop_version, spark_jars, spark_minor
+from dbt_smartlake.engine.installation import hadoop_version, spark_jars
 from dbt_smartlake.engine.jars import resolve
 from dbt_smartlake.errors import EngineError
 from integration_tests.support.daemons import Daemon, listens
@@ -19,17 +20,17 @@ UNITY = ["io.unitycatalog:unitycatalog-server:0.8.0"]
 ARMERIA = ["com.linecorp.armeria:armeria:1.40.0", "com.linecorp.armeria:armeria-prometheus1:1.36.0"]
 HIVE = ["org.apache.hive:hive-standalone-metastore-server:4.0.0", "org.apache.logging.log4j:log4j-api:2.18.0"]
 NOT_HADOOP = r"(?!org\.apache\.hadoop$).*"
-COPIES = Path(__file__).parents[3] / "shared" / "data" / "unitycatalog"
+OWN_CONNECTOR = "SMARTLAKE_TEST_UNITY_JAR"
 
 
 def connector():
-    """Profile keys for Unity Catalog's Spark connector. Some mirrors lack it, so a copy beside the checkout counts."""
-    if copies := list(COPIES.glob(f"unitycatalog-spark_{spark_minor()}_*.jar")):
-        return {"jars": list(map(str, copies))}
+    """Profile keys for Unity Catalog's Spark connector. Some mirrors lack it, so a jar may be named instead."""
+    if jar := os.environ.get(OWN_CONNECTOR):
+        return {"jars": [jar]}
     try:
         jars_of([resolve.unity_package()], resolve.NOT_DELTA)
     except EngineError:
-        pytest.skip(f"Maven does not serve {resolve.unity_package()} here, and no copy is in {COPIES}")
+        pytest.skip(f"Maven does not serve {resolve.unity_package()} here, and {OWN_CONNECTOR} names no jar of it")
     return {}
 
 

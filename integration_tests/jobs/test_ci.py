@@ -185,16 +185,20 @@ class TestAChangeOfSomeModels:
         change["models/as_model.sql"] = f"{{{{ config(materialized='copy') }}}} insert into {schema}.orders values (9)"
         options = {"path": f"{jobs.project.lake.path / schema}/orders"}
         change["models/by_option.sql"] = f"{{{{ config(materialized='table', options={options}) }}}} select 9L as id"
+        change["models/by_python.py"] = (
+            f"def model(dbt, session):\n    session.range(1).write.insertInto('{schema}.orders')\n"
+            "    return session.range(1)"
+        )
+        change["models/fine_too.py"] = "def model(dbt, session):\n    return dbt.ref('orders')"
         change["models/fine.sql"] = "select 1 as id"
         jobs.cli("run", "ci", "--commit", jobs.repository.commit(change, "hooks"), code=1)
         number = jobs.runs()[-1]["id"]
         jobs.cli("retry", number, code=1)
 
         nodes = nodes_of(jobs, number, attempt=2)
-        assert [name for name, node in nodes.items() if node.status == "success"] == ["fine"]
-        assert all(
-            "only its own schemas" in nodes[name].message for name in ("by_name", "by_ref", "by_path", "by_option")
-        )
+        assert sorted(name for name, node in nodes.items() if node.status == "success") == ["fine", "fine_too"]
+        refused = ("by_name", "by_ref", "by_path", "by_option", "by_python")
+        assert all("only its own schemas" in nodes[name].message for name in refused)
         assert (files_of(jobs.project), left_by(jobs, number)) == (jobs.before, [])
 
     def test_outside_ci_a_model_refuses_to_delete_what_it_defers_to(self, jobs, tmp_path):

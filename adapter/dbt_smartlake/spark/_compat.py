@@ -83,6 +83,22 @@ def replace_add_artifacts(spark: SparkSession, replacement: Callable[..., None])
     spark.client.add_artifacts = replacement  # type: ignore[method-assign]
 
 
+def before_requests(spark: SparkSession, on_command: Callable[[Any], None], on_query: Callable[[Any], None]) -> None:
+    """Each is given the protocol's message before it is sent. pyspark has no listener that could refuse one."""
+    client: Any = spark.client
+    execute_command, to_table = client.execute_command, client.to_table
+
+    def execute(command: Any, *arguments: Any, **named: Any) -> Any:
+        on_command(command)
+        return execute_command(command, *arguments, **named)
+
+    def fetch(plan: Any, *arguments: Any, **named: Any) -> Any:
+        on_query(plan.root)
+        return to_table(plan, *arguments, **named)
+
+    client.execute_command, client.to_table = execute, fetch
+
+
 def channel_of(url: str) -> tuple[str, bool, str]:
     """The host, whether the line to it would be encrypted, and what the URL says for `use_ssl`."""
     from pyspark.sql.connect.client import DefaultChannelBuilder

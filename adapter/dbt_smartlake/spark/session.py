@@ -16,6 +16,7 @@ from dbt_smartlake.engine.installation import import_client
 from dbt_smartlake.errors import CheckpointLost, EngineError, SmartlakeError, SparkError
 from dbt_smartlake.spark import _compat
 from dbt_smartlake.spark.activity import Activity
+from dbt_smartlake.spark.confinement import confine
 from dbt_smartlake.sql.confinement import check_confined
 
 if TYPE_CHECKING:
@@ -290,6 +291,8 @@ class Session:
 
     def _connect(self) -> SparkSession:
         spark, self._closed = _compat.connect(self._url, self._settings), threading.Event()
+        if own := ci_schema():
+            confine(spark, own)
         spark.registerProgressHandler(cast(Any, self.activity.hear))
         threading.Thread(target=_keep_alive, args=(weakref.ref(spark), self._closed), daemon=True).start()
         return spark

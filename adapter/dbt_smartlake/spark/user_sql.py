@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from dbt_smartlake.spark._compat import to_arrow
 from dbt_smartlake.spark.session import Session, spark_errors
+from dbt_smartlake.sql import verbs
 from dbt_smartlake.sql.tokens import tokens, words
 
 if TYPE_CHECKING:
@@ -15,11 +15,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _OPAQUE_TYPES = {"variant", "yearmonthinterval", "interval"}
-_READS = {"(", "select", "with", "from", "values", "table", "show", "describe", "desc", "explain"}
-_CHANGES = {"insert", "update", "delete", "merge"}
-_DEFINITIONS = {"create", "replace", "alter", "drop", "comment", "truncate", "optimize", "vacuum", "analyze"}
-#: How a write begins after WITH or FROM. Spark reserves none of these words, so each alone may be a column's name.
-_LATE_WRITES = {("insert", "into"), ("insert", "overwrite"), (")", "update"), (")", "delete"), (")", "merge")}
+_READS = verbs.READS | verbs.LEAD_INS
 
 
 def planned(session: Session, query: str) -> DataFrame:
@@ -36,7 +32,7 @@ def run(session: Session, statement: str, fetch: bool, limit: int | None = None)
     """The statement's result, or None where it has none worth another round trip."""
     frame = session.sql(statement)
     # Spark has run a command by now, but only planned a query, which a hook may run for its errors.
-    if not fetch and _first_words(statement)[0] not in _READS | _CHANGES:
+    if not fetch and _first_words(statement)[0] not in _READS | verbs.OF_ROWS:
         return None
     with spark_errors():
         return to_arrow(readable(frame.limit(limit) if limit and limit > 0 else frame))
@@ -52,14 +48,14 @@ def alters_session(statement: str) -> bool:
     first, *rest = _first_words(statement)
     if first == "create":
         return "temp" in rest or "temporary" in rest
-    return first not in _READS | _CHANGES | _DEFINITIONS
+    return first not in _READS | verbs.OF_ROWS | verbs.DEFINITIONS | verbs.UPKEEP
 
 
 def only_reads(statement: str) -> bool:
     found = tokens(statement)
     lowered = [token.text.lower() for token in found]
     if lowered[:1] in (["with"], ["from"]):
-        return not found[-1].is_unclosed and _LATE_WRITES.isdisjoint(pairwise(lowered))
+        return not found[-1].is_unclosed and not verbs.late_writes(lowered)
     return not lowered or lowered[0] in _READS
 
 

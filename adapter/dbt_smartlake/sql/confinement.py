@@ -7,14 +7,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from dbt_smartlake.errors import SmartlakeError
+from dbt_smartlake.sql import verbs
 from dbt_smartlake.sql.quoting import unquote
 from dbt_smartlake.sql.tokens import tokens
 
-_READS = {"select", "values", "table", "show", "describe", "desc", "explain"}
-_OF_THE_SESSION = {"set", "reset", "use", "declare", "refresh", "cache", "uncache", "clear"}
-_OF_ROWS = {"insert", "update", "delete", "merge"}
-_DEFINITIONS = {"create", "replace", "alter"}
-_UPKEEP = {"drop", "truncate", "comment", "optimize", "vacuum", "analyze", "restore", "reorg", "msck", "convert"}
 _SCHEMAS = {"schema", "database", "namespace"}
 #: What may stand between a statement's first word and the name of what it changes.
 _BEFORE_THE_NAME = {
@@ -49,16 +45,16 @@ def check_confined(statement: str, ci_schema: str) -> None:
         raise SmartlakeError(
             f"A CI run changes only its own schemas, and this statement would change {outside}. It was not run.\n"
             "Name the table by {{ this }} or {{ target.schema }}, or leave the statement out of CI runs with "
-            "{% if not env_var('SMARTLAKE_CI_SCHEMA', '') %}."
+            "{% if not env_var('SMARTLAKE_CI_SCHEMA', '') %}. In Python, use dbt.this and os.environ."
         )
 
 
 def _outside(words: Sequence[str], ci_schema: str) -> Iterator[str]:
-    if not words or words[0] in _READS | _OF_THE_SESSION or _is_temporary(words):
+    if not words or words[0] in verbs.READS | verbs.OF_THE_SESSION or _is_temporary(words):
         return
-    if words[0] in ("with", "from", "("):
-        starts = [at for at in range(1, len(words) - 1) if _begins_a_write(*words[at - 1 : at + 2])]
-    elif words[0] in _OF_ROWS | _DEFINITIONS | _UPKEEP:
+    if words[0] in verbs.LEAD_INS:
+        starts = verbs.late_writes(words)
+    elif words[0] in verbs.OF_ROWS | verbs.DEFINITIONS | verbs.UPKEEP:
         starts = [0]
     else:
         yield f"whatever {words[0].upper()} leads to"
@@ -70,7 +66,7 @@ def _outside(words: Sequence[str], ci_schema: str) -> Iterator[str]:
         over_a_folder = bool(_OVER_A_FOLDER.search(".".join(name)))
         if not _is_own(name, is_schema, ci_schema) or (over_a_folder and words[start] not in ("create", "drop")):
             yield ".".join(name)
-        elif words[start] in _DEFINITIONS and not (over_a_folder and "select" not in words):
+        elif words[start] in verbs.DEFINITIONS and not (over_a_folder and "select" not in words):
             yield from _foreign_storage(words, ci_schema)
 
 
@@ -79,11 +75,6 @@ def _is_temporary(words: Sequence[str]) -> bool:
     if re.fullmatch(r"drop (view|table) (if exists )?(\w+__dbt_tmp\w*|`[^`/]+__dbt_tmp\w*`)", " ".join(words[:6])):
         return True
     return bool(re.match(r"(create (or replace )?(global )?|drop )temp(orary)? ", " ".join(words[:6])))
-
-
-def _begins_a_write(before: str, word: str, after: str) -> bool:
-    """Spark reserves none of these words, so each alone may be a column's name."""
-    return (word == "insert" and after in ("into", "overwrite")) or (before == ")" and word in _OF_ROWS)
 
 
 def _name_after(words: Sequence[str], start: int) -> tuple[list[str], bool]:

@@ -78,7 +78,7 @@ def run(paths: JobPaths, job: str, reference_timestamp: str | None, branch: str 
         if note.startswith(f"{chosen.key}: "):
             _note(note)
     code, plan = Revision.of(chosen, branch, commit), JobPlan.of(chosen, paths.target)
-    plan.is_custom = bool(paths.target or (code.is_chosen and not chosen.is_ci))
+    plan.is_custom = bool(paths.target or code.is_custom_for(chosen))
     asked = {"reference_timestamp": as_of, "started_by": _user(), **code.model_dump()}
     _run_here(queue, lambda: queue.add(chosen, "command", "Command line", plan, **asked))
 

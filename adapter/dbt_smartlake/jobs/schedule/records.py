@@ -60,6 +60,10 @@ class Revision(BaseModel):
     def is_chosen(self) -> bool:
         return bool(self.git_branch or self.git_sha)
 
+    def is_custom_for(self, job: Job) -> bool:
+        """A CI job is meant to run the caller's code."""
+        return self.is_chosen and not job.is_ci
+
 
 class PlannedStep(BaseModel):
     command: str

@@ -59,5 +59,5 @@ class Trigger(BaseModel):
         plan = JobPlan.of(job, self.target_name_override or target, self.steps_override, self.generate_docs_override)
         plan.threads, plan.timeout_seconds = self.threads_override, self.timeout_seconds_override
         plan.pull_request = self.pull_request_id
-        plan.is_custom = bool(self.steps_override or self.target_name_override or (code.is_chosen and not job.is_ci))
+        plan.is_custom = bool(self.steps_override or self.target_name_override or code.is_custom_for(job))
         return plan, code

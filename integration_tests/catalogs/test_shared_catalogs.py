@@ -195,6 +195,9 @@ def test_a_clone_and_an_empty_run_go_to_another_schema(team):
     try:
         team.dbt("clone", "--state", str(team.root / "state"), "--select", "merged grown")
         assert team.rows("select count(*) from {own}_dev.merged join {own}_dev.grown using (id)") == [(2,)]
+        team.rows("drop table {own}_dev.grown")  # Unity Catalog leaves its files.
+        team.dbt("clone", "--state", str(team.root / "state"), "--select", "grown")
+        assert team.rows("select count(*) from {own}_dev.grown") == [(2,)]
         team.dbt("run", "--empty", "--select", "grown")
         assert team.rows("select * from {own}_dev.grown") == []
     finally:

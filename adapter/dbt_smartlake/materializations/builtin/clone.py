@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from dbt_smartlake.config.base import pick_config
@@ -15,6 +15,7 @@ from dbt_smartlake.delta.log.history import commits
 from dbt_smartlake.delta.table import portable, properties
 from dbt_smartlake.delta.table.snapshot import describe
 from dbt_smartlake.materializations.builtin.node import BuiltinNode, table_at
+from dbt_smartlake.materializations.builtin.table import register_leftover
 from dbt_smartlake.materializations.builtin.view import view_set_aside
 from dbt_smartlake.spark.permissions import configured_permissions
 from dbt_smartlake.spark.session import spark_errors
@@ -33,6 +34,12 @@ def kind(node: BuiltinNode, original: TableName) -> str | None:
 
 
 def create(node: BuiltinNode, original: TableName) -> object:
+    with view_set_aside(node.lake.session, node.name) if node.stored_format() == "view" else nullcontext():
+        register_leftover(node)
+        return _create(node, original)
+
+
+def _create(node: BuiltinNode, original: TableName) -> object:
     config, detail = pick_config(CloneConfig, node.config), describe(node.lake, original)
     statement = _statement(node, original, detail, config)
     if config.shallow_clone:
@@ -97,12 +104,9 @@ def _restricted(node: BuiltinNode, config: CloneConfig) -> Iterator[None]:
 
 @contextmanager
 def _in_place_of_old(node: BuiltinNode, *, shallow: bool) -> Iterator[None]:
-    """The block makes the clone. An old view, or the rows of an old Delta table, come back if it fails."""
+    """The block makes the clone. The rows of an old Delta table come back if it fails."""
     lake, name, stored = node.lake, node.name, node.stored_format()
-    if stored == "view":
-        with view_set_aside(lake.session, name):
-            yield
-    elif stored == "delta" and shallow:
+    if stored == "delta" and shallow:
         # Delta makes a shallow clone only over a table without rows. Dropping it would delete its files, which the
         # original reads if it is itself a shallow clone of this one.
         version = next(commits(lake, describe(lake, name)["location"])).version

@@ -51,16 +51,16 @@ def statement(node: BuiltinNode, query: str) -> str:
             f"Column {untyped[0]} is only NULL and has no type.", "Give it one, as in cast(null as string)."
         )
     check_location_root(node.lake, node.name, config)
-    _register_leftover(node, config)
+    register_leftover(node, _location(node.name, config, node.lake.profile))
     return _create(node, node.name, node.constrained(query), schema, config)
 
 
-def _register_leftover(node: BuiltinNode, config: PlainTableConfig) -> None:
+def register_leftover(node: BuiltinNode, configured: str | None = None) -> None:
     """Dropping a table of Unity Catalog's leaves its files, among which Delta makes no table. It replaces one."""
     lake, name = node.lake, node.name
     if name.catalog and node.stored_format() is None:
-        location = _location(name, config, lake.profile) or default_location(lake, name)
-        if _holds_a_replaceable_table(lake, name, location, known=not config.location_root):
+        location = configured or default_location(lake, name)
+        if _holds_a_replaceable_table(lake, name, location, known=not configured):
             register(lake, name, location)
 
 

@@ -19,7 +19,7 @@ ODD = "sub/it's ${a} [1]*%20ü.csv"
 _POSTFIX = """
 # This part is user provided model code
 class this(str):
-    schema = identifier = ""
+    database = schema = identifier = ""
 class dbtObj:
     def __init__(self, load): self.is_incremental, self.this = False, this()
 """

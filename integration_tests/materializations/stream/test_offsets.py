@@ -90,7 +90,7 @@ def test_a_trigger_interval_is_seconds_or_a_duration(given, seconds):
     ("values", "message"),
     [
         ({"trigger_interval": "soon"}, "trigger_interval: must be a number of seconds"),
-        ({"sink": "a.b.c"}, "sink: must be table or schema.table"),
+        ({"sink": "a.b.c.d"}, "sink: must be table, schema.table or catalog.schema.table"),
         ({"udfs": {"f": "mask"}}, "must be jar#Class"),
         ({"null_mode": "drop"}, "'no_op' or 'skip'"),
         ({"parallelism": 0}, "parallelism"),

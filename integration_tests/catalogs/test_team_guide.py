@@ -26,7 +26,7 @@ GIT = {f"GIT_{who}_{what}": "test@example.com" for who in ("AUTHOR", "COMMITTER"
 
 def installed(source, folder):
     """The `bin` of a fresh environment."""
-    package = f"git+{ROOT.as_uri()}"
+    package = f"git+{ROOT.as_uri()}".replace("///", "//localhost/")  # Older pips refuse a URL without a host.
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
         package = next(folder.glob("*.whl")).as_uri()

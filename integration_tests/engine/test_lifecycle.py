@@ -137,6 +137,27 @@ def test_a_busy_engine_is_not_restarted(lake):
     assert lake.rows("select 1") == [(1,)]
 
 
+@pytest.mark.slow
+@on_linux
+def test_a_started_model_has_an_engine_tuned_only_while_that_is_idle(at, tmp_path):
+    profile = at(tmp_path / "lake")
+
+    def engine_for(*, long_running):
+        lease = lifecycle.attach(profile, print, long_running=long_running)
+        lease.release()
+        return lease.engine
+
+    def optimizes_all_code(engine):
+        return "CompilerDirectivesFile" not in Path(f"/proc/{engine.jvm_pid}/cmdline").read_text()
+
+    with session_on(profile):
+        usual = engine_for(long_running=True)
+        assert not optimizes_all_code(usual)
+    tuned = engine_for(long_running=True)
+    assert optimizes_all_code(tuned)
+    assert engine_for(long_running=False) == engine_for(long_running=True) == tuned
+
+
 def test_parse_ls_and_deps_never_start_it(tmp_path):
     project = Project(tmp_path / "project", LocalLake(tmp_path / "lake"))
     project.model("one", "select 1 as id")

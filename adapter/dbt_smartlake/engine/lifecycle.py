@@ -21,7 +21,7 @@ from dbt_smartlake.engine.installation import checked_version, find_java, import
 from dbt_smartlake.engine.jars import build, resolve
 from dbt_smartlake.engine.jvm.class_archive import archive_path
 from dbt_smartlake.engine.server import LaunchPlan
-from dbt_smartlake.engine.state_files import S3_LOGIN, Engine, EngineFiles
+from dbt_smartlake.engine.state_files import LONG_RUNNING, S3_LOGIN, Engine, EngineFiles
 from dbt_smartlake.errors import EngineError, SmartlakeError
 from dbt_smartlake.progress import heartbeat
 from dbt_smartlake.storage import locks
@@ -79,7 +79,10 @@ def start_ahead(profile: Profile, log: Callable[[str], None]) -> bool:
     return False
 
 
-def attach(profile: Profile, log: Callable[[str], None], *, started_ahead: bool = False) -> Lease:
+def attach(
+    profile: Profile, log: Callable[[str], None], *, started_ahead: bool = False, long_running: bool = False
+) -> Lease:
+    """A `long_running` client gets an engine that is tuned for that, unless another client is using the present one."""
     files = EngineFiles(profile.state_dir)
     try:
         files.create()
@@ -89,9 +92,14 @@ def attach(profile: Profile, log: Callable[[str], None], *, started_ahead: bool 
             stopped_meanwhile = not stopping and files.stop_request.exists()
             if started_ahead and not engine and (stopped_meanwhile or files.failure.exists()):
                 raise _not_started(files)
-            if not (engine and _is_reusable(engine, profile, files, log)):
+            if engine and not _is_reusable(engine, profile, files, log):
+                engine = None
+            if engine and long_running and LONG_RUNNING not in engine.fingerprint and not locks.is_used(files.clients):
+                log("Restarting the idle Spark engine, to tune it for a model that keeps running")
+                engine = None
+            if not engine:
                 _stop(files)
-                _launch(profile, files, log)
+                _launch(profile, files, log, long_running=long_running)
                 engine = _await_engine(files)
             if not engine:
                 raise _not_started(files)
@@ -129,7 +137,7 @@ def _waiting(files: EngineFiles, spent: str) -> str:
     return f"Still waiting for the Spark engine after {spent}. {doing}."
 
 
-def _launch(profile: Profile, files: EngineFiles, log: Callable[[str], None]) -> None:
+def _launch(profile: Profile, files: EngineFiles, log: Callable[[str], None], *, long_running: bool = False) -> None:
     """Start a supervisor, and return without waiting for Spark. The caller holds the gate, and no engine lives."""
     files.clients.write_text(str(profile.keep_warm))  # The engine needs it even if this process is killed meanwhile.
     java = find_java()
@@ -154,7 +162,11 @@ def _launch(profile: Profile, files: EngineFiles, log: Callable[[str], None]) ->
         archive=str(archive) if archive else None,
         settings=spark_conf,
         single_machine=settings.is_single_machine(profile),
-        fingerprint={**fingerprint(profile), S3_LOGIN: settings.login_mark(settings.session_settings(profile))},
+        fingerprint={
+            **fingerprint(profile),
+            S3_LOGIN: settings.login_mark(settings.session_settings(profile)),
+            **({LONG_RUNNING: "true"} if long_running else {}),
+        },
     )
     # The locks are taken here and handed down, so there is no moment at which a starting engine looks dead.
     held = [locks.acquire(files.supervisor), locks.acquire(files.jvm)]

@@ -16,6 +16,7 @@ from typing import Any
 
 from dbt_smartlake.engine import metastore
 from dbt_smartlake.engine.jvm import class_archive, options, warm_up
+from dbt_smartlake.engine.state_files import LONG_RUNNING
 
 _JAVA_OF_THE_EXTRA = 25
 #: The settings that spark-submit itself acts on.
@@ -101,7 +102,9 @@ def _launcher_settings(plan: LaunchPlan, scratch: Path) -> dict[str, str]:
         f"-Djava.io.tmpdir={scratch}",
         f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}",
         "-Dderby.stream.error.file=engine/derby.log",
-        *options.java_options(scratch, chosen.get("spark.driver.extraJavaOptions", "")),
+        *options.java_options(
+            scratch, chosen.get("spark.driver.extraJavaOptions", ""), long_running=LONG_RUNNING in plan.fingerprint
+        ),
     ]
     if plan.archive:
         flags.append(class_archive.archive_option(Path(plan.archive), scratch))

@@ -11,8 +11,8 @@ from dbt_smartlake.errors import EngineError
 from dbt_smartlake.storage import locks
 
 FORMAT = 1
-#: The part of a fingerprint whose change needs no restart.
-S3_LOGIN = "S3 login"
+#: The parts of a fingerprint that need not fit a client. The second is only in that of an engine for started models.
+S3_LOGIN, LONG_RUNNING = "S3 login", "long-running"
 
 
 @dataclass(frozen=True)

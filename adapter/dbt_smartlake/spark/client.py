@@ -19,8 +19,9 @@ from dbt_smartlake.spark.session import Session, spark_errors
 class Client:
     """Thread-safe. Nothing is started or contacted before `start_ahead()` or the first `session()`."""
 
-    def __init__(self, profile: Profile, log: Callable[[str], None]) -> None:
+    def __init__(self, profile: Profile, log: Callable[[str], None], *, long_running: bool = False) -> None:
         self.profile = profile
+        self._long_running = long_running
         self._log = log
         self._lock = threading.Lock()
         self._lease: lifecycle.Lease | None = None
@@ -69,7 +70,9 @@ class Client:
             self.close()
             ahead, self._started_ahead = self._started_ahead, False
             try:
-                lease = self._lease = lifecycle.attach(self.profile, self._log, started_ahead=ahead)
+                lease = self._lease = lifecycle.attach(
+                    self.profile, self._log, started_ahead=ahead, long_running=self._long_running
+                )
             except EngineError as error:
                 self._failure = error
                 raise

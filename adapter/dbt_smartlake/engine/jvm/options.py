@@ -28,17 +28,18 @@ _OPTIMIZED_AFTER = {"Invocation": 5000, "MinInvocation": 600, "Compile": 15_000,
 _PATIENCE = 15
 
 
-def java_options(folder: Path, users: str = "") -> list[str]:
-    """They name a file that is written into `folder`. `users` are the user's own options."""
+def java_options(folder: Path, users: str = "", *, long_running: bool = False) -> list[str]:
+    """They name a file that is written into `folder`. `users` are the user's own options.
+
+    A `long_running` engine plans the same statements for hours, so there it pays to optimize all code.
+    """
     options = [
         # Growing from the JVM's small defaults costs a full collection at each step.
         "-XX:MetaspaceSize=384m",
         "-XX:InitialRAMPercentage=4",
         "-XX:ReservedCodeCacheSize=384m",
         "-Xss4m",
-        *_compiler_options(folder),
-        # Code that touches rows passes these counts within a moment. Other code is seldom worth optimizing.
-        *(f"-XX:Tier4{count}Threshold={_PATIENCE * usual}" for count, usual in _OPTIMIZED_AFTER.items()),
+        *([] if long_running else _compiler_options(folder)),
     ]
     if sys.platform == "linux":
         options.append("-XX:+UseTransparentHugePages")
@@ -59,4 +60,9 @@ def _compiler_options(folder: Path) -> list[str]:
     ]
     file = folder / "compilers.json"
     file.write_text(json.dumps(directives))
-    return ["-XX:+UnlockDiagnosticVMOptions", f"-XX:CompilerDirectivesFile={file}"]
+    return [
+        "-XX:+UnlockDiagnosticVMOptions",
+        f"-XX:CompilerDirectivesFile={file}",
+        # Code that touches rows passes these counts within a moment. Other code is seldom worth optimizing.
+        *(f"-XX:Tier4{count}Threshold={_PATIENCE * usual}" for count, usual in _OPTIMIZED_AFTER.items()),
+    ]

@@ -63,7 +63,7 @@ class _StreamRunner:
 
     def serve(self) -> None:
         profile, outages = self._profile, 0
-        with closing(Client(profile, _log)) as client:
+        with closing(Client(profile, _log, long_running=True)) as client:
             while not self.stopping:
                 try:
                     self._follow(client)

@@ -234,8 +234,14 @@ def test_a_large_value_is_never_taken_from_before_a_change_that_was_kept_out(lak
     assert history.sql(current) == [(1, "old", 2), (2, "newer", 3), (3, "old", 1)]
     with history.refused("leaves out the value of v"):
         history.deliver(change("u", row(3, UNSENT, size=2), 43))
-    Erasure(history.target, Keys.of_options(["id=3"]), None).apply()
-    assert lake.rows(f"select * from loads__smartlake.{history.name.name}__kept_out") == []
+    keys = f"select distinct _smartlake_key_hash from loads__smartlake.{history.name.name}__kept_out"
+    assert len(lake.rows(keys)) == 3
+    Erasure(history.target, Keys.of_options(["id=2"]), None).apply()
+    assert len(lake.rows(keys)) == 2
+    with history.refused("leaves out the value of v"):
+        history.run()
+    Erasure(history.target, Keys.of_options(["v=old"]), None).apply()
+    assert lake.rows(keys) == []
 
 
 @pytest.mark.slow

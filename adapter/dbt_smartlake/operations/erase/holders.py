@@ -18,6 +18,7 @@ from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, describe, reopen
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.operations.stream_offsets import streams_of
+from dbt_smartlake.pipeline.reading.kept_out_changes import is_of_key
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName, all_of, any_of, quote
 from dbt_smartlake.state import quarantine
@@ -39,7 +40,7 @@ def holders(lake: Lake, table: TableSnapshot, keys: str, fields: Sequence[T.Stru
     """The table comes first. `keys` is a view with the columns `fields`."""
     found = []
     for each in (table, *_kept(lake, table)):
-        matches = [*_by_name(table, each, fields), *_anywhere(each, fields)]
+        matches = [*_by_name(table, each, fields), *_anywhere(each, fields), *_by_hash(table, each, fields)]
         exists = any_of(f"EXISTS (SELECT 1 FROM {keys} erased WHERE {same})" for same in matches) if matches else "TRUE"
         rows = lake.session.rows(f"SELECT count(*) AS n FROM {each.name.sql} held WHERE {exists}")[0]["n"]
         if rows and not (matches or _is_only_a_copy(table, each)):
@@ -110,6 +111,12 @@ def _anywhere(kept: TableSnapshot, fields: Sequence[T.StructField]) -> list[str]
         key = f"lower(trim(CAST(erased.{quote(name)} AS STRING)))"
         same.append(f"coalesce({own} = {key}, array_contains(array({', '.join(cells)}), {key}))")
     return [all_of([f"held.{quarantine.FILE} IS NOT NULL", *same])]
+
+
+def _by_hash(table: TableSnapshot, kept: TableSnapshot, fields: Sequence[T.StructField]) -> list[str]:
+    """The hashes of other keys' changes must stay, or those keys could be given outdated values."""
+    is_the_key = {name.lower() for name in table.unique_key} == {field.name.lower() for field in fields}
+    return [is_of_key("held", "erased", table.unique_key)] if kept.action == KEPT_OUT and is_the_key else []
 
 
 def _is_only_a_copy(table: TableSnapshot, kept: TableSnapshot) -> bool:

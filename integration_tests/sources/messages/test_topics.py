@@ -239,6 +239,34 @@ def test_a_stream_upserts_a_topic_and_goes_on_from_its_offsets(bus, kafka):
     assert stream.run().code == "NO_DATA"
 
 
+@pytest.mark.slow
+def test_a_stream_follows_debeziums_changes_and_a_second_one_takes_them_to_a_sink(shop, kafka):
+    declare(shop, topic := kafka.new_topic(1), "debezium")
+    shop.write("dbt_project.yml", "name: shop\nprofile: shop\nmodels: {+save_mode: overwrite}\n")
+    config = "{{ config(materialized='stream', unique_key='id', %s) }} "
+    query = "select * from {{ source('shop', 'customers') }} where v != 'left out'"
+    shop.model("live", config % "sink='shared'" + query)
+    kafka.send(topic, *(event("c", key, "a", key) for key in (1, 2, 3)))
+    assert "sink does not apply to Debezium's messages" in shop.dbt("run", ok=False).output
+
+    shop.model("live", config % "tblproperties={'delta.enableChangeDataFeed': true}" + query)
+    shop.model("passed_on", config % "sink='shared'" + "select * from {{ ref('live') }}")
+    shop.rows("create table {schema}.shared (id int, v string)")
+    shop.dbt("run")
+    with stopped_afterwards(ProjectOptions(shop.root, shop.root)):
+        shop.smartlake("stream", "start", "live")
+        kafka.send(topic, event("u", 1, UNSENT, 4), event("u", 2, "left out", 5), event("d", 3, None, 6))
+        eventually(lambda: shop.rows("select * from {schema}.live") == [(1, "a")], pause=1)
+    shop.dbt("run")
+    assert shop.rows("select * from {schema}.shared") == [(1, "a")]
+
+    shop.model("live", config % "" + query.replace("*", "*, upper(v) as loud"))
+    shop.smartlake("alter", "live", "--yes")
+    kafka.send(topic, event("c", 4, "d", 7))
+    shop.dbt("run", "--select", "live")
+    assert shop.rows("select * from {schema}.live where id = 4") == [(4, "d", "D")]
+
+
 def record(*fields):
     return {"type": "record", "name": "row", "fields": [{"name": name, "type": kind} for name, kind in fields]}
 

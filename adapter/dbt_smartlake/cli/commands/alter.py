@@ -171,6 +171,7 @@ def _carry_out(command: TableCommand, plans: list[AlterPlan], below: list[Any], 
     from dbt_smartlake.config.materializations.stream import STREAM
     from dbt_smartlake.delta.table import properties
     from dbt_smartlake.operations import alter_steps as steps
+    from dbt_smartlake.project.models import model_of
 
     node, target, own = command.nodes[0], command.targets[0], plans[-1]
     log, streams = target.lake.log, command.streams(target)
@@ -191,7 +192,7 @@ def _carry_out(command: TableCommand, plans: list[AlterPlan], below: list[Any], 
     streams.note_paused()  # A rebuild replaces the table's properties.
     views = [each for each in below if each.config.materialized == "view"]
     # No stream writes a paused table, and the model of one with a sink is a view that only its run makes anew.
-    is_stream, nodes = node.config.materialized == STREAM, [*[node] * loads, *views]
+    is_stream, nodes = model_of(command.project.nodes, node, "").action == STREAM, [*[node] * loads, *views]
     if not is_stream:
         way_back = f" `smartlake restore {node.name} --backup {taken}` puts it back." if taken else ""
         _run(command, nodes, f"{node.name} stays paused. Put this right and run the same command.{way_back}")

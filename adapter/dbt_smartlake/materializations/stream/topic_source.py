@@ -1,7 +1,7 @@
 """A Kafka topic as a stream's source.
 
 Spark's query only says when messages have come. The client decodes them, as it does for any other model, and the sink's
-commits keep their offsets.
+commits keep their offsets. Debezium's messages do not come here: `message_models` has a copy load them.
 """
 
 from __future__ import annotations
@@ -12,10 +12,9 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from dbt_smartlake.config.messages import DEBEZIUM, ENVELOPE
+from dbt_smartlake.config.messages import ENVELOPE
 from dbt_smartlake.config.modes import MOST_MESSAGES
 from dbt_smartlake.delta.schema.types import columns, ddl
-from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.materializations.stream.file_source import NoFilesYet
 from dbt_smartlake.materializations.stream.offsets import SourceOffset
 from dbt_smartlake.materializations.stream.sources import AskedSource, RestartQuery, ResyncRequired
@@ -32,11 +31,6 @@ class TopicSource(AskedSource):
     def __init__(self, messages: TopicInput, stored: SourceOffset | None) -> None:
         self._messages, self._session, self._broker = messages, messages.lake.session, messages.broker
         self.name = self.id = messages.source.name
-        if messages.config.format == DEBEZIUM:
-            raise ConfigError(
-                f"A stream does not take the deletes of {self.name} from Debezium's envelope. Load it with historize, "
-                "or with copy and save_mode: merge. `smartlake stream start` keeps those running too."
-            )
         self.reading, self._waiting = messages.topic.id, time.time()
         #: What the session had before the first batch.
         self._kept: tuple[int, int] | None = None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from pyspark.sql.connect.session import SparkSession
 
 #: Commands that have no name for what they write.
-_OPAQUE = ("execute_external_command", "ml_command", "pipeline_command", "extension")
+_OPAQUE = ("execute_external_command", "pipeline_command", "extension")
 #: By the catalog's method: a statement's first words, and the field that has the name.
 _CATALOG = {
     "drop_table": ("DROP TABLE", "table_name"),
@@ -53,6 +53,8 @@ def _of_command(command: Any) -> Iterator[str]:
     elif kind == "write_stream_operation_start":
         if not (body.HasField("foreach_batch") or body.HasField("foreach_writer")):
             yield from _written(body.table_name, body.path, body.options, body.format)
+    elif kind == "ml_command" and body.HasField("write"):
+        yield from _written("", body.write.path, {})
     elif kind in _OPAQUE:
         yield kind
 

@@ -235,9 +235,9 @@ def test_a_large_value_is_never_taken_from_before_a_change_that_was_kept_out(lak
     with history.refused("leaves out the value of v"):
         history.deliver(change("u", row(3, UNSENT, size=2), 43))
     keys = f"select distinct _smartlake_key_hash from loads__smartlake.{history.name.name}__kept_out"
-    assert len(lake.rows(keys)) == 3
+    assert len(lake.rows(keys)) == 2  # The change of the first key sent no value.
     Erasure(history.target, Keys.of_options(["id=2"]), None).apply()
-    assert len(lake.rows(keys)) == 2
+    assert len(lake.rows(keys)) == 1
     with history.refused("leaves out the value of v"):
         history.run()
     Erasure(history.target, Keys.of_options(["v=old"]), None).apply()

@@ -240,8 +240,10 @@ def test_a_large_value_is_never_taken_from_before_a_change_that_was_kept_out(lak
     assert len(lake.rows(keys)) == 1
     with history.refused("leaves out the value of v"):
         history.run()
-    Erasure(history.target, Keys.of_options(["v=old"]), None).apply()
-    assert lake.rows(keys) == []
+    Erasure(history.target, Keys.of_options(["v=newer"]), None).apply()
+    assert lake.rows(keys.replace("key_hash", "value_hash")) == [(0,)]
+    with history.refused("leaves out the value of v"):
+        history.run()
 
 
 @pytest.mark.slow

@@ -103,6 +103,7 @@ def _described(plan: Erasure) -> Iterator[str]:
         whole = ", and so all of this copy, since it lacks the key's columns" * (
             holder.matches is None and holder.rows > 0
         )
+        whole = ", which lose the hashes of their values" if holder.is_blanked else whole
         yield f"  {holder.table.name}: {holder.rows} rows{whole}"
     if unmatched := plan.unmatched_keys():
         yield f"  {unmatched} of the keys are not in {plan.target.name}. They are kept out of it all the same."

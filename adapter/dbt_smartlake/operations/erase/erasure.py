@@ -14,6 +14,7 @@ from dbt_smartlake.operations.erase.holders import Holder, holders, quarantines
 from dbt_smartlake.operations.erase.keys import Keys
 from dbt_smartlake.operations.erase.purge import purge
 from dbt_smartlake.operations.repair import RepairTarget
+from dbt_smartlake.pipeline.reading.kept_out_changes import without_values
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import all_of, literal, quote
 from dbt_smartlake.state.corrections import Corrections
@@ -75,7 +76,9 @@ class Erasure:
     def _delete(self, holder: Holder) -> None:
         lake, table = self._lake, reopen(self._lake, holder.table.name)
         writer = TableWriter(lake, table.name, table)
-        if holder.matches is None:
+        if holder.is_blanked:
+            writer.maintain(without_values(table.name))
+        elif holder.matches is None:
             writer.maintain(f"DELETE FROM {table.name.sql}")
         for same in holder.matches or ():
             # A DELETE would leave its condition, and so the keys, in the log.

@@ -35,6 +35,11 @@ class Holder:
     matches: Sequence[str] | None
     rows: int
 
+    @property
+    def is_blanked(self) -> bool:
+        """Its rows stay, without the hashes of their values. Other keys could else be given outdated ones."""
+        return self.matches is None and self.table.action == KEPT_OUT
+
 
 def holders(lake: Lake, table: TableSnapshot, keys: str, fields: Sequence[T.StructField]) -> list[Holder]:
     """The table comes first. `keys` is a view with the columns `fields`."""
@@ -114,7 +119,6 @@ def _anywhere(kept: TableSnapshot, fields: Sequence[T.StructField]) -> list[str]
 
 
 def _by_hash(table: TableSnapshot, kept: TableSnapshot, fields: Sequence[T.StructField]) -> list[str]:
-    """The hashes of other keys' changes must stay, or those keys could be given outdated values."""
     is_the_key = {name.lower() for name in table.unique_key} == {field.name.lower() for field in fields}
     return [is_of_key("held", "erased", table.unique_key)] if kept.action == KEPT_OUT and is_the_key else []
 

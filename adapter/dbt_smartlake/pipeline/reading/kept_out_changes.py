@@ -16,7 +16,7 @@ from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources.files.text.reader import MISFITS
 from dbt_smartlake.sources.messages.batch import UNSENT, Batch
 from dbt_smartlake.sources.messages.values import MAY_BE_LARGE
-from dbt_smartlake.sql.quoting import literal, quote
+from dbt_smartlake.sql.quoting import TableName, literal, quote
 from dbt_smartlake.state.state_table import KEPT_OUT, StateTable
 
 _SEQ, _KEY, _NAME, _HASH = (f"_smartlake_{name}" for name in ("seq", "key_hash", "column", "value_hash"))
@@ -95,6 +95,11 @@ class KeptOutChanges:
 def is_of_key(row: str, key_row: str, key: Sequence[str]) -> str:
     """SQL for whether a `row` of the state table is about the key that `key_row` has."""
     return f"{row}.{_KEY} = {_hash_of_key(key, f'{key_row}.')}"
+
+
+def without_values(table: TableName) -> str:
+    """A statement after which the state table says only that a value is outdated, whichever the table has."""
+    return f"UPDATE {table.sql} SET {_HASH} = 0 WHERE {_HASH} IS NOT NULL"
 
 
 def _hash_of_key(names: Iterable[str], prefix: str = "") -> str:

@@ -3,7 +3,7 @@
 import pytest
 
 from dbt_smartlake.errors import SmartlakeError
-from dbt_smartlake.sql.confinement import check_confined
+from dbt_smartlake.sql.confinement import check_confined, code_of_its_own
 
 WRITES = """
 insert into {} select * from shop.a
@@ -88,3 +88,18 @@ def test_what_changes_nothing_else_goes_through(statement):
 def test_other_ways_out_are_refused(statement):
     with pytest.raises(SmartlakeError, match="changes only its own schemas"):
         check_confined(statement, "ci_7_ab")
+
+
+def test_sql_that_runs_a_program_or_java_is_told_from_its_namesakes():
+    runs = [
+        "select transform(a) using 'cat' from shop.a",
+        "select TRY_REFLECT('some.Class', 'method')",
+        "select `java_method`('java.util.UUID' 'x', 'method')",
+        "create temporary function f as 'some.Class' using jar '/jars/a.jar'",
+    ]
+    harmless = [
+        "select transform(a, x -> x), reflect from a join b using (id)",
+        "select reflect('java.util.UUID', 'randomUUID')",
+        "create table ci_7_ab.a using delta location '/lake/ci_7_ab/a'",
+    ]
+    assert [each for each in runs + harmless if code_of_its_own(each)] == runs

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from dbt_smartlake.config.base import Config, Settings, did_you_mean, parse
 from dbt_smartlake.config.job_environment import Environment
-from dbt_smartlake.config.job_variables import CI_SCHEMA, DATA_DIR
+from dbt_smartlake.config.job_variables import CI_SCHEMA, DATA_DIR, TRUSTED_CODE
 from dbt_smartlake.config.mail import Email, Smtp
 from dbt_smartlake.errors import ConfigError
 
@@ -32,7 +32,7 @@ _IGNORED = {
 _URL_ALONE = BeforeValidator(lambda webhook: {"url": webhook} if isinstance(webhook, str) else webhook)
 _RUN_VALUES = {"SMARTLAKE_RUN_ID", "SMARTLAKE_ATTEMPT", "SMARTLAKE_REFERENCE_TIMESTAMP"}
 _ADDRESSES_ALONE = BeforeValidator(lambda email: {"to": email} if isinstance(email, str | list) else email)
-_SET_PER_RUN = {*_RUN_VALUES, "DBT_TARGET_PATH", "DBT_LOG_PATH", "DBT_PROJECT_DIR", CI_SCHEMA, DATA_DIR}
+_SET_PER_RUN = {*_RUN_VALUES, "DBT_TARGET_PATH", "DBT_LOG_PATH", "DBT_PROJECT_DIR", CI_SCHEMA, DATA_DIR, TRUSTED_CODE}
 _KeyOrNumber = Annotated[str, BeforeValidator(str)]
 
 
@@ -103,6 +103,8 @@ class Job(Config):
     placed_in: Environment | None = None
     job_type: Literal["ci", "merge", "scheduled", "other"] = "other"
     """With `ci`, each run builds in schemas of its own, which are then dropped. The other values change nothing."""
+    trusted_code: bool = False
+    """Lets a CI job's Python and Java write files and reach servers. Its statements stay in its own schemas."""
     deferring_environment_id: _KeyOrNumber | None = None
     """dbt compares with, and defers to, the last successful run of any job in this environment."""
     deferring_job_definition_id: _KeyOrNumber | None = None

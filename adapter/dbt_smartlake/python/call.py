@@ -11,7 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dbt_smartlake.config.job_variables import WHY_DENIED, confines_code
 from dbt_smartlake.errors import NoData, SmartlakeError, SparkError
+from dbt_smartlake.python.confinement import Result, confined, unconfined
 from dbt_smartlake.spark._compat import replace_add_artifacts
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.spark.session import translated
@@ -27,13 +29,17 @@ def prepare_session(lake: Lake) -> None:
     os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"
 
 
-@contextmanager
-def user_code(lake: Lake, label: str, code: str | None = None) -> Iterator[None]:
+def call_user_code(lake: Lake, label: str, function: Callable[[], Result], code: str | None = None) -> Result:
     """`code` is the text of what was compiled from no file, under the name `label`."""
+
+    def call() -> Result:
+        lake.session.activate()
+        with _STDOUT.sent_to(lambda line: unconfined(lambda: lake.log(f"{label}: {line}"))):
+            return function()
+
     prepare_session(lake)
     try:
-        with _STDOUT.sent_to(lambda line: lake.log(f"{label}: {line}")):
-            yield
+        return confined(lake.profile, call)
     except NoData:
         raise
     except (Exception, SystemExit) as error:
@@ -43,7 +49,10 @@ def user_code(lake: Lake, label: str, code: str | None = None) -> Iterator[None]
         heading = f"{label} failed{_places(lake, error, label, code)}\n"
         if isinstance(cause, SparkError):
             raise SparkError(heading + str(cause), cause.condition, cause.detail) from None
-        raise SmartlakeError(heading + "".join(traceback.format_exception_only(error)).rstrip()) from None
+        said = "".join(traceback.format_exception_only(error)).rstrip()
+        if confines_code() and (isinstance(error, OSError) or "denied" in said.lower()):
+            said += f"\n{WHY_DENIED}"
+        raise SmartlakeError(heading + said) from None
 
 
 def _refuse_artifacts(*paths: str, **kinds: bool) -> None:

@@ -6,10 +6,12 @@ import copy
 import datetime
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.config.materializations.transform import output_table
-from dbt_smartlake.python.call import user_code
+from dbt_smartlake.python.call import call_user_code
+from dbt_smartlake.python.confinement import unconfined
 from dbt_smartlake.python.project_modules import offer_modules
 from dbt_smartlake.python.to_spark import analyze, to_spark
 from dbt_smartlake.spark.lake import Lake
@@ -41,15 +43,20 @@ class PythonModel:
         dbt = _Dbt(self._lake, bind, self._postfix, _Config(self._config), earlier_output)
         # A plain dict, since workers could not import a module: UDFs defined here then travel by value.
         names: dict[str, Any] = {"__name__": f"dbt_model_{self._name}", "__file__": str(self._file)}
-        with user_code(self._lake, self._path, self._code):
+
+        def run() -> object:
             exec(compile(self._code, self._path, "exec", dont_inherit=True), names)
             return names["model"](dbt, self._lake.session.spark)
 
+        return call_user_code(self._lake, self._path, run, self._code)
+
     def frame(self, returned: object, who: str = "The model") -> DataFrame:
-        with user_code(self._lake, self._path, self._code):
+        def analyzed() -> DataFrame:
             frame = to_spark(self._lake.session, returned, who)
             analyze(frame)
             return frame
+
+        return call_user_code(self._lake, self._path, analyzed, self._code)
 
     def _lines_stripped(self, code: str) -> int:
         """dbt drops a file's leading blank lines, which would put every line number off."""
@@ -114,7 +121,7 @@ class _Dbt:
     def output(self, name: str) -> DataFrame | None:
         if self._earlier_output is None:
             raise TypeError("dbt.output is for materialized='transform'. Read this model's table through dbt.this.")
-        return self._earlier_output(name)
+        return unconfined(partial(self._earlier_output, name))
 
     def _look_up(self, function: str, names: tuple[str, ...], version: dict[str, Any]) -> str:
         try:
@@ -126,4 +133,4 @@ class _Dbt:
             ) from None
 
     def _read(self, relation: str) -> DataFrame:
-        return self._lake.session.sql(self._bind(f"SELECT * FROM {relation}"))
+        return unconfined(lambda: self._lake.session.sql(self._bind(f"SELECT * FROM {relation}")))

@@ -20,7 +20,7 @@ from typing import Any
 from dbt_smartlake.config.base import did_you_mean
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import ConfigError
-from dbt_smartlake.python.call import user_code
+from dbt_smartlake.python.call import call_user_code
 from dbt_smartlake.spark.lake import Lake
 
 
@@ -30,9 +30,10 @@ def import_function(lake: Lake, dotted_path: str, key: str) -> Callable[..., Any
     if not module_name or not all(part.isidentifier() for part in dotted_path.split(".")):
         raise ConfigError(f"{key} is {dotted_path!r}. Write it as module.function, such as cleaning.trim.")
     offer_modules(lake, module_name.partition(".")[0])
-    with user_code(lake, dotted_path):
+
+    def imported() -> ModuleType:
         try:
-            module = importlib.import_module(module_name)
+            return importlib.import_module(module_name)
         except ModuleNotFoundError as error:
             if not f"{module_name}.".startswith(f"{error.name}."):
                 raise
@@ -40,6 +41,8 @@ def import_function(lake: Lake, dotted_path: str, key: str) -> Callable[..., Any
                 f"{key} names {dotted_path}, but there is no module {error.name}. Put it in one of the profile's "
                 f"python_paths ({', '.join(lake.profile.python_paths)}), or install it."
             ) from None
+
+    module = call_user_code(lake, dotted_path, imported)
     function = getattr(module, name, None)
     if not callable(function):
         hint = did_you_mean(name, (each for each, value in vars(module).items() if callable(value)))
@@ -47,8 +50,7 @@ def import_function(lake: Lake, dotted_path: str, key: str) -> Callable[..., Any
 
     @functools.wraps(function, updated=())
     def call(*arguments: Any, **options: Any) -> Any:
-        with user_code(lake, dotted_path):
-            return function(*arguments, **options)
+        return call_user_code(lake, dotted_path, lambda: function(*arguments, **options))
 
     return call
 

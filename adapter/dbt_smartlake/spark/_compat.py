@@ -107,17 +107,29 @@ def channel_of(url: str) -> tuple[str, bool, str]:
     return channel.host, channel.secure, channel.getDefault("use_ssl", "")
 
 
-def wrap_sent_functions(wrap: Callable[[bytes], object] | None) -> None:
-    """From now on, what `wrap` makes of each function's pickle goes to Spark in its place."""
+def wrap_sent_functions(wrap: Callable[[bytes, bool], object] | None) -> None:
+    """From now on, what `wrap` makes of each function's pickle goes to Spark. It is told whether that is a UDF."""
     from pyspark.serializers import CloudPickleSerializer
     from pyspark.sql.connect import expressions, plan
     from pyspark.sql.connect.streaming import readwriter
 
     class WrappingSerializer(CloudPickleSerializer):
+        is_udf = True
+
         def dumps(self, obj: object) -> Any:
             pickled = super().dumps(obj)  # type: ignore[no-untyped-call]
-            return super().dumps(wrap(pickled)) if wrap else pickled  # type: ignore[no-untyped-call]
+            return super().dumps(wrap(pickled, self.is_udf)) if wrap else pickled  # type: ignore[no-untyped-call]
 
     # Only where code is sent: pyspark also pickles schemas, which it reads back in this process.
     for sender in (expressions, plan, readwriter):
-        vars(sender)["CloudPickleSerializer"] = WrappingSerializer
+        vars(sender)["CloudPickleSerializer"] = type(
+            "Serializer", (WrappingSerializer,), {"is_udf": sender is not readwriter}
+        )
+
+
+def retire_worker() -> None:
+    """Called in a Python worker, it makes this task its last. Spark has only a setting for all workers of a server."""
+    from pyspark.serializers import SpecialLengths
+
+    # A worker that does not find this mark after its task tells Spark not to use it again.
+    SpecialLengths.END_OF_STREAM = 0

@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from dbt_smartlake.config.job_variables import confines_code, unconfinable
 from dbt_smartlake.spark._compat import before_requests
-from dbt_smartlake.sql.confinement import check_confined
+from dbt_smartlake.sql.confinement import check_confined, code_of_its_own
 from dbt_smartlake.sql.quoting import key_values, quote
+from dbt_smartlake.worker import landlock
 
 if TYPE_CHECKING:
     from pyspark.sql.connect.session import SparkSession
@@ -30,10 +32,16 @@ _CATALOG = {
 _STORES_NOTHING = ("noop", "console", "memory")
 
 
+def check_statement(statement: str, ci_schema: str) -> None:
+    check_confined(statement, ci_schema)
+    if confines_code() and (code := code_of_its_own(statement)):
+        raise unconfinable(code)
+
+
 def confine(spark: SparkSession, ci_schema: str) -> None:
     def check(statements: Iterator[str]) -> None:
         for statement in statements:
-            check_confined(statement, ci_schema)
+            check_statement(statement, ci_schema)
 
     before_requests(spark, lambda command: check(_of_command(command)), lambda root: check(_of_relation(root)))
 
@@ -53,6 +61,12 @@ def _of_command(command: Any) -> Iterator[str]:
     elif kind == "write_stream_operation_start":
         if not (body.HasField("foreach_batch") or body.HasField("foreach_writer")):
             yield from _written(body.table_name, body.path, body.options, body.format)
+            checkpoints = (path for key, path in body.options.items() if key.lower() == "checkpointlocation")
+            yield from (f"INSERT INTO {quote(each)}" for each in checkpoints)
+        elif confines_code() and landlock.is_restricted():  # A `stream` model's function is ours.
+            raise unconfinable("A writeStream's foreach or foreachBatch")
+    elif kind == "register_data_source" and confines_code():
+        raise unconfinable("A Python data source")
     elif kind == "ml_command" and body.HasField("write"):
         yield from _written("", body.write.path, {})
     elif kind in _OPAQUE:

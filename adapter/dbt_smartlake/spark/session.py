@@ -11,13 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from dbt_smartlake.config.job_variables import ci_schema
+from dbt_smartlake.config.job_variables import WHY_DENIED, ci_schema, confines_code
 from dbt_smartlake.engine.installation import import_client
 from dbt_smartlake.errors import CheckpointLost, EngineError, SmartlakeError, SparkError
 from dbt_smartlake.spark import _compat
 from dbt_smartlake.spark.activity import Activity
-from dbt_smartlake.spark.confinement import confine
-from dbt_smartlake.sql.confinement import check_confined
+from dbt_smartlake.spark.confinement import check_statement, confine
 
 if TYPE_CHECKING:
     import pyarrow
@@ -114,7 +113,8 @@ def error_from_text(detail: str, condition: str | None = None) -> SparkError:
     for cause in [cause for cause in causes if cause.startswith("[")] + causes[-1:]:
         if cause[:1000] not in message:
             message += f"\nCause: {cause[:1000]}"
-    message += "".join(dict.fromkeys(f"\n{remedy}" for sign, remedy in _REMEDIES.items() if sign in message))
+    remedies = {**_REMEDIES, "Permission denied": WHY_DENIED} if confines_code() and "Python" in message else _REMEDIES
+    message += "".join(dict.fromkeys(f"\n{remedy}" for sign, remedy in remedies.items() if sign in message))
     named = re.search(r'\[([A-Z][A-Z_0-9.]+)\]|"error_code":"(\w+)"', message)  # The second is Unity Catalog's.
     return SparkError(message, condition or (named[1] or named[2] if named else None), detail)
 
@@ -315,6 +315,6 @@ class Session:
     def _announce(self, statement: str) -> None:
         self.check_not_cancelled()
         if own := ci_schema():
-            check_confined(statement, own)
+            check_statement(statement, own)
         for listener in self._listeners:
             listener(statement)

@@ -22,6 +22,9 @@ _BEFORE_THE_NAME = {
 _ELSEWHERE = re.compile(r"""["'`]?(option\.)?(path|paths|location|url)["'`]?""")
 #: A truncate model's view reads a source's folder through such a table, which may be defined and never written.
 _OVER_A_FOLDER = re.compile(r"__smartlake\.[^.]+__folder$")
+#: Functions that call a method of Java's, and the classes for which queries commonly do.
+_INTO_JAVA = {"reflect", "try_reflect", "java_method"}
+_HARMLESS = re.compile(r"""["']java\.(time\.\w+|util\.uuid|lang\.(math|integer|long)|net\.url(de|en)coder)["']""")
 
 
 def is_inside(schema: str, ci_schema: str) -> bool:
@@ -47,6 +50,17 @@ def check_confined(statement: str, ci_schema: str) -> None:
             "Name the table by {{ this }} or {{ target.schema }}, or leave the statement out of CI runs with "
             "{% if not env_var('SMARTLAKE_CI_SCHEMA', '') %}. In Python, use dbt.this and os.environ."
         )
+
+
+def code_of_its_own(statement: str) -> str | None:
+    """What in the statement would have Spark run a program or Java, if anything would."""
+    words = [token.text.lower() for token in tokens(statement)]
+    for word, after, then, last in zip(words, words[1:], [*words[2:], ""], [*words[3:], "", ""], strict=False):
+        if unquote(word) in _INTO_JAVA and after == "(" and not (_HARMLESS.fullmatch(then) and last == ","):
+            return f"The function {word}"
+        if word == "using" and (after[0] in "'\"" or (after == "jar" and then.startswith(("'", '"')))):
+            return "A function from a jar" if after == "jar" else "A TRANSFORM's command"
+    return None
 
 
 def _outside(words: Sequence[str], ci_schema: str) -> Iterator[str]:

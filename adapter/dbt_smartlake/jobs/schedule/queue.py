@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
 
+from dbt_smartlake.config.job_variables import TRUSTED_CODE
 from dbt_smartlake.config.jobs import Job
 from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.jobs.schedule.cron import next_due
@@ -62,7 +63,8 @@ class Queue:
     def variables_of(self, job: str) -> dict[str, str]:
         """The environment variables of a process that works for the job, if that still exists."""
         found = self.definitions.jobs.get(job)
-        return {**self.paths.environment(), **(found.custom_environment_variables if found else {})}
+        trust = {TRUSTED_CODE: "1"} if found and found.trusted_code else {}
+        return {**self.paths.environment(), **(found.custom_environment_variables if found else {}), **trust}
 
     def add(self, job: Job, origin: str, cause: str, plan: JobPlan | None = None, **columns: str | None) -> JobRun:
         """A schedule or a chain needs no room in the queue, since it has at most one run waiting."""

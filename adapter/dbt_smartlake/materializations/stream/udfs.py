@@ -12,6 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from dbt_smartlake.config.job_variables import confines_code, unconfinable
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.python.project_modules import import_function
@@ -81,6 +82,8 @@ def _register_class(lake: Lake, name: str, jar: str, class_name: str) -> None:
         return
     content = ""
     if not is_not_sparks:
+        if confines_code():
+            raise unconfinable(f"udfs.{name}: a class of the project's {jar}")
         path = _find_jar(lake.profile, jar)
         if path is None:
             raise ConfigError(

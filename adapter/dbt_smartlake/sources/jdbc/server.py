@@ -9,6 +9,7 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.config.connection import SECRET_KEY, login_of
+from dbt_smartlake.config.job_variables import confines_code
 from dbt_smartlake.errors import ConfigError, SparkError
 from dbt_smartlake.sources.jdbc import mysql
 from dbt_smartlake.spark.lake import Lake
@@ -46,6 +47,8 @@ class JdbcServer:
         if self.product in mysql.PRODUCTS:
             self._url, self._options = mysql.exact_reading(connection, self._url, self._options)
         self._options |= self._login.properties
+        if self.product == "postgresql" and confines_code():  # A source's query may call a function that deletes.
+            self._url += f"{'&' if '?' in self._url else '?'}readOnly=true&readOnlyMode=always"
 
     def quote(self, name: str) -> str:
         return quote(name) if self.product in _BACK_QUOTING else '"' + name.replace('"', '""') + '"'

@@ -13,6 +13,8 @@ from integration_tests.support.harness import LocalLake, Project
 from integration_tests.support.postgres import DRIVER
 
 os.environ["DO_NOT_TRACK"] = "1"
+# A test that misses its bucket's login must fail, and not look for AWS or for an instance's role.
+os.environ.update({"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:1"})
 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
 # Test loads are tiny, and on few cores the optimizing compiler costs them more than it saves.
 os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")

@@ -14,6 +14,7 @@ from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.materializations.registry import config_classes
 from dbt_smartlake.storage.file_store import StorageError, redacted
+from dbt_smartlake.storage.filesystems import storage_options
 from dbt_smartlake.storage.globs import Pattern, is_own, location_of, open_place, walk
 from dbt_smartlake.storage.hive_folder import HiveFolder
 from integration_tests.support.file_moves import put
@@ -137,3 +138,14 @@ def test_an_object_stores_trash_keeps_a_file_until_it_expires(bucket):
     assert kept == {"/day=1/.a.csv.deleted": b"1", "/day=1/.[b].csv.deleted": b"2"}
     HiveFolder(store, root, 0).empty_trash()
     assert [path for path in store.find(root) if store.isfile(path)] == []
+
+
+def test_a_bucket_is_reached_with_its_connections_login_where_none_is_named(tmp_path):
+    prefixes = {"all": "s3a://a", "in": "s3a://a/in/", "x": "s3a://b/x", "y": "s3a://b/y", "c": "s3a://c/x"}
+    connections = {name: {"path_prefix": prefix, "storage_options": {"key": name}} for name, prefix in prefixes.items()}
+    profile = Profile(project_root=tmp_path, schema="shop", connections=connections)
+    keys = {"s3a://a/in": "in", "s3a://a/inn": "all", "s3a://c/y": "c", "s3a://aa/in": None, "s3://a/in": None}
+    assert {place: storage_options(profile, place, None).get("key") for place in keys} == keys
+    assert storage_options(profile, "s3a://a/in", "all") == {"key": "all"}
+    with pytest.raises(ConfigError, match="x and y log in to s3a://b/ differently"):
+        storage_options(profile, "s3a://b/z", None)

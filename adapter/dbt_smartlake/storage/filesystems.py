@@ -6,7 +6,7 @@ import posixpath
 import re
 import shutil
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import ConfigError
@@ -32,7 +32,7 @@ def reach(profile: Profile, location: str, connection: str | None, purpose: str)
             )
         return fsspec.filesystem("file"), str(path)
     scheme = location.split(":")[0]
-    options = profile.connection(connection).storage_options
+    options = storage_options(profile, location, connection)
     try:
         found: tuple[AbstractFileSystem, str] = fsspec.url_to_fs(
             re.sub("^[^:]+", _PROTOCOLS.get(scheme, scheme), location), **options
@@ -42,6 +42,25 @@ def reach(profile: Profile, location: str, connection: str | None, purpose: str)
     # fsspec hands out one instance per process, and an object store's remembers what it has listed.
     found[0].invalidate_cache()
     return found
+
+
+def storage_options(profile: Profile, location: str, connection: str | None) -> dict[str, Any]:
+    """Spark uses a connection's login and server for its whole bucket, whether or not that is named. So must dbt."""
+    own, bucket = profile.connection(connection).storage_options, re.match(r"s3a://[^/]+/", f"{location}/")
+    if own or not bucket:
+        return own
+    folders = {name: f"{(each.path_prefix or '').rstrip('/')}/" for name, each in profile.connections.items()}
+    logins = {name: profile.connection(name).storage_options for name in folders if folders[name].startswith(bucket[0])}
+    logins = {name: options for name, options in logins.items() if options}
+    if holding := [name for name in logins if f"{location}/".startswith(folders[name])]:
+        return logins[max(holding, key=lambda name: len(folders[name]))]
+    first = next(iter(logins.values()), {})
+    if any(options != first for options in logins.values()):
+        raise ConfigError(
+            f"The connections {' and '.join(logins)} log in to {bucket[0]} differently, and none holds {location}. "
+            "Name one as the connection, or add one whose path_prefix holds it."
+        )
+    return first
 
 
 def move(system: AbstractFileSystem, path: str, target_system: AbstractFileSystem, target: str) -> None:

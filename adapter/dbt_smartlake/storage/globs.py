@@ -16,7 +16,7 @@ from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.errors import ConfigError
 from dbt_smartlake.storage import hive_paths, locations
 from dbt_smartlake.storage.file_store import FileEntry, FsspecStore, LocalStore, StorageError, Store, redacted
-from dbt_smartlake.storage.filesystems import reach
+from dbt_smartlake.storage.filesystems import reach, storage_options
 
 #: Senders upload under these endings, and then rename.
 _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload")
@@ -128,7 +128,7 @@ def open_place(
             ) from None
         store, path = open_sftp(profile, location, connection, log)
         return Place(store, posixpath.normpath(path))
-    options = profile.connection(connection).storage_options
+    options = storage_options(profile, location, connection)
     try:
         system, path = (driver or partial(reach, profile))(location, connection, key)
     except Exception as error:  # Each driver has its own.

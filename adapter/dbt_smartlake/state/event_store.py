@@ -24,6 +24,8 @@ from dbt_smartlake.state.state_table import StateTable
 
 TIME, DELETED, LOAD = "_smartlake_time", "_smartlake_deleted", "_smartlake_load"
 _OWN = [T.StructField(TIME, T.TimestampType()), T.StructField(DELETED, T.BooleanType())]
+#: An event's times and position are its own. Parquet would spend half of a write on dictionaries that it then drops.
+_WRITE_SETTINGS = {"parquet.dictionary.page.size": str(32 << 10)}
 _ENVELOPE = {
     "time": T.TimestampType(),
     "position": T.StringType(),
@@ -93,20 +95,20 @@ class EventStore:
         return {"events": {"store": self._id, "loads": self._loads.save()}}
 
     def _insert(self, tagged: str) -> None:
-        name = self._table.ensure()
-        table = reopen(self._lake, name)
+        name = self._table.name
+        table = self._table.registered() or reopen(self._lake, self._table.ensure())
         wanted = T.StructType([T.StructField(LOAD, T.StringType()), *self.schema])
         plan = plan_schema(table.schema, wanted)
         TableWriter(self._lake, name, table).widen_schema(plan)
-        self._lake.session.sql(
-            f"INSERT INTO {name.sql} ({quote_all(plan.written.names)}) "
-            f"SELECT {columns('e', wanted, plan.written)} FROM ({tagged}) e"
-        )
+        with self._lake.session.settings(_WRITE_SETTINGS):
+            self._lake.session.sql(
+                f"INSERT INTO {name.sql} ({quote_all(plan.written.names)}) "
+                f"SELECT {columns('e', wanted, plan.written)} FROM ({tagged}) e"
+            )
         compaction.merge_small_files(self._lake, name, table.progress.version + 1)
 
     def _opened(self) -> TableSnapshot:
-        name = self._table.name
-        table = reopen(self._lake, name) if self._table.exists() else None
+        name, table = self._table.name, self._table.registered()
         if table is None or table.progress.version == 0:
             raise ValidationFailed(
                 f"{name}, which holds this history's events, is gone.",

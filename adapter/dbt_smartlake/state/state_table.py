@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from dbt_smartlake.delta.catalog import listing
 from dbt_smartlake.delta.catalog.inspect_location import FolderContents, look_into
 from dbt_smartlake.delta.catalog.resolve import NOT_IN_CATALOG, check_no_namesake, default_location, register
 from dbt_smartlake.delta.log.commit_metadata import FORMAT, check_format
 from dbt_smartlake.delta.table import properties
-from dbt_smartlake.delta.table.snapshot import TableSnapshot, describe, reopen
+from dbt_smartlake.delta.table.snapshot import TableSnapshot, describe, read_table
 from dbt_smartlake.errors import SparkError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.quoting import TableName, key_values, literal
@@ -34,24 +35,16 @@ class StateTable:
         return listing.state_name(self.owner, f"{self.owner.name}__{self.kind}")
 
     def exists(self) -> bool:
-        """One that only the catalog has lost is registered again."""
-        lake = self.lake
-        try:
-            check_format(describe(lake, self.name)["properties"].get(properties.FORMAT), f"Table {self.name}")
-            return True
-        except SparkError as error:
-            if error.condition not in NOT_IN_CATALOG:
-                raise
-        if not self._may_exist():
-            return False
-        location = self._location()
-        if found := look_into(lake.session, location) is FolderContents.DELTA:
-            register(lake, self.name, location)
-        return found
+        return self._detail() is not None
 
     def opened(self) -> TableSnapshot | None:
         """For one that most tables lack. In a local lake, finding that out costs no call to Spark."""
-        return reopen(self.lake, self.name) if self._may_exist() and self.exists() else None
+        return self.registered() if self._may_exist() else None
+
+    def registered(self) -> TableSnapshot | None:
+        """For one that should be there, wherever the catalog has it."""
+        detail = self._detail()
+        return read_table(self.lake, self.name, detail) if detail else None
 
     def lost_rows(self) -> ValidationFailed:
         return ValidationFailed(
@@ -74,6 +67,22 @@ class StateTable:
             f"LOCATION {literal(location)} TBLPROPERTIES ({key_values(wanted)})"
         )
         return self.name
+
+    def _detail(self) -> Mapping[str, Any] | None:
+        """One that only the catalog has lost is registered again."""
+        lake = self.lake
+        try:
+            detail = describe(lake, self.name)
+        except SparkError as error:
+            if error.condition not in NOT_IN_CATALOG:
+                raise
+            location = self._may_exist() and self._location()
+            if not location or look_into(lake.session, location) is not FolderContents.DELTA:
+                return None
+            register(lake, self.name, location)
+            detail = describe(lake, self.name)
+        check_format(detail["properties"].get(properties.FORMAT), f"Table {self.name}")
+        return detail
 
     def _may_exist(self) -> bool:
         folder = state_folder(self.lake, self.owner)

@@ -20,6 +20,15 @@ def first_deliveries(rows: str, key: str, envelope: str, first: str = "0") -> st
     )
 
 
+def plainly_follows(later: str, earlier: str) -> str:
+    """A condition on two envelopes, of which `later` has no earlier time. It is never NULL.
+
+    If it holds from each of a key's messages to the next, they are in the log's order, and none has come twice.
+    """
+    sent = " > ".join(f"struct({each}.sent, {each}.offset)" for each in (later, earlier))
+    return f"({sent} AND coalesce({later}.position > {earlier}.position, {later}.time > {earlier}.time)) IS TRUE"
+
+
 def in_log_order(rows: str, key: str, envelope: str) -> str:
     """A query for the rows with LOG_ORDER and LOG_TIME. `key` names a column."""
     as_sent = f"OVER (PARTITION BY {key} ORDER BY {envelope}.sent, {envelope}.offset)"

@@ -63,9 +63,11 @@ class Events:
         self._check_archived(events)
         return events
 
-    def _write_plan(self, events: str, stored: str | None, removed: str | None, rows_read: int) -> WritePlan:
+    def _write_plan(
+        self, events: str, stored: str | None, removed: str | None, rows_read: int, *, may_tie: bool = True
+    ) -> WritePlan:
         table = self._load.table
-        steps = self._restatement.steps(self._versions(events, removed), stored)
+        steps = self._restatement.steps(self._versions(events, removed, may_tie=may_tie), stored)
         totals = self._totals(steps, events)
         fresh, counted = totals["fresh"], {name: count for name, count in totals.items() if name.startswith("rows_")}
         to_store = [f"SELECT * FROM {events} WHERE {FRESH}"] if fresh else []
@@ -214,14 +216,14 @@ class Events:
             "WHERE until IS NULL AND covered IS NOT TRUE"
         )
 
-    def _versions(self, events: str, removed: str | None) -> str:
+    def _versions(self, events: str, removed: str | None, *, may_tie: bool = True) -> str:
         """An event at a `removed` instant counts as a delete, so its version does not come back."""
         # Events that tie may still differ in columns that are not compared. A fixed rule picks the same one each time.
         pick = f"row_number() OVER (PARTITION BY {KEY}, {TIME} ORDER BY {comparable_row(self._own, 'e')})"
         ignored = f"AND NOT {DELETED}" if self._config.hard_deletes == "ignore" else ""
         if self._config.null_mode == "skip":
             events = f"({self._filled(events)})"
-        ranked = f"SELECT *, {pick} AS _smartlake_pick FROM {events} e WHERE _smartlake_place = 1"
+        ranked = f"SELECT *, {pick if may_tie else 1} AS _smartlake_pick FROM {events} e WHERE _smartlake_place = 1"
         counting = f"SELECT * FROM ({ranked}) e WHERE _smartlake_pick = 1 {ignored}"
         if removed:
             counting = (

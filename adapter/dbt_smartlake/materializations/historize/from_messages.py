@@ -22,7 +22,7 @@ from dbt_smartlake.materializations.historize.restatement import ColumnRoles
 from dbt_smartlake.merge.duplicate_keys import KEY
 from dbt_smartlake.merge.spark_conf import IN_ONE_TASK, SMALL_ROWS
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
-from dbt_smartlake.sql.log_order import LOG_ORDER, LOG_TIME, first_deliveries, in_log_order
+from dbt_smartlake.sql.log_order import LOG_ORDER, LOG_TIME, first_deliveries, in_log_order, plainly_follows
 from dbt_smartlake.sql.quoting import any_of, literal, quote, select_list
 from dbt_smartlake.state.event_store import DELETED, ENVELOPE_FIELD, TIME, envelope_of
 
@@ -34,6 +34,9 @@ _MARKS = {
 }
 #: In the commit metadata's `inputs`: the highest of each mark among all stored events.
 _NEWEST = "newest_event"
+_NEXT, _IS_PLAIN = "_smartlake_next_envelope", "_smartlake_is_plain"
+#: Spark then knows how a checkpoint is split and sorted, and makes use of that in windows and joins by key and time.
+_KEEPING_THE_ORDER = {"spark.sql.adaptive.enabled": "false", "spark.sql.requireAllClusterKeysForCoPartition": "false"}
 
 
 class MessageEvents(Events):
@@ -51,6 +54,8 @@ class MessageEvents(Events):
         newest = self._newest()
         if table and found["n"] and self._needs_only_open_versions() and self._follow(incoming, lowest, newest):
             plan = self._from_open_versions(incoming, found["n"], lowest["time"])
+        elif table is None and self._config.null_mode != "skip":
+            plan = self._following(f"SELECT *, TRUE AS {FRESH} FROM {incoming}", None, found["n"])
         else:
             plan = self._from_all_events(incoming, found["n"])
         if newest is None:
@@ -105,9 +110,24 @@ class MessageEvents(Events):
         # In their own order, and before any message whatever the brokers' clocks say.
         envelope = envelope_of(TIME, "NULL", f"{TIME} - INTERVAL 365000 DAYS", DELETED)
         known = self._with_key(f"SELECT *, {envelope} AS {ENVELOPE} FROM ({super()._implied(stored)})")
-        events = self._placed(f"SELECT *, TRUE AS {FRESH} FROM {incoming} UNION ALL SELECT *, FALSE FROM ({known})")
-        with self._session.settings(load.lake.unless_configured(IN_ONE_TASK if rows_read * 4 <= SMALL_ROWS else {})):
-            return self._write_plan(self._checked(events), stored, None, rows_read)
+        events = f"SELECT *, TRUE AS {FRESH} FROM {incoming} UNION ALL SELECT *, FALSE FROM ({known})"
+        return self._following(events, stored, rows_read)
+
+    def _following(self, events: str, stored: str | None, rows_read: int) -> WritePlan:
+        """As a rule, the times of a key's messages agree with their order. One sort then serves all that follows."""
+        session, in_time = self._session, f"OVER (PARTITION BY {KEY} ORDER BY {TIME}, {ENVELOPE}.position)"
+        beside = f"SELECT *, lead({ENVELOPE}) {in_time} AS {_NEXT} FROM ({events})"
+        placed = (
+            f"SELECT * EXCEPT ({_NEXT}), IF({_NEXT}.time = {TIME}, 2, 1) AS _smartlake_place, "
+            f"{_NEXT} IS NULL OR {plainly_follows(_NEXT, ENVELOPE)} AS {_IS_PLAIN} FROM ({beside})"
+        )
+        settings = _KEEPING_THE_ORDER | (IN_ONE_TASK if rows_read * 4 <= SMALL_ROWS else {})
+        with session.settings(self._load.lake.unless_configured(settings)):
+            placed = session.checkpoint(placed, "events")
+            if session.rows(f"SELECT count_if(NOT {_IS_PLAIN}) AS n FROM {placed}")[0]["n"]:
+                return self._write_plan(self._checked(self._placed(events)), stored, None, rows_read)
+            self._check_archived(placed)
+            return self._write_plan(placed, stored, None, rows_read, may_tie=False)
 
     def _time_field(self) -> T.StructField:
         return ENVELOPE_FIELD

@@ -143,6 +143,7 @@ class Session:
         self.activity = Activity()
         self._views: list[str] = []
         self._checkpoints: list[DataFrame] = []
+        self._resetting: threading.Thread | None = None
         self._cancelled = False
         self._listeners: list[Callable[[str], None]] = []
         self._url, self._settings = url, settings
@@ -277,9 +278,25 @@ class Session:
                 self.spark.catalog.dropTempView(name)
         del self._checkpoints[keep[1] :]
 
+    def reset_meanwhile(self) -> None:
+        """As `reset`, for a caller whose next load must not wait for it. A view that stays goes with the session."""
+
+        def drop(spark: SparkSession, views: list[str], checkpoints: list[DataFrame]) -> None:
+            with suppress(SmartlakeError), spark_errors():
+                for name in views:
+                    spark.catalog.dropTempView(name)
+            checkpoints.clear()
+
+        if self._spark and self._views:
+            self._wait_for_reset()
+            self._resetting = threading.Thread(target=drop, args=(self._spark, self._views, self._checkpoints))
+            self._views, self._checkpoints = [], []
+            self._resetting.start()
+
     def close(self) -> None:
         """If the server hears of this, it cancels the session's statements. It is no error if it does not."""
         self._closed.set()
+        self._wait_for_reset()
         if self._spark:
             with suppress(SmartlakeError), spark_errors():
                 self._spark.stop()
@@ -288,6 +305,10 @@ class Session:
     def check_not_cancelled(self) -> None:
         if self._cancelled:
             raise cancellation()
+
+    def _wait_for_reset(self) -> None:
+        if self._resetting:
+            self._resetting.join()
 
     def _connect(self) -> SparkSession:
         spark, self._closed = _compat.connect(self._url, self._settings), threading.Event()

@@ -26,6 +26,8 @@ _PLANS = (
 #: The JVM's own counts of calls and loops, after which it optimizes a method.
 _OPTIMIZED_AFTER = {"Invocation": 5000, "MinInvocation": 600, "Compile": 15_000, "BackEdge": 40_000}
 _PATIENCE = 15
+#: Left alone, the collector widens the heap load by load up to its limit, however little of it is in use.
+_STEADY_HEAP = ("-XX:NewRatio=7", "-XX:MinHeapFreeRatio=30", "-XX:MaxHeapFreeRatio=60")
 
 
 def java_options(folder: Path, users: str = "", *, long_running: bool = False) -> list[str]:
@@ -44,7 +46,7 @@ def java_options(folder: Path, users: str = "", *, long_running: bool = False) -
     if sys.platform == "linux":
         options.append("-XX:+UseTransparentHugePages")
     if not re.search(r"\+Use\w+GC", users + os.environ.get("JAVA_TOOL_OPTIONS", "")):
-        options.append("-XX:+UseParallelGC")
+        options += ["-XX:+UseParallelGC", *(_STEADY_HEAP if long_running else ())]
     return options
 
 

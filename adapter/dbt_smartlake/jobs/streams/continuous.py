@@ -85,7 +85,7 @@ class ContinuousLoad:
             self._has_failed = True
             self._lake.log(f"Trying once more: {error}")
             time.sleep(_SECOND_TRY_SECONDS)
-        self._lake.session.reset()
+        self._lake.session.reset_meanwhile()
 
     def _step(self, report: Report) -> None:
         lake, status, looked = self._lake, self._status, time.time()

@@ -19,7 +19,7 @@ def at(second):
     return JAN + timedelta(seconds=second)
 
 
-def change(op, row, second, lsn=None, *, sent=None, before=None, snapshot="false", fields=None):
+def change(op, row, second, lsn=None, *, sent=None, before=None, snapshot="false", fields=None, **source):
     """At `second` after New Year, which is also its place in the log unless `lsn` says otherwise."""
     time = round(at(second).timestamp() * 1000)
     payload = {
@@ -29,6 +29,7 @@ def change(op, row, second, lsn=None, *, sent=None, before=None, snapshot="false
         "op": op,
         "ts_ms": round(at(second if sent is None else sent).timestamp() * 1000),
     }
+    payload["source"] |= source
     if fields is None:
         return payload
     images = [{"type": "struct", "fields": fields, "optional": True, "field": name} for name in ("before", "after")]

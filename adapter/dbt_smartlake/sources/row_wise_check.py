@@ -52,13 +52,17 @@ class _Node:
     reads: bool = False
 
 
-def check_row_wise(rows: DataFrame, view: str) -> None:
-    """Anything may be done to other inputs, such as a lookup. `view` must pass through row by row."""
+def check_row_wise(rows: DataFrame, view: str) -> bool:
+    """Anything may be done to other inputs, such as a lookup. `view` must pass through row by row.
+
+    Gives whether the query only selects, and so has one row for each of `view`.
+    """
     steps = _steps_that_read(rows, view)
     if not steps:
         raise NotRowWise(_PYTHON, opaque=True)
     for step in steps:
         _check(step)
+    return all(step.kind in ("Project", "SubqueryAlias") for step in steps)
 
 
 def total_across(session: Session, rows: DataFrame, view: str, columns: Sequence[str]) -> str | None:

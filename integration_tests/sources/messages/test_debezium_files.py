@@ -248,15 +248,19 @@ def test_a_large_value_is_never_taken_from_before_a_change_that_was_kept_out(lak
 
 @pytest.mark.slow
 def test_a_snapshot_of_only_some_rows_closes_no_key(lake, tmp_path):
-    def snapshot(keys, second):
+    def snapshot(keys, second, sequence='[null,"7"]'):
         marks = {1: "first", keys: "last"}
-        return (change("r", row(key, "a"), second, snapshot=marks.get(key, "true")) for key in range(1, keys + 1))
+        for key in range(1, keys + 1):
+            yield change("r", row(key, "a"), second, snapshot=marks.get(key, "true"), sequence=sequence)
 
     history = FileLoads(lake, tmp_path, unique_key="id")
     history.deliver(*snapshot(200, 1))
     with history.refused("would leave 5 of 200 current rows"):
         history.deliver(*snapshot(5, 2))
     assert counts(history.deliver(*snapshot(199, 3))) == (0, 0, 1)
+    blocking = '["7","7"]'
+    assert counts(history.deliver(*snapshot(190, 4, blocking))) == (0, 0, 0)
+    assert counts(history.deliver(*snapshot(198, 5), *snapshot(3, 6, blocking))) == (0, 0, 1)
 
 
 @pytest.mark.slow

@@ -7,11 +7,14 @@ import signal
 from contextlib import ExitStack, closing
 
 import pytest
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.jobs.streams import control
 from dbt_smartlake.project.profiles import ProjectOptions, load_profile
 from integration_tests.support.kafka import Debezium
+from integration_tests.support.messages import MessageLoads
 from integration_tests.support.postgres import Postgres
 from integration_tests.support.streams import eventually, stopped_afterwards
 
@@ -159,3 +162,49 @@ def test_a_started_history_ends_with_every_change_once(shop, kafka, tmp_path):
         assert "lag" in shop.smartlake("stream", "status", "history").output
         shop.write("models/tests.yml", "models: [{name: history, data_tests: [smartlake_valid_history]}]")
         shop.dbt("test")
+
+
+def test_a_blocking_snapshot_closes_keys_only_after_messages_were_lost(bus, kafka, tmp_path):
+    with closing(Postgres()) as postgres, ExitStack() as afterwards:
+        postgres.start("-c wal_level=logical")
+        postgres.sql(
+            "create table plans (id int primary key, v text); insert into plans select generate_series(1, 4), 'a';"
+            "create table signals (id text primary key default gen_random_uuid(), type text, data text)"
+        )
+        topic = kafka.new_topic(1, "shop.public.plans")
+        debezium = Debezium(tmp_path / "debezium", kafka, postgres, signal_data_collection="public.signals")
+        debezium.start()
+        afterwards.callback(debezium.kill)
+        history = MessageLoads(
+            bus, "historize", {"connection": "bus", "topic": topic, "format": "debezium"}, unique_key="id"
+        )
+
+        def sent(count):
+            asked = {TopicPartition(topic, 0): OffsetSpec.latest()}
+            eventually(lambda: [each.result().offset for each in kafka.admin.list_offsets(asked).values()] == [count])
+
+        def snapshot(condition):
+            rows = {"data-collection": "public.plans", "filter": f"select * from plans where {condition}"}
+            data = {"type": "blocking", "data-collections": ["public.plans"], "additional-conditions": [rows]}
+            postgres.sql(f"insert into signals (type, data) values ('execute-snapshot', '{json.dumps(data)}')")
+
+        def open_keys(load=history.run):
+            load()
+            return [key for key, valid_to in history.rows("id, valid_to") if valid_to is None]
+
+        sent(4)
+        assert open_keys() == [1, 2, 3, 4]
+        snapshot("id < 3")  # The connector has read no commit from the log yet.
+        sent(6)
+        assert open_keys() == [1, 2, 3, 4]
+
+        postgres.sql("delete from plans where id = 4")
+        sent(8)
+        kafka.delete_before(topic, 0, 8)
+        assert open_keys(history.confirmed) == [1, 2, 3, 4]
+        snapshot("true")
+        sent(11)
+        assert open_keys() == [1, 2, 3]
+        snapshot("id > 1")
+        sent(13)
+        assert open_keys() == [1, 2, 3]

@@ -87,7 +87,7 @@ def logs(options: ProjectOptions, lines: int | None, follow: bool) -> None:
 @engine.command()
 @project_options
 def jar(options: ProjectOptions) -> None:
-    """Print the path of smartlake.jar, which a `remote` server needs for S3, for HDFS and for a project's jars."""
+    """Print the path of smartlake.jar, which a `remote` server needs for S3, HDFS, Debezium and a project's jars."""
     java, profile = find_java(), load_profile(options).model_copy(update={"maven_packages": [], "jars": []})
     click.echo(build.smartlake_jar(java, resolve.class_path(profile, java, lambda line: click.echo(line, err=True))))
 

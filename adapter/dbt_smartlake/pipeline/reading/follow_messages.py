@@ -59,22 +59,27 @@ class FollowedMessages:
     def rows(self) -> tuple[DataFrame, InputCoverage]:
         """For a history they are events, with an ENVELOPE. Other tables get the last row of each key."""
         target, batch, coverage = self._target, self._main.batch, self._binder.coverage
-        schema = self._row_wise_schema()
+        schema, only_selects = self._row_wise_schema()
         key = resolve(schema, target.config.unique_key, "unique_key")
         if self._main.config.format == DEBEZIUM:
             origins = {field.name: field.metadata[_ORIGIN] for field in schema if _ORIGIN in (field.metadata or {})}
             changes = DebeziumChanges(target, self._selection, batch, origins, key)
             messages, self.position, self.progress = changes.messages(), changes.position, changes.kept_out.save
-            if self._selection.snapshot:  # One with a condition looks whole, so it is guarded as an extract is.
+            if self._selection.snapshot:  # It closes keys, so it is guarded as an extract is.
                 coverage = replace(coverage, propagates_deletes=True)
-            modeled = self._modeled(changes.as_given(messages))
-            if not target.strategy.takes_deletes:  # The row that the model now leaves out stays in the table.
-                changes.kept_out.add(f"SELECT * FROM {messages} e ANTI JOIN {modeled} m ON {_SAME} WHERE {_PUTS}")
-            values = {name: f"m.{quote(name)}" for name in schema.names}
+            if only_selects and len(origins) == len(schema) and not batch.unsent:  # The model need not run.
+                values = {name: f"IF({_PUTS}, e.{quote(origins[name])}, NULL)" for name in schema.names}
+                values[ENVELOPE], given = f"e.{ENVELOPE}", f"{messages} e"
+            else:
+                modeled = self._modeled(changes.as_given(messages))
+                if not target.strategy.takes_deletes:  # The row that the model now leaves out stays in the table.
+                    changes.kept_out.add(f"SELECT * FROM {messages} e ANTI JOIN {modeled} m ON {_SAME} WHERE {_PUTS}")
+                values = {name: f"m.{quote(name)}" for name in schema.names}
+                kept = ", ".join(f"e.{ENVELOPE}.{name}" for name in ("time", "position", "sent", "offset"))
+                values[ENVELOPE] = f"struct({kept}, m.{MESSAGE} IS NULL AS is_delete)"
+                given = f"{messages} e LEFT JOIN {modeled} m ON {_SAME}"
             values |= {name: f"e.{quote(origins[name])}" for name in key}
-            kept = ", ".join(f"e.{ENVELOPE}.{name}" for name in ("time", "position", "sent", "offset"))
-            values[ENVELOPE] = f"struct({kept}, m.{MESSAGE} IS NULL AS is_delete)"
-            events = f"SELECT {select_list(values)} FROM {messages} e LEFT JOIN {modeled} m ON {_SAME}"
+            events = f"SELECT {select_list(values)} FROM {given}"
         else:
             modeled = self._modeled(batch.good)
             beside = f"e.{ENVELOPE}" + f", e.{PARTITION}" * (not target.strategy.keeps_history)
@@ -102,8 +107,8 @@ class FollowedMessages:
             coverage = replace(coverage, touched=touched, propagates_deletes=True)
         return planned(session, f"SELECT {names} FROM {last} WHERE NOT {ENVELOPE}.is_delete"), coverage
 
-    def _row_wise_schema(self) -> T.StructType:
-        """The model's columns. One that is a column of the messages, unchanged, has its name as _ORIGIN."""
+    def _row_wise_schema(self) -> tuple[T.StructType, bool]:
+        """The model's columns, and whether it only selects. A message's column, unchanged, has its name as _ORIGIN."""
         model, source = self._target.model, self._main.source
         with spark_errors():
             tagged = (
@@ -112,13 +117,14 @@ class FollowedMessages:
             given = self._session.lazy_sql(f"SELECT * FROM {self._main.batch.view}").select(*tagged)
         binder = self._binder.with_input(FilteredSource(self._main, given))
         rows = self._transformed(model_rows(self._target.lake, model, binder))
+        only_selects = False
         try:
-            check_row_wise(rows, binder.view(source.relation) or "")
+            only_selects = check_row_wise(rows, binder.view(source.relation) or "")
         except NotRowWise as part:
             if not (part.opaque and model.language == "python"):
                 raise part.refusal(f"A model with a unique_key takes {source.name} message by message") from None
         with spark_errors():
-            return rows.schema
+            return rows.schema, only_selects
 
     def _modeled(self, messages: str) -> str:
         """A view of the model's rows for those of the `messages` that delete nothing, each with its MESSAGE."""

@@ -58,9 +58,9 @@ class Batch:
 def decode(reader: Format, messages: str, starts: Sequence[int], name: str) -> Batch:
     """`messages` is a query as `Format.parsed` takes it. `starts` are a topic's first offsets that count."""
     session, is_debezium = reader.lake.session, isinstance(reader, Debezium)
-    parsed = session.checkpoint(f"SELECT *, xxhash64(layout) AS written FROM ({reader.parsed(messages)})", "messages")
+    parsed = session.checkpoint(reader.parsed(messages), "messages")
     found = session.rows(
-        "SELECT written, first(layout) AS layout, collect_set(op) AS ops, first(key, TRUE) AS key, "
+        "SELECT written, first(layout, TRUE) AS layout, collect_set(op) AS ops, first(key, TRUE) AS key, "
         f"flatten(collect_set(IF(layout = '', map_keys(cells), NULL))) AS names, min(place) AS place, "
         f"{'bool_or(before IS NOT NULL)' if is_debezium else 'FALSE'} AS has_before, min(sent) AS since "
         f"FROM {parsed} WHERE op NOT IN ('{SKIPPED}', '{UNDECODED}') GROUP BY 1"
@@ -177,9 +177,15 @@ def _typed(
         ENVELOPE: f"struct(time, position, sent, offset, {is_delete} AS is_delete)",
         PARTITION: "partition",
         SNAPSHOT: "snapshot",
-        UNSENT: f"array_compact(CAST(array({', '.join(unsent)}) AS ARRAY<STRING>))",
+        UNSENT: _present(unsent),
         PATH: "place",
         MISFITS: f"IF({is_lost}, map('{UNDECODED_TEXT}', ''), {misfits_of(misfits)})",
         UNDECODED_TEXT: f"IF({is_lost}, coalesce(try_validate_utf8(value), hex(value)), NULL)",
     }
     return f"SELECT {select_list({**dict(zip(own.names, typed, strict=True)), **more, **beside})} FROM ({rows})"
+
+
+def _present(names: Sequence[str]) -> str:
+    """An array of those that are not NULL. Spark would be slow to compact one for every row."""
+    listed, none = ", ".join(names), "CAST(array() AS ARRAY<STRING>)"
+    return f"IF(coalesce({listed}) IS NULL, {none}, array_compact(array({listed})))" if names else none

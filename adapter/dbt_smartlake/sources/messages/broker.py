@@ -86,7 +86,7 @@ class Broker:
         found = zip(self._offsets(topic, str(max(0, time))), topic.ends, strict=True)
         return [end if offset < 0 else min(offset, end) for (offset, _), end in found]
 
-    def messages(self, topic: Topic, starts: Sequence[int], ends: Sequence[int]) -> DataFrame:
+    def messages(self, topic: Topic, starts: Sequence[int], ends: Sequence[int], **more: str) -> DataFrame:
         """The committed ones, in the columns of Spark's connector."""
         read = [at for at, start in enumerate(starts) if start < ends[at]] or [0]
         options = {
@@ -95,7 +95,16 @@ class Broker:
             "startingOffsets": json.dumps({topic.name: {at: starts[at] for at in read}}),
             "endingOffsets": json.dumps({topic.name: {at: ends[at] for at in read}}),
         }
-        return self._lake.session.spark.read.format("kafka").options(**options).load()
+        return self._lake.session.spark.read.format("kafka").options(**options, **more).load()
+
+    def header(self, topic: Topic, partition: int, offset: int, key: str) -> str | None:
+        """Of one message."""
+        starts = [offset * (at == partition) for at in range(len(topic.ends))]
+        ends = [start + (at == partition) for at, start in enumerate(starts)]
+        with self.explained():
+            headers = self.messages(topic, starts, ends, includeHeaders="true").selectExpr("inline(headers)")
+            found = [each.value for each in headers.collect() if each.key == key and each.value]
+        return bytes(found[0]).decode(errors="replace") if found else None
 
     def arrivals(self, topic: Topic, starts: Sequence[int], at_once: int) -> DataFrame:
         """A stream that has a row for each message from there on."""

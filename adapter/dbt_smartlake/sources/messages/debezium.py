@@ -5,22 +5,29 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakSet
 
 from pyspark.sql import types as T
 
 from dbt_smartlake.delta.schema.types import find
 from dbt_smartlake.sources.messages import values
-from dbt_smartlake.sources.messages.formats import AS_JSON, NO_CELLS, SKIPPED, UNDECODED, Format, Layout
-from dbt_smartlake.sql.quoting import literal, select_list
+from dbt_smartlake.sources.messages.formats import SKIPPED, UNDECODED, Format, Layout
+from dbt_smartlake.spark.java import call_java
+from dbt_smartlake.sql.quoting import select_list
 
 #: Debezium's own ops. A TOMBSTONE is a message without a value, and BEFORE is the old row of an update.
 READ, CREATE, UPDATE, DELETE, TRUNCATE, TOMBSTONE, BEFORE = "r", "c", "u", "d", "t", "tombstone", "before"
 #: As users see them.
 CHANGE_TYPES = {READ: "snapshot", CREATE: "insert", UPDATE: "update", TRUNCATE: "truncate"}
 CHANGE_TYPES |= dict.fromkeys((DELETE, TOMBSTONE), "delete")
+#: What follows the `snapshot` of a row that was read while the connector followed the log.
+BLOCKING = ", blocking"
+#: The header that differs with each start of a connector.
+CONNECTOR_RUN = "__debezium.context.runId"
 
-_BEFORE_PAYLOAD = '},"payload":'
-_CELLS = "'map<string, string>'"
+#: The name in SQL of `engine/jars/DebeziumJson.java`, and the sessions that know it.
+_PARSER = "smartlake_debezium_parts"
+_HAVE_THE_PARSER: WeakSet[object] = WeakSet()
 
 
 class Debezium(Format):
@@ -28,56 +35,29 @@ class Debezium(Format):
     expected = "one of Debezium's change events, as JSON in UTF-8"
 
     def parsed(self, messages: str) -> str:
-        has_row = f"given IN ('{READ}', '{CREATE}', '{UPDATE}', '{DELETE}') AND found IS NOT NULL"
-        op = (
-            f"CASE WHEN value IS NULL THEN IF(found IS NULL, '{SKIPPED}', '{TOMBSTONE}') "
-            f"WHEN given = 'm' OR is_variant_null(payload) THEN '{SKIPPED}' "
-            f"WHEN source IS NOT NULL AND (given = '{TRUNCATE}' OR {has_row}) THEN given "
-            f"ELSE '{UNDECODED}' END"
-        )
-        nanoseconds = f"coalesce({_number('ts_ns')}, {_number('ts_us')} * 1000, {_number('ts_ms')} * 1000000)"
-        changed = "coalesce(try_cast(source['ts_us'] AS BIGINT), try_cast(source['ts_ms'] AS BIGINT) * 1000)"
-        steps: list[dict[str, str]] = [
-            {"body": "coalesce(value, key)"},
-            # The schema is most of a message, and the same in most messages. So it is cut off, and not parsed.
-            {"head": f"substring_index(CAST(body AS STRING), {literal(_BEFORE_PAYLOAD)}, 1)"},
-            {"is_cut": """startswith(head, '{"schema":{') AND octet_length(head) < length(body)"""},
-            {"rest": "IF(is_cut, concat(X'7B', substr(body, octet_length(head) + 3)), body)"},
-            {"whole": AS_JSON.format("rest")},
-            {"payload": "coalesce(try_variant_get(whole, '$.payload'), whole)"},
-            {"given": "try_variant_get(payload, '$.op', 'string')", "source": _cells("source"), "at": nanoseconds},
-            {
-                "image": f"CASE WHEN value IS NULL THEN payload WHEN given = '{DELETE}' "
-                "THEN try_variant_get(payload, '$.before') ELSE try_variant_get(payload, '$.after') END",
-                # A file does not say when a message was sent, but its envelope does.
-                "emitted": f"coalesce(sent, timestamp_micros(coalesce(at DIV 1000, {changed})))",
-            },
-            {"found": "try_cast(image AS MAP<STRING, STRING>)"},
-            {"op": op},
-        ]
-        for step in steps:
-            messages = f"SELECT *, {select_list(step)} FROM ({messages})"
-        layout = "IF(is_cut, concat(substr(head, 11), '}'), try_variant_get(whole, '$.schema', 'string'))"
-        is_in_the_log = f"op != '{READ}' AND source['connector'] = 'postgresql'"
+        session = self.lake.session
+        if session.spark not in _HAVE_THE_PARSER:
+            call_java(session, "DebeziumJson.register", _PARSER, purpose="Reading Debezium's messages")
+            _HAVE_THE_PARSER.add(session.spark)
+        # A file does not say when a message was sent, but its envelope does.
+        sent = "coalesce(sent, timestamp_micros(coalesce(part.emitted_ns DIV 1000, part.changed_us)))"
         kept = {
-            "offset": "coalesce(offset, at % 1000, 0)",
-            "sent": "emitted",
-            "value": f"IF(op = '{UNDECODED}', value, NULL)",
-            "cells": "found",
-            "layout": f"coalesce({layout}, '')",
-            "time": f"coalesce(timestamp_micros(nullif({changed}, 0)), emitted)",
+            **{name: f"part.{name}" for name in ("op", "cells", "before", "untyped", "layout", "written")},
+            # PostgreSQL's `sequence` begins with the last commit that the connector has read, or with null.
+            "snapshot": f"""IF(startswith(part.sequence, '["'), part.snapshot || '{BLOCKING}', part.snapshot)""",
+            "offset": "coalesce(offset, part.emitted_ns % 1000, 0)",
+            "sent": sent,
+            "value": f"IF(part.op = '{UNDECODED}', value, NULL)",
+            "time": f"coalesce(timestamp_micros(nullif(part.changed_us, 0)), {sent})",
             # Text that sorts as the database's log does. A row of a snapshot has no place there.
-            "position": f"IF({is_in_the_log}, lpad(source['lsn'], 20, '0'), NULL)",
-            "snapshot": "source['snapshot']",
-            # Where messages have a key, Debezium itself makes a delete of the key that an update gives up.
-            "before": f"IF(op = '{UPDATE}' AND key IS NULL, {_cells('before')}, {NO_CELLS})",
-            "untyped": f"IF({layout} IS NULL, image, NULL)",
+            "position": f"IF(part.op != '{READ}', lpad(part.lsn, 20, '0'), NULL)",
         }
-        return f"SELECT partition, place, key, op, {select_list(kept)} FROM ({messages})"
+        parts = f"SELECT *, {_PARSER}(key, value) AS part FROM ({messages})"
+        return f"SELECT partition, place, key, {select_list(kept)} FROM ({parts})"
 
     def layout(self, text: str, messages: str, names: Sequence[str]) -> Layout:
         if not text:
-            kinds = self._types(names, messages, "untyped")
+            kinds = self._types(names, messages, "try_parse_json(untyped)")
             return Layout({name: self._without_schema(name, kind) for name, kind in kinds.items()})
         fields = json.loads(text)["fields"]
         # A tombstone has only the schema of its key.
@@ -117,11 +97,3 @@ def key_names(key: bytes | None) -> list[str]:
         return []
     found = found["payload"] if isinstance(found, dict) and found.keys() == {"schema", "payload"} else found
     return [name for name in found if not name.startswith("__dbz__")] if isinstance(found, dict) else []
-
-
-def _cells(name: str) -> str:
-    return f"try_variant_get(payload, '$.{name}', {_CELLS})"
-
-
-def _number(name: str) -> str:
-    return f"try_variant_get(payload, '$.{name}', 'bigint')"

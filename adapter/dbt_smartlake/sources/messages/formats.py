@@ -27,8 +27,8 @@ from dbt_smartlake.sql.quoting import literal, select_list
 #: What a message does. One that is SKIPPED has no row, and one that is UNDECODED is refused or quarantined.
 PUT, SKIPPED, UNDECODED = "put", "skipped", "undecoded"
 #: The message's value as JSON, or NULL. A byte order mark may come before it.
-AS_JSON = "try_parse_json(try_validate_utf8(IF(startswith({0}, X'EFBBBF'), substr({0}, 4), {0})))"
-NO_CELLS = "CAST(NULL AS MAP<STRING, STRING>)"
+_AS_JSON = "try_parse_json(try_validate_utf8(IF(startswith({0}, X'EFBBBF'), substr({0}, 4), {0})))"
+_NO_CELLS = "CAST(NULL AS MAP<STRING, STRING>)"
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class Format(abc.ABC):
         """A query over `partition`, `offset`, `sent`, `place`, `key` and `value`.
 
         It keeps them all, but may blank a `value` that it has decoded. It adds the `op`, the text of each value as
-        `cells`, the `layout`, which is the same text for messages that were written alike, and the envelope's `time`,
-        `position` and `snapshot`.
+        `cells`, and the envelope's `time`, `position` and `snapshot`. Messages that were written alike have the same
+        number as `written`, and at least one of them has the text of their `layout`.
         """
 
     @abc.abstractmethod
@@ -86,14 +86,14 @@ class Format(abc.ABC):
         none = "CAST(NULL AS STRING)"
         added = {
             "op": op,
-            "cells": NO_CELLS,
+            "cells": _NO_CELLS,
             "layout": "''",
             "time": "sent",
             "position": none,
             "snapshot": none,
             **more,
         }
-        return f"SELECT *, {select_list(added)} FROM ({messages})"
+        return f"SELECT *, xxhash64(layout) AS written FROM (SELECT *, {select_list(added)} FROM ({messages}))"
 
     def _types(self, names: Sequence[str], messages: str, objects: str) -> dict[str, T.DataType]:
         """A column keeps the type that it had in the first load that saw it. `objects` has the messages' values."""
@@ -120,12 +120,12 @@ class Json(Format):
     expected = "a JSON object in UTF-8"
 
     def parsed(self, messages: str) -> str:
-        decoded = f"SELECT *, try_cast({AS_JSON.format('value')} AS MAP<STRING, STRING>) AS found FROM ({messages})"
+        decoded = f"SELECT *, try_cast({_AS_JSON.format('value')} AS MAP<STRING, STRING>) AS found FROM ({messages})"
         op = f"CASE WHEN value IS NULL THEN '{SKIPPED}' WHEN found IS NULL THEN '{UNDECODED}' ELSE '{PUT}' END"
         return f"SELECT * EXCEPT (found) FROM ({self._plain(decoded, op, cells='found')})"
 
     def layout(self, text: str, messages: str, names: Sequence[str]) -> Layout:
-        kinds = self._types(names, messages, AS_JSON.format("value"))
+        kinds = self._types(names, messages, _AS_JSON.format("value"))
         return Layout({name: values.of_type(kind) for name, kind in kinds.items()})
 
 

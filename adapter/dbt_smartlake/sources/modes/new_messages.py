@@ -21,6 +21,8 @@ from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSel
 #: Brokers that set the times themselves may give a later message an earlier one, by up to a producer's timeout.
 _OVERTAKING_MS = 120_000
 _PARTIAL = InputCoverage(is_partial=True)
+#: Keys of the position: whether messages were lost since the last whole snapshot, and who has sent the last snapshot.
+_HAS_GAP, _CONNECTOR_RUN = "has_gap", "connector_run"
 
 
 def pick(mode: NewMessages, now: ModeContext) -> ModeSelection:
@@ -36,7 +38,15 @@ def pick(mode: NewMessages, now: ModeContext) -> ModeSelection:
     position: dict[str, Any] = {**stored, **picked.position, "columns": ddl(batch.own)}
     if main.source.is_followed and main.config.format == DEBEZIUM:
         position |= {"key": list(batch.key)} if batch.key else {}
-        found = debezium_snapshots.in_batch(now.lake.session, batch)
+        has_gap = position.get(_HAS_GAP, False)
+        snapshots = debezium_snapshots.in_batch(picked.main, stored.get(_CONNECTOR_RUN), has_gap=has_gap)
+        position |= {_CONNECTOR_RUN: snapshots.connector_run} if snapshots.connector_run else {}
+        if snapshots.has_blocking:
+            now.lake.log(
+                f"{now.model_name}: a blocking snapshot of {main.source.name} may have only some rows, so it closes no "
+                "key. If Debezium has missed deletes, restart the connector once with snapshot.mode=always."
+            )
+        found = snapshots.whole
         if found and _replaces_rows(found, now, stored) and (found.is_complete or picked.more or not now.confirmed):
             if not found.is_complete and picked.more:  # Which keys it lacks shows only once it is read whole.
                 return pick(mode.model_copy(update={"max_messages": 4 * mode.max_messages}), now)
@@ -45,6 +55,7 @@ def pick(mode: NewMessages, now: ModeContext) -> ModeSelection:
                     f"waiting for Debezium's new snapshot of {main.source.name}, which is not complete. If it never "
                     f"will be, {now.how_to_confirm}, which closes no key for it"
                 )
+            position.pop(_HAS_GAP, None)
             return replace(picked, position={**position, "snapshot": found.sent}, snapshot=found)
         position |= {"snapshot": max(found.sent, stored.get("snapshot", 0))} if found else {}
     return replace(picked, position=position)
@@ -78,7 +89,8 @@ def _of_topic(mode: NewMessages, now: ModeContext, main: TopicInput) -> ModeSele
         part = part.also_since(now.lake.session.rows(query)[0]["sent"] - _OVERTAKING_MS, known)
     ends = list(part.ends)
     more = ends != topic.ends
-    return ModeSelection(part, replace(_PARTIAL, backlog=more), position_at(topic, ends), more=more)
+    position = position_at(topic, ends) | ({_HAS_GAP: True} if is_resynced else {})
+    return ModeSelection(part, replace(_PARTIAL, backlog=more), position, more=more)
 
 
 def _of_files(now: ModeContext, main: MessageFiles) -> ModeSelection:

@@ -1,10 +1,11 @@
 """Every materialization and operation on a shared catalog, from the local engine and under `remote`.
 
-The same engine is the `remote` server, which the project then knows only by its URL. The tests of one catalog are one
-story, in their order.
+An engine is the `remote` server, which the project then knows only by its URL, and all tables and files are then in a
+bucket. The tests of one catalog are one story, in their order.
 """
 
 import json
+from contextlib import nullcontext
 
 import pytest
 import yaml
@@ -12,8 +13,10 @@ import yaml
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.engine.installation import spark_minor
 from dbt_smartlake.project.profiles import ProjectOptions
+from integration_tests.catalogs.conftest import over_a_bucket
 from integration_tests.support.harness import Project
 from integration_tests.support.loads import FEB, JAN, MAR
+from integration_tests.support.object_store import BUCKET
 from integration_tests.support.streams import eventually, stopped_afterwards
 
 pytestmark = pytest.mark.slow
@@ -38,7 +41,7 @@ SQL = {
     "mirror": ("'stream', unique_key='id'", f"select * from {PEOPLE}"),
     "cut": ("'truncate', truncate_partitions={'kind': ['old']}", "select * from {{ source('crm', 'sales') }}"),
     "emptied": ("'truncate'", "select * from {{ source('crm', 'scraps') }}"),
-    "sent": ("'file_transfer', from_path='outbox', to_path='sent', min_age_seconds=0", ""),
+    "sent": ("'file_transfer', from_path='@outbox', to_path='@sent', min_age_seconds=0", ""),
 }
 PYTHON = {
     "split": """
@@ -49,7 +52,7 @@ def model(dbt, session):
 """,
     "mended": """
 def model(dbt, session):
-    dbt.config(materialized="file_transform", from_path="outbox", to_path="mended", min_age_seconds=0)
+    dbt.config(materialized="file_transform", from_path="@outbox", to_path="@mended", min_age_seconds=0)
     return lambda source, target: target.write(source.read().upper())
 """,
 }
@@ -60,27 +63,31 @@ SNAPSHOT["config"] = {"unique_key": "id", "strategy": "check", "check_cols": "al
 class Team(Project):
     """It writes one catalog. In Unity Catalog, its input is a catalog-managed table of another."""
 
-    def __init__(self, root, lake, catalog, source_catalog, is_remote):
+    def __init__(self, root, lake, catalog, source_catalog, store):
         super().__init__(root, lake)
         self.own, self.crm = f"{catalog}.{self.schema}", f"{source_catalog}.{self.schema}_crm"
-        self.is_unity, self.is_remote = catalog != "spark_catalog", is_remote
-        place = {"remote": lifecycle.status(lake.profile).url, "jars": None} if is_remote else {}
+        self.is_unity, self.store, place = catalog != "spark_catalog", store, {}
+        files = f"s3a://{BUCKET}/{self.schema}/" if store else ""
+        if store:
+            place = dict.fromkeys(("jars", "maven_packages", "spark_conf"))
+            place |= {"remote": lifecycle.status(lake.profile).url, "connections": {"bucket": store.connection("")}}
+            self.write(
+                "dbt_project.yml", "{name: shop, profile: shop, models: {shop: {from_events: {+connection: bucket}}}}"
+            )
         self.configure(catalog=catalog, erase_secret="a secret of the team's", **lake.keys | place)
         tables = [{"name": name} for name in ("people", "events", "sales")]
         tables[0]["freshness"] = {"warn_after": {"count": 1, "period": "day"}}
-        tables.append({"name": "scraps", "external": {"location": "scraps", "file_format": "csv"}})
+        tables.append({"name": "scraps", "external": {"location": f"{files}scraps", "file_format": "csv"}})
         source = {"name": "crm", "database": source_catalog, "schema": f"{self.schema}_crm", "tables": tables}
         models = [{"name": "plain", "description": "All people."}]
         self.write("models/all.yml", yaml.safe_dump({"sources": [source], "snapshots": [SNAPSHOT], "models": models}))
         self.write("seeds/kinds.csv", "v,kind\na,first\nb,second\nc,third\n")
-        # A server cannot reach the files of dbt's machine.
-        self.left_out = {"sent", "mended", "emptied"} if is_remote else set()
-        self.left_out |= {"shown", "cut", "emptied"} if self.is_unity and spark_minor() == "4.1" else set()
+        self.left_out = {"shown", "cut", "emptied"} if self.is_unity and spark_minor() == "4.1" else set()
         for name in SQL.keys() - self.left_out:
-            self.model(name, f"{{{{ config(materialized={SQL[name][0]}) }}}} {SQL[name][1]}")
+            self.model(name, f"{{{{ config(materialized={SQL[name][0].replace('@', files)}) }}}} {SQL[name][1]}")
         for name in PYTHON.keys() - self.left_out:
-            self.write(f"models/{name}.py", PYTHON[name])
-        folder = f"{lake.keys['catalogs'][source_catalog]['location']}/{self.schema}_crm"
+            self.write(f"models/{name}.py", PYTHON[name].replace("@", files))
+        folder = f"{lake.profile.catalogs[source_catalog].root}/{self.schema}_crm"
         managed = ", 'delta.feature.catalogManaged' = 'supported'" * self.is_unity
         feed = f"using delta tblproperties ('delta.enableChangeDataFeed' = true{managed})"
         self.rows("create schema {crm}" + f" location '{folder}'" * (not self.is_unity))
@@ -94,12 +101,16 @@ class Team(Project):
     def table(self, name, columns="id, v"):
         return self.rows(f"select {columns} from {{own}}.{name} order by all")
 
+    def file(self, path):
+        return self.store.files.cat(f"{BUCKET}/{self.schema}/{path}") if self.store else (self.root / path).read_bytes()
+
     def deliver(self, time, rows):
         self.rows(f"insert overwrite {{crm}}.people values {rows}")
         self.rows(f"insert into {{crm}}.events select *, timestamp '{time}' from values {rows}")
         self.rows("insert into {crm}.sales values (1, 'old'), (2, 'new')")
         for folder in ("outbox", "scraps"):
-            self.write(f"{folder}/{time.month}.csv", "v\na\n")
+            path = f"{folder}/{time.month}.csv"
+            self.store.put(f"{self.schema}/{path}", b"v\na\n") if self.store else self.write(path, "v\na\n")
         self.dbt("build", vars={"reference_timestamp": time})
 
 
@@ -107,10 +118,12 @@ class Team(Project):
 def team(request, tmp_path_factory):
     kind, *remote = request.param.split()
     catalogs = ("main", "other") if kind == "unity" else ("spark_catalog", "spark_catalog")
-    team = Team(tmp_path_factory.mktemp("team"), request.getfixturevalue(kind), *catalogs, bool(remote))
-    team.deliver(JAN, "(1, 'a'), (2, 'b')")
-    team.deliver(FEB, "(1, 'c'), (4, 'a')")
-    return team
+    store = request.getfixturevalue("store") if remote else None
+    with over_a_bucket(kind, store, tmp_path_factory) if store else nullcontext(request.getfixturevalue(kind)) as lake:
+        team = Team(tmp_path_factory.mktemp("team"), lake, *catalogs, store)
+        team.deliver(JAN, "(1, 'a'), (2, 'b')")
+        team.deliver(FEB, "(1, 'c'), (4, 'a')")
+        yield team
 
 
 VERSIONS = [(1, "a", FEB), (1, "c", None), (2, "b", FEB), (4, "a", None)]
@@ -128,8 +141,7 @@ def test_every_materialization_loads_twice(team):
         assert team.table("cut", "kind") == [("new",), ("new",)]
     if "emptied" not in team.left_out:
         assert team.table("emptied", "v") == []
-    if "sent" not in team.left_out:
-        assert (len(team.table("sent", "path")), (team.root / "mended/2.csv").read_text()) == (2, "V\nA\n")
+    assert (len(team.table("sent", "path")), team.file("mended/2.csv")) == (2, b"V\nA\n")
     assert not list(team.lake.path.glob(f"{team.schema}*")), "Nothing of it is in the local lake."
 
 
@@ -160,13 +172,11 @@ def test_the_repairs_work(team):
     assert "paused" in team.dbt("run", "--select", "history").results["history"].message
     team.smartlake("resume", "history")
     team.smartlake("repair", "history")
-    erased = team.smartlake("erase", "history", "--key", "id=1", "--yes", ok=not team.is_remote).output
-    assert team.is_remote == ("on the Spark server's disk" in erased)
+    team.smartlake("erase", "history", "--key", "id=1", "--yes")
     team.model("history", f"{{{{ config(materialized={SQL['history'][0]}) }}}} select id, v as w, 7 as n from {PEOPLE}")
     team.smartlake("alter", "history", "--rename", "v=w", "--apply", "--no-load", "--no-backup", "--yes")
     team.dbt("run", "--select", "history", vars={"reference_timestamp": MAR})
-    kept = [(1, "a", None, MAR), (1, "c", 7, None)] * team.is_remote
-    assert team.table("history", "id, w, n, valid_to") == [*kept, (2, "b", None, MAR), (4, "a", 7, None)]
+    assert team.table("history", "id, w, n, valid_to") == [(2, "b", None, MAR), (4, "a", 7, None)]
     team.smartlake("reload", "from_events", "--yes")
 
 

@@ -14,7 +14,7 @@ import yaml
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.engine.installation import find_java
 from dbt_smartlake.engine.jars import build, resolve
-from dbt_smartlake.engine.settings import OUR_S3_LOG_STORE, S3_LOG_STORE
+from dbt_smartlake.engine.settings import OUR_S3_LOG_STORE, S3_LOG_STORES
 from dbt_smartlake.errors import SmartlakeError
 from dbt_smartlake.materializations.historize.materialization import Historize
 from integration_tests.support.cluster import SMALL, Cluster
@@ -173,7 +173,7 @@ class TestRemote(Stories):
         delta = [jar for jar in needed if jar.name.startswith(("io.", "smartlake"))]
         settings = {
             **store.spark_conf,
-            S3_LOG_STORE: OUR_S3_LOG_STORE,
+            S3_LOG_STORES["s3a"]: OUR_S3_LOG_STORE,
             "spark.hadoop.fs.s3a.access.key": KEY,
             "spark.hadoop.fs.s3a.secret.key": SECRET,
             "spark.sql.warehouse.dir": f"s3a://{BUCKET}/warehouse",

@@ -147,5 +147,5 @@ def test_a_bucket_is_reached_with_its_connections_login_where_none_is_named(tmp_
     keys = {"s3a://a/in": "in", "s3a://a/inn": "all", "s3a://c/y": "c", "s3a://aa/in": None, "s3://a/in": None}
     assert {place: storage_options(profile, place, None).get("key") for place in keys} == keys
     assert storage_options(profile, "s3a://a/in", "all") == {"key": "all"}
-    with pytest.raises(ConfigError, match="x and y log in to s3a://b/ differently"):
+    with pytest.raises(ConfigError, match="x and y log in to the bucket b differently"):
         storage_options(profile, "s3a://b/z", None)

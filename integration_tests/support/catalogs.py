@@ -5,6 +5,7 @@ import os
 import urllib.request
 from pathlib import Path
 from subprocess import check_output
+from xml.etree import ElementTree
 
 import pytest
 
@@ -13,6 +14,7 @@ from dbt_smartlake.engine.jars import resolve
 from dbt_smartlake.errors import EngineError
 from integration_tests.support.daemons import Daemon, listens
 from integration_tests.support.maven import jars_of, java, properties
+from integration_tests.support.object_store import BUCKET, HADOOP_AWS, KEY, SECRET, ObjectStore
 from integration_tests.support.postgres import free_port
 
 UNITY = ["io.unitycatalog:unitycatalog-server:0.8.0"]
@@ -37,15 +39,23 @@ def connector():
 class UnityCatalog:
     """Its catalogs' tables lie under `root`."""
 
-    def __init__(self, folder: Path, authorization: str = "disable") -> None:
+    def __init__(self, folder: Path, authorization: str = "disable", store: ObjectStore | None = None) -> None:
         self.root, self._port = folder / "tables", free_port()
         self.url = f"http://127.0.0.1:{self._port}"
         settings = {"storage-root.tables": (folder / "managed").as_uri(), "server.authorization": authorization}
-        properties(folder / "etc/conf/server.properties", {**settings, "server.external-local-roots": self.root})
+        settings["server.external-local-roots"], options = self.root, []
+        if store:  # With a session token, it hands this login out as it is, and asks no service for one.
+            login = {"region": "us-east-1", "accessKey": KEY, "secretKey": SECRET, "sessionToken": "unused"}
+            settings |= {f"s3.{key}.0": value for key, value in {"bucketPath": f"s3://{BUCKET}", **login}.items()}
+            self.root = f"s3a://{BUCKET}/unity"
+            options = [f"-Daws.endpointUrl={store.endpoint}", "-Daws.disableEc2Metadata=true"]
+        properties(folder / "etc/conf/server.properties", settings)
         database = {"connection.driver_class": "org.h2.Driver", "connection.url": "jdbc:h2:mem:uc;DB_CLOSE_DELAY=-1"}
         properties(folder / "etc/conf/hibernate.properties", {f"hibernate.{k}": v for k, v in database.items()})
         jars = [*jars_of(UNITY, r"com\.linecorp\.armeria"), *jars_of(ARMERIA)]
-        self._daemon = Daemon(folder, [*java(jars, "io.unitycatalog.server.UnityCatalogServer"), "--port", self._port])
+        self._daemon = Daemon(
+            folder, [*java(jars, "io.unitycatalog.server.UnityCatalogServer", *options), "--port", self._port]
+        )
         self._daemon.wait_until(lambda: listens(self._port))
         command = java(jars, "io.unitycatalog.server.security.AdminTokenCommand")
         self.token = check_output(command, cwd=folder, text=True).strip() if authorization == "enable" else None
@@ -60,14 +70,14 @@ class UnityCatalog:
     def new_catalog(self, name):
         """Gives its entry for a profile's `catalogs`."""
         self.ask("catalogs", {"name": name})
-        return {"unity_catalog": self.url, "token": self.token, "location": str(self.root / name)}
+        return {"unity_catalog": self.url, "token": self.token, "location": f"{self.root}/{name}"}
 
     def kill(self) -> None:
         self._daemon.kill()
 
 
 class HiveMetastore:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, store: ObjectStore | None = None) -> None:
         port = free_port()
         self.url = f"thrift://127.0.0.1:{port}"
         self.entry = {"hive_metastore": self.url, "location": str(folder / "tables")}
@@ -88,6 +98,15 @@ class HiveMetastore:
             "metastore.expression.proxy": f"{classes}.DefaultPartitionExpressionProxy",
             "metastore.metadata.transformer.class": "",
         }
+        if store:
+            self.entry["location"] = f"s3a://{BUCKET}/hive"
+            site = ElementTree.Element("configuration")
+            for key, value in store.spark_login.items():
+                entry = ElementTree.SubElement(site, "property")
+                ElementTree.SubElement(entry, "name").text = key.removeprefix("spark.hadoop.")
+                ElementTree.SubElement(entry, "value").text = value
+            ElementTree.ElementTree(site).write(folder / "core-site.xml")
+            jars += [folder, *jars_of([HADOOP_AWS])]
         options = [f"-D{key}={value}" for key, value in settings.items()]
         command = java([*jars, *(spark_jars()[name] for name in hadoop)], f"{classes}.HiveMetaStore", *options)
         self._daemon = Daemon(folder, command)

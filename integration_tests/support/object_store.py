@@ -34,6 +34,11 @@ class ObjectStore:
             "spark.hadoop.fs.s3a.endpoint.region": "us-east-1",
             "spark.hadoop.fs.s3a.aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
         }
+        login = {"access.key": KEY, "secret.key": SECRET, "path.style.access": "true"}
+        # It wins over the session token that Unity Catalog hands out, which this store does not know.
+        login[f"bucket.{BUCKET}.aws.credentials.provider"] = "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider"
+        #: For a server that has credentials of its own.
+        self.spark_login = self.spark_conf | {f"spark.hadoop.fs.s3a.{key}": value for key, value in login.items()}
 
     def start(self) -> None:
         login = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}

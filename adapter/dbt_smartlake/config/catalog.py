@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
 
 from pydantic import Field, model_validator
@@ -21,6 +22,14 @@ class Catalog(Config):
     """The address of a Hive metastore, which takes the place of the lake's own catalog."""
     location: str | None = Field(default=None, min_length=1)
     """The folder or URI of new tables, which are at `<location>/<schema>/<table>`. Only writing needs it."""
+
+    def spelt(self, location: str) -> str:
+        """As its server takes it. Unity Catalog refuses Hadoop's name for S3."""
+        return re.sub("^s3a://", "s3://", location) if self.unity_catalog else location
+
+    @property
+    def root(self) -> str | None:
+        return self.location and self.spelt(self.location)
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Catalog:

@@ -132,6 +132,16 @@ class Profile(Config):
             )
         return self.connections[name]
 
+    @property
+    def has_s3_scheme(self) -> bool:
+        """Whether Spark knows `s3://` beside `s3a://`. Otherwise that is for dbt alone."""
+        return any((each.root or "").startswith("s3://") for each in self.catalogs.values())
+
+    def spark_bucket(self, location: str) -> str | None:
+        """The location's bucket on S3, if Spark can use it."""
+        found = re.match(r"(s3a?)://([^/]+)", location)
+        return found[2] if found and (found[1] == "s3a" or self.has_s3_scheme) else None
+
     def leaves_out(self, change: str) -> bool:
         """Whether to leave out a change to something that is not this target's own. Ask before anything is written.
 

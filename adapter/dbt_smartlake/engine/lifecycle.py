@@ -153,7 +153,8 @@ def _launch(profile: Profile, files: EngineFiles, log: Callable[[str], None], *,
     spark_conf = settings.engine_settings(profile)
     # Delta refuses a store for one scheme beside the user's store for all.
     if any("hadoop-aws" in jar.name for jar in class_path) and settings.ANY_LOG_STORE not in spark_conf:
-        spark_conf.setdefault(settings.S3_LOG_STORE, settings.OUR_S3_LOG_STORE)
+        store = spark_conf.get(settings.S3_LOG_STORES["s3a"], settings.OUR_S3_LOG_STORE)
+        spark_conf = dict.fromkeys(settings.S3_LOG_STORES.values(), store) | spark_conf
     plan = LaunchPlan(
         lake=str(profile.lake),
         java=str(java),

@@ -36,13 +36,21 @@ _OF_REQUESTS: dict[str, tuple[str, dict[str, str] | None]] = {
 _ONLY_DBT = "If only file_transfer uses {}, start its path_prefix with s3:// in place of s3a://."
 
 
+def scheme_settings(profile: Profile) -> dict[str, str]:
+    """Hadoop knows no `s3://`, which is how Unity Catalog names its tables' folders."""
+    if not profile.has_s3_scheme:
+        return {}
+    classes = "org.apache.hadoop.fs.s3a"
+    return {"fs.s3.impl": f"{classes}.S3AFileSystem", "fs.AbstractFileSystem.s3.impl": f"{classes}.S3A"}
+
+
 def bucket_settings(profile: Profile) -> dict[str, str]:
     buckets: dict[str, dict[str, dict[str, str]]] = {}
     for name, connection in profile.connections.items():
-        if bucket := re.match(r"s3a://([^/]+)", connection.path_prefix or ""):
-            settings = buckets.setdefault(bucket[1], {})[name] = _translated(name, connection.storage_options)
+        if bucket := profile.spark_bucket(connection.path_prefix or ""):
+            settings = buckets.setdefault(bucket, {})[name] = _translated(name, connection.storage_options)
             if connection.storage_options.get("profile") and "access.key" not in settings:
-                _check_spark_has_a_login(profile, name, bucket[1])
+                _check_spark_has_a_login(profile, name, bucket)
     return {
         f"fs.s3a.bucket.{bucket}.{name}": value
         for bucket, by_connection in buckets.items()

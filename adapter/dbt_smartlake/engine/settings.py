@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dbt_smartlake.config.profile import Profile
 from dbt_smartlake.engine.cache import digest
-from dbt_smartlake.engine.s3a import bucket_settings
+from dbt_smartlake.engine.s3a import bucket_settings, scheme_settings
 
 SESSION_DEFAULTS = {
     "spark.sql.session.timeZone": "UTC",
@@ -26,7 +26,9 @@ SESSION_DEFAULTS = {
 }
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _LOG_STORES = "spark.delta.logStore."
-ANY_LOG_STORE, S3_LOG_STORE = f"{_LOG_STORES}class", f"{_LOG_STORES}s3a.impl"
+ANY_LOG_STORE = f"{_LOG_STORES}class"
+#: By a location's scheme.
+S3_LOG_STORES = {scheme: f"{_LOG_STORES}{scheme}.impl" for scheme in ("s3a", "s3")}
 OUR_S3_LOG_STORE = "dbt_smartlake.ConditionalS3LogStore"
 
 UNITY_CATALOG = "io.unitycatalog.spark.UCSingleCatalog"
@@ -44,6 +46,7 @@ SECRET = re.compile(r"secret|password|token|credential(?!s\.provider)|\.key\b|ke
 #: Hadoop keeps one client for a bucket, whose login then serves every session that does not have these.
 OWN_CLIENTS = {
     "fs.s3a.impl.disable.cache": "true",
+    "fs.s3.impl.disable.cache": "true",
     # Nothing closes such a client, and its timers would keep their threads for good. Sockets still time out.
     "fs.s3a.connection.request.timeout": "0",
     "fs.s3a.connection.part.upload.timeout": "0",
@@ -60,7 +63,13 @@ def is_static(key: str) -> bool:
 def session_settings(profile: Profile) -> dict[str, str]:
     # Spark strips `spark.hadoop.` only as it starts; a session hands its keys to Hadoop as they are.
     own = {key.removeprefix("spark.hadoop."): value for key, value in profile.spark_conf.items() if not is_static(key)}
-    return {**SESSION_DEFAULTS, **bucket_settings(profile), **_unity_catalogs(profile), **own}
+    return {
+        **SESSION_DEFAULTS,
+        **scheme_settings(profile),
+        **bucket_settings(profile),
+        **_unity_catalogs(profile),
+        **own,
+    }
 
 
 def _unity_catalogs(profile: Profile) -> dict[str, str]:

@@ -50,6 +50,7 @@ _REMEDIES = {
     "contact. No load is ever half written, so run the command again.",
     "Cannot find catalog plugin class": "Add Unity Catalog's Spark connector to the `remote` server's --packages.",
     "MISSING_CATALOG_ABILITY": "Views in Unity Catalog need Spark 4.2, and functions need database: spark_catalog.",
+    "Unsupported URI scheme: s3a": "Unity Catalog takes s3:// in place of s3a://.",
     "unitycatalog.client.ApiException": "Check that the server in unity_catalog runs and has a catalog of this name, "
     "and that the token may use it.",
     "SessionHiveMetaStoreClient": "If the profile has a hive_metastore, check that it runs, and its address.",

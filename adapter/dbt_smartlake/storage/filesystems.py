@@ -46,19 +46,26 @@ def reach(profile: Profile, location: str, connection: str | None, purpose: str)
 
 def storage_options(profile: Profile, location: str, connection: str | None) -> dict[str, Any]:
     """Spark uses a connection's login and server for its whole bucket, whether or not that is named. So must dbt."""
-    own, bucket = profile.connection(connection).storage_options, re.match(r"s3a://[^/]+/", f"{location}/")
+    own, bucket = profile.connection(connection).storage_options, profile.spark_bucket(location)
     if own or not bucket:
         return own
-    folders = {name: f"{(each.path_prefix or '').rstrip('/')}/" for name, each in profile.connections.items()}
-    logins = {name: profile.connection(name).storage_options for name in folders if folders[name].startswith(bucket[0])}
-    logins = {name: options for name, options in logins.items() if options}
-    if holding := [name for name in logins if f"{location}/".startswith(folders[name])]:
+
+    def folder(uri: str | None) -> str:
+        return f"{(uri or '').partition('://')[2].rstrip('/')}/"
+
+    logins = {
+        name: each.storage_options
+        for name, each in profile.connections.items()
+        if each.storage_options and profile.spark_bucket(each.path_prefix or "") == bucket
+    }
+    folders = {name: folder(profile.connection(name).path_prefix) for name in logins}
+    if holding := [name for name in logins if folder(location).startswith(folders[name])]:
         return logins[max(holding, key=lambda name: len(folders[name]))]
     first = next(iter(logins.values()), {})
     if any(options != first for options in logins.values()):
         raise ConfigError(
-            f"The connections {' and '.join(logins)} log in to {bucket[0]} differently, and none holds {location}. "
-            "Name one as the connection, or add one whose path_prefix holds it."
+            f"The connections {' and '.join(logins)} log in to the bucket {bucket} differently, and none holds "
+            f"{location}. Name one as the connection, or add one whose path_prefix holds it."
         )
     return first
 

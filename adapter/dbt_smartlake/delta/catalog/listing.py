@@ -26,7 +26,7 @@ def state_name(owner: TableName, name: str) -> TableName:
 
 def shared_root(profile: Profile, catalog: str | None) -> str | None:
     """Where a shared catalog's new schemas lie, if the profile says."""
-    location = profile.catalog_named(catalog).location
+    location = profile.catalog_named(catalog).root
     return location and locations.resolve(profile, location, None, profile.data_root).rstrip("/")
 
 

@@ -27,7 +27,7 @@ def resolve_location(lake: Lake, location: str, connection: str | None, catalog:
         root = shared_root(lake.profile, catalog) or lake.session.setting("spark.sql.warehouse.dir")
         location = locations.join(str(root), location)
     root, path = split_location(locations.resolve(lake.profile, location, connection, lake.profile.lake))
-    return root + posixpath.normpath(path or "/")
+    return lake.profile.catalog_named(catalog).spelt(root + posixpath.normpath(path or "/"))
 
 
 def registered_location(lake: Lake, name: TableName) -> str | None:

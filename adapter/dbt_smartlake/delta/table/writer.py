@@ -17,7 +17,7 @@ from dbt_smartlake.delta.schema.evolution import SchemaPlan
 from dbt_smartlake.delta.schema.types import ddl
 from dbt_smartlake.delta.table import properties
 from dbt_smartlake.delta.table.snapshot import TableSnapshot, describe, spark_detail
-from dbt_smartlake.engine.settings import ANY_LOG_STORE, OUR_S3_LOG_STORE, S3_LOG_STORE
+from dbt_smartlake.engine.settings import ANY_LOG_STORE, OUR_S3_LOG_STORE, S3_LOG_STORES
 from dbt_smartlake.errors import SmartlakeError, SparkError, ValidationFailed
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.sql.merge import Merge
@@ -49,11 +49,11 @@ def check_log_store(lake: Lake, location: str) -> None:
 
     The lake's own engine always has ours. Whoever starts a server may choose another, but must choose.
     """
-    on_a_server = lake.profile.remote and location.lower().startswith("s3a://")
-    if on_a_server and not any(map(lake.session.setting, (S3_LOG_STORE, ANY_LOG_STORE))):
+    key = S3_LOG_STORES.get(location.lower().partition("://")[0])
+    if lake.profile.remote and key and not any(map(lake.session.setting, (key, ANY_LOG_STORE))):
         raise ValidationFailed(
             f"The `remote` server has no log store for S3, so another writer could overwrite a commit to {location}.",
-            f"Start it with the jar that `smartlake engine jar` prints, and with {S3_LOG_STORE}={OUR_S3_LOG_STORE}. "
+            f"Start it with the jar that `smartlake engine jar` prints, and with {key}={OUR_S3_LOG_STORE}. "
             "If nothing else ever writes its tables, name io.delta.storage.S3SingleDriverLogStore there instead.",
         )
 

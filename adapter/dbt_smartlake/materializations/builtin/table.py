@@ -138,7 +138,7 @@ def _location(table: TableName, config: PlainTableConfig, profile: Profile) -> s
         return None
     folder = f"{config.location_root.rstrip('/')}/{table.name}"
     if root := shared_root(profile, table.catalog):
-        return locations.join(root, folder)
+        return profile.catalog_named(table.catalog).spelt(locations.join(root, folder))
     return folder if profile.remote else locations.resolve(profile, folder, None, profile.lake)
 
 

@@ -105,7 +105,7 @@ class FolderTable:
             return T.StructType()
 
     def define(self, schema: T.StructType, file_format: str, options: Mapping[str, str], location: str) -> None:
-        session = self._lake.session
+        session, location = self._lake.session, self._lake.profile.catalog_named(self.name.catalog).spelt(location)
         columns = ", ".join(f"{quote(field.name)} {ddl(field.dataType)}" for field in schema)
         # Without PARTITIONED BY, Spark finds the partitions in the folder on each read, and needs no repair.
         create = (

@@ -130,7 +130,8 @@ class Snapshot(Contender):
             about_the_engine = ("spark.connect.", "spark.hadoop.javax.", "spark.sql.warehouse.", "spark.local.dir")
             conf |= {key: value for key, value in own.items() if not key.startswith(about_the_engine)}
             root.mkdir()
-            conf["spark.driver.extraJavaOptions"] = " ".join(["-Duser.timezone=UTC", *options.java_options(root)])
+            flags = options.java_options(root, conf["spark.driver.memory"])
+            conf["spark.driver.extraJavaOptions"] = " ".join(["-Duser.timezone=UTC", *flags])
         files["conf/spark-defaults.conf"] = "".join(f"{key} {value}\n" for key, value in conf.items())
         super().__init__(root, {"type": "spark", "method": "session", "host": "localhost"}, files)
         self.environment = {"SPARK_CONF_DIR": str(root / "conf"), "PYSPARK_PYTHON": sys.executable}

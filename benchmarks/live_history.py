@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backlog", type=int, default=500_000, help="the messages to catch up with")
     parser.add_argument("--rate", type=int, default=1000, help="messages a second while the history is started")
-    parser.add_argument("--minutes", type=float, default=30, help="for how long")
+    parser.add_argument("--minutes", type=float, default=30, help="for how long, or 0 to only catch up")
     arguments = parser.parse_args()
     os.environ.update(DO_NOT_TRACK="1", SPARK_LOCAL_IP="127.0.0.1")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as afterwards:
@@ -54,10 +54,11 @@ def main() -> None:
             sender.send(messages)
             seconds = ours.load().seconds
         print(f"Catching up: {arguments.backlog / seconds:,.0f} messages a second, as one dbt command.")
-        options = ProjectOptions(ours.root, ours.root)
-        control.start(options, "history", print)
-        afterwards.callback(control.stop, options, "history", print)
-        follow(ours, sender, arguments.rate, arguments.minutes)
+        if arguments.minutes:
+            options = ProjectOptions(ours.root, ours.root)
+            control.start(options, "history", print)
+            afterwards.callback(control.stop, options, "history", print)
+            follow(ours, sender, arguments.rate, arguments.minutes)
         if (versions := ours.sql("select count(*) as n from bench.history")[0]["n"]) != sender.sent:
             raise SystemExit(f"{sender.sent} changes have made {versions} versions.")
 

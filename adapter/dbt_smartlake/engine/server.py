@@ -103,7 +103,10 @@ def _launcher_settings(plan: LaunchPlan, scratch: Path) -> dict[str, str]:
         f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}",
         "-Dderby.stream.error.file=engine/derby.log",
         *options.java_options(
-            scratch, chosen.get("spark.driver.extraJavaOptions", ""), long_running=LONG_RUNNING in plan.fingerprint
+            scratch,
+            chosen["spark.driver.memory"],
+            chosen.get("spark.driver.extraJavaOptions", ""),
+            long_running=LONG_RUNNING in plan.fingerprint,
         ),
     ]
     if plan.archive:

@@ -26,12 +26,10 @@ _PLANS = (
 #: The JVM's own counts of calls and loops, after which it optimizes a method.
 _OPTIMIZED_AFTER = {"Invocation": 5000, "MinInvocation": 600, "Compile": 15_000, "BackEdge": 40_000}
 _PATIENCE = 15
-#: Left alone, the collector widens the heap load by load up to its limit, however little of it is in use.
-_STEADY_HEAP = ("-XX:NewRatio=7", "-XX:MinHeapFreeRatio=30", "-XX:MaxHeapFreeRatio=60")
 
 
-def java_options(folder: Path, users: str = "", *, long_running: bool = False) -> list[str]:
-    """They name a file that is written into `folder`. `users` are the user's own options.
+def java_options(folder: Path, heap: str, users: str = "", *, long_running: bool = False) -> list[str]:
+    """They name a file that is written into `folder`. `heap` is as Spark spells it, and `users` are the user's options.
 
     A `long_running` engine plans the same statements for hours, so there it pays to optimize all code.
     """
@@ -46,8 +44,18 @@ def java_options(folder: Path, users: str = "", *, long_running: bool = False) -
     if sys.platform == "linux":
         options.append("-XX:+UseTransparentHugePages")
     if not re.search(r"\+Use\w+GC", users + os.environ.get("JAVA_TOOL_OPTIONS", "")):
-        options += ["-XX:+UseParallelGC", *(_STEADY_HEAP if long_running else ())]
+        options += ["-XX:+UseParallelGC", *(_steady_heap(heap) if long_running else ())]
     return options
+
+
+def _steady_heap(heap: str) -> list[str]:
+    """Left alone, the collector widens the heap load by load up to its limit, however little of it is in use.
+
+    The young generation has a fixed eighth. Shrunk with the rest, it would cost a tenth of each load's time.
+    """
+    number, unit = re.findall(r"(\d+)([kmgt]?)", heap.lower())[0]
+    young = int(number) * 1024 ** ["", *"kmgt"].index(unit) >> 23
+    return [f"-Xmn{young}m", "-XX:MinHeapFreeRatio=30", "-XX:MaxHeapFreeRatio=60"]
 
 
 def _compiler_options(folder: Path) -> list[str]:

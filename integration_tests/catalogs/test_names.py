@@ -66,7 +66,7 @@ def test_a_wrong_catalog_is_refused(catalogs, message):
 
 def test_only_a_catalog_with_a_location_is_written():
     target = profile(catalogs={"main": {**UNITY, "location": "s3a://lake/"}, "other": UNITY})
-    assert schema_folder(target, "Main", "Shop") == "s3a://lake/shop"
+    assert schema_folder(target, "Main", "Shop") == "s3://lake/shop"  # Unity Catalog refuses s3a.
     with pytest.raises(ConfigError, match=r"Set catalogs\.other\.location"):
         schema_folder(target, "other", "shop")
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 PEOPLE = "select * from {{ source('crm', 'people') }}"
 
 
-def moved_to_git(project, folder, steps):
+def moved_to_git(project, folder, steps, **ci_keys):
     """The project's code goes to a repository. Its profile, its relative lake and its files stay beside jobs.yml."""
     repository = Repository(folder)
     for name in ("dbt_project.yml", "models", "macros", "snapshots", "seeds"):
@@ -28,7 +28,9 @@ def moved_to_git(project, folder, steps):
     project.configure(path=os.path.relpath(project.lake.path, project.root), read_only_sources=False)
     ci = {"execute_steps": steps, "job_type": "ci", "deferring_environment_id": "live", "environment_id": "live"}
     nightly = {"execute_steps": ["dbt build"], "environment_id": "live"}
-    jobs = Jobs(project).define({"live": {"git_url": repository.url, "target": "dev"}}, nightly=nightly, ci=ci)
+    jobs = Jobs(project).define(
+        {"live": {"git_url": repository.url, "target": "dev"}}, nightly=nightly, ci=ci | ci_keys
+    )
     return jobs, repository
 
 
@@ -214,7 +216,7 @@ class TestAChangeOfSomeModels:
 def test_a_run_that_is_stopped_loses_its_schemas_too(project, tmp_path, how):
     project.model("first", "{{ config(materialized='table') }} select 1 as id")
     project.model("slow", "{{ config(materialized='table') }} -- {{ ref('first') }}\n" + endless(project))
-    jobs, _ = moved_to_git(project, tmp_path / "repository", ["dbt run"])
+    jobs, _ = moved_to_git(project, tmp_path / "repository", ["dbt run"], trusted_code=True)  # The query calls Java.
     with jobs.spawn("jobs", "run", "ci") as process:
         until(lambda: progress(project) != "null", 300)
         assert len(left_by(jobs, 1)) > 1

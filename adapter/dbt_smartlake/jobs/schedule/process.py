@@ -90,9 +90,10 @@ def _main(words: Sequence[str], record_as: tuple[str, int, int, int] | None) -> 
     else:
         from importlib.metadata import distribution
 
-        # Its commands cancel their Spark work on Ctrl-C.
+        main = distribution("dbt-smartlake").entry_points["smartlake"].load()
+        # Its commands cancel their Spark work on Ctrl-C. Not before now, since an import may swallow the interrupt.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        distribution("dbt-smartlake").entry_points["smartlake"].load()(list(words[1:]), prog_name="smartlake")
+        main(list(words[1:]), prog_name="smartlake")
 
 
 def _task(name: str, result: str) -> None:

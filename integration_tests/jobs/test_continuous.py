@@ -24,8 +24,12 @@ def test_a_started_history_follows_a_change_feed_and_takes_turns_with_dbt(projec
         eventually(lambda: versions() == [(1, "a", False), (1, "c", True), (2, "b", False)], pause=1)
         status = lambda: json.loads(project.smartlake("stream", "status", "history", "--json").stdout)
         eventually(lambda: status()["lag"] == 0 and status()["batch_id"] >= 2)
-    loads = project.rows("select count(*) from {schema}__smartlake.loads where state = 'OK'")
+    # dbt fills in the loads that the started model has not logged yet, and those then have two rows.
+    loads = project.rows("select count(distinct load_id) from {schema}__smartlake.loads where state = 'OK'")
     assert loads == [(3,)]
+    assert [load["state"] for load in json.loads(project.smartlake("loads", "history", "--json").stdout)].count(
+        "OK"
+    ) == 3
 
 
 def test_a_started_transform_loads_each_new_file_once_and_fails_on_a_bad_one(project):

@@ -120,11 +120,13 @@ def wrap_sent_functions(wrap: Callable[[bytes, bool], object] | None) -> None:
             pickled = super().dumps(obj)  # type: ignore[no-untyped-call]
             return super().dumps(wrap(pickled, self.is_udf)) if wrap else pickled  # type: ignore[no-untyped-call]
 
+    class StreamSerializer(WrappingSerializer):
+        is_udf = False
+
     # Only where code is sent: pyspark also pickles schemas, which it reads back in this process.
-    for sender in (expressions, plan, readwriter):
-        vars(sender)["CloudPickleSerializer"] = type(
-            "Serializer", (WrappingSerializer,), {"is_udf": sender is not readwriter}
-        )
+    for sender in (expressions, plan):
+        vars(sender)["CloudPickleSerializer"] = WrappingSerializer
+    vars(readwriter)["CloudPickleSerializer"] = StreamSerializer
 
 
 def retire_worker() -> None:

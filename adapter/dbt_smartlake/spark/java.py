@@ -19,10 +19,10 @@ def call_java(session: Session, method: str, *arguments: str, purpose: str) -> s
         with spark_errors():
             answer = _compat.to_arrow(row.select(reflect(*map(lit, (owner, name, *arguments))).alias("answer")))
     except SparkError as error:
-        if "UNEXPECTED_CLASS_TYPE" not in (error.condition or ""):
+        if not (error.condition or "").endswith(("UNEXPECTED_CLASS_TYPE", "UNEXPECTED_STATIC_METHOD")):
             raise
         raise ConfigError(
-            f"{purpose} needs smartlake.jar, which the `remote` server lacks. Nothing was written.\n"
+            f"{purpose} needs this release's smartlake.jar, which the `remote` server lacks. Nothing was written.\n"
             "Add the jar that `smartlake engine jar` prints to the server's --jars."
         ) from None
     return str(answer.column(0)[0].as_py())

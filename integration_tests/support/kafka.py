@@ -13,6 +13,7 @@ from confluent_kafka import KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from integration_tests.support.daemons import Daemon, listens
+from integration_tests.support.jobs import certificate
 from integration_tests.support.maven import jars_of, java, properties
 from integration_tests.support.postgres import Postgres, free_port
 
@@ -28,13 +29,15 @@ _LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule required"
 
 
 class Kafka:
-    """It has one port for anyone, and one that asks for a password."""
+    """It has one port for anyone, and one with TLS that asks for a password."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._ports = folder, {name: free_port() for name in ("OPEN", "LOGIN", "CONTROLLER")}
         self.address = f"127.0.0.1:{self._ports['OPEN']}"
         self.connection = {"kafka_brokers": self.address}
         listeners = [f"{name}://127.0.0.1:{port}" for name, port in self._ports.items()]
+        folder.mkdir(parents=True, exist_ok=True)
+        self._certificate = certificate(folder / "broker.pem")
         once = ("offsets.topic", "transaction.state.log")
         self._settings = properties(
             folder / "server.properties",
@@ -44,11 +47,13 @@ class Kafka:
                 "controller.quorum.voters": f"1@127.0.0.1:{self._ports['CONTROLLER']}",
                 "listeners": ",".join(listeners),
                 "advertised.listeners": ",".join(listeners[:2]),
-                "listener.security.protocol.map": "OPEN:PLAINTEXT,LOGIN:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
+                "listener.security.protocol.map": "OPEN:PLAINTEXT,LOGIN:SASL_SSL,CONTROLLER:PLAINTEXT",
                 "controller.listener.names": "CONTROLLER",
                 "inter.broker.listener.name": "OPEN",
                 "sasl.enabled.mechanisms": "PLAIN",
                 "listener.name.login.plain.sasl.jaas.config": f'{_LOGIN} user_lake="{PASSWORD}";',
+                "ssl.keystore.type": "PEM",
+                "ssl.keystore.location": self._certificate,
                 "log.dirs": folder / "data",
                 "log.retention.ms": -1,
                 "log.cleaner.dedupe.buffer.size": 4 << 20,
@@ -63,9 +68,10 @@ class Kafka:
         )
         self._client = {"bootstrap.servers": self.address, "log_level": 0}
 
-    def with_login(self, password=PASSWORD):
+    def with_login(self, password=PASSWORD, trusts=True):
         login = f'{_LOGIN} username="lake" password="{password}";'
-        options = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN", "sasl.jaas.config": login}
+        options = {"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN", "sasl.jaas.config": login}
+        options |= {"ssl.truststore.type": "PEM", "ssl.truststore.location": self._certificate} if trusts else {}
         return {"kafka_brokers": f"127.0.0.1:{self._ports['LOGIN']}", "options": options}
 
     def start(self) -> None:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from dbt_smartlake.config.base import Config, Names, with_known_type
 from dbt_smartlake.config.durations import duration, is_number
 
-MOST_MESSAGES = 500_000
+MOST_MESSAGES = 1_000_000
 
 
 class InParts(Config):

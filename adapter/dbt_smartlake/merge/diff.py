@@ -49,7 +49,8 @@ from dbt_smartlake.sql.rewrite import at_one_time
 STEP = "_smartlake_step"
 #: In a MERGE's source: the load's time. As a literal, it would make Spark compile each load's code anew.
 TIME = "_smartlake_load_time"
-_BROADCAST_KEYS = 1_000_000
+#: Enough for the keys of one load of messages.
+_BROADCAST_KEYS = 1_250_000
 
 
 @dataclass(frozen=True)

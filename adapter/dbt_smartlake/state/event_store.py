@@ -25,7 +25,10 @@ from dbt_smartlake.state.state_table import StateTable
 TIME, DELETED, LOAD = "_smartlake_time", "_smartlake_deleted", "_smartlake_load"
 _OWN = [T.StructField(TIME, T.TimestampType()), T.StructField(DELETED, T.BooleanType())]
 #: An event's times and position are its own. Parquet would spend half of a write on dictionaries that it then drops.
-_WRITE_SETTINGS = {"parquet.dictionary.page.size": str(32 << 10)}
+_WRITE_SETTINGS = {
+    "parquet.dictionary.page.size": str(32 << 10),
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+}
 _ENVELOPE = {
     "time": T.TimestampType(),
     "position": T.StringType(),

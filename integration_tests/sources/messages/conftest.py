@@ -25,6 +25,7 @@ def bus(kafka, tmp_path_factory):
     kept = os.environ.get("SMARTLAKE_TEST_LAKE")
     folder = Path(f"{kept}-kafka").resolve() if kept else tmp_path_factory.mktemp("lake")
     connections = {"bus": kafka.connection, "login": kafka.with_login(), "wrong": kafka.with_login("wr0ng-h0rse")}
+    connections["wary"] = kafka.with_login(trusts=False)
     with closing(LocalLake(folder, connections=connections)) as lake:
         with pytest.MonkeyPatch.context() as patch:  # No other test's engine would use its class-data archive.
             patch.setenv("SMARTLAKE_CLASS_ARCHIVE", "0")

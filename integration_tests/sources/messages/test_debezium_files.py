@@ -294,3 +294,14 @@ def test_a_change_does_not_overlap_a_version_that_was_closed_by_hand(lake, tmp_p
     history.sql(f"update {{this}} set valid_to = timestamp '{at(10)}'")
     history.deliver(change("u", row(1, "b"), 5))
     assert history.versions(1) == [("a", at(1), at(10)), ("b", at(10), None)]
+
+
+@pytest.mark.slow
+def test_the_log_orders_the_changes_around_a_delete_that_is_ignored(lake, tmp_path):
+    history = FileLoads(lake, tmp_path, unique_key="id", hard_deletes="ignore")
+    history.deliver(
+        change("c", row(1, "first"), 3, lsn=1, sent=10),
+        change("u", row(1, "second"), 1, lsn=2, sent=11),
+        change("d", row(1, None), 2, lsn=3, sent=12),
+    )
+    assert history.versions(1) == []  # The delete is the last change at that time.

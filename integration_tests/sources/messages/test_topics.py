@@ -311,7 +311,7 @@ def test_avro_is_read_by_a_file_or_by_the_schema_that_each_message_names(bus, ka
 
 
 @pytest.mark.slow
-def test_a_login_works_and_no_error_or_log_shows_it(bus, kafka):
+def test_a_login_over_tls_works_and_no_error_or_log_shows_it(bus, kafka):
     topic = kafka.new_topic(1)
     kafka.send(topic, {"id": 1})
     copy = loads_of(bus, topic, source={"connection": "login"})
@@ -319,6 +319,9 @@ def test_a_login_works_and_no_error_or_log_shows_it(bus, kafka):
     assert copy.rows() == [(1,)]
     copy.read_as(connection="wrong")
     with copy.refused("could not log in") as caught:
+        copy.run()
+    copy.read_as(connection="wary")
+    with copy.refused("certificate.*\n.*ssl.truststore.location"):
         copy.run()
     copy.read_as(connection="bus", topic=topic[:-1])
     with copy.refused(f"has no topic .* Did you mean {topic}"):

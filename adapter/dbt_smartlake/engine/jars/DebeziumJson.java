@@ -17,8 +17,10 @@ import java.util.Set;
 import org.apache.commons.lang3.math.NumberUtils;
 import org.apache.spark.sql.RowFactory;
 import org.apache.spark.sql.SparkSession;
-import org.apache.spark.sql.api.java.UDF2;
+import org.apache.spark.sql.api.java.UDF4;
 import org.apache.spark.sql.catalyst.expressions.XXH64;
+import org.apache.spark.sql.expressions.UserDefinedFunction;
+import org.apache.spark.sql.functions;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.types.variant.VariantBuilder;
 import org.apache.spark.unsafe.types.UTF8String;
@@ -26,9 +28,10 @@ import org.apache.spark.unsafe.types.UTF8String;
 /**
  * Takes one of Debezium's messages apart, in one pass. Spark's own JSON functions take ten times as long.
  *
- * See sources/messages/debezium.py, which calls it with a message's key and value. Janino compiles this file.
+ * See sources/messages/debezium.py, which calls it with a message's key, value, partition and offset. Janino
+ * compiles this file.
  */
-public class DebeziumJson implements UDF2 {
+public class DebeziumJson implements UDF4 {
     private static final String PARTS = "op string, cells map<string, string>, before map<string, string>, "
         + "untyped string, layout string, written bigint, changed_us bigint, emitted_ns bigint, lsn string, "
         + "snapshot string, sequence string";
@@ -40,20 +43,26 @@ public class DebeziumJson implements UDF2 {
     private final Set given = new HashSet();
     /** The schema is most of a message, and as a rule that of the one before. So it is compared, and not parsed. */
     private final Head ofValues = new Head(), ofKeys = new Head();
+    /** Where the tombstone of the last delete would be. */
+    private Object buriedIn, buriedAt;
 
-    public static String register(String name) {
-        SparkSession.active().udf().register(name, (UDF2) new DebeziumJson(), DataType.fromDDL(PARTS));
+    public static String registerAs(String name) {
+        // Spark must call it once for each message, and not again for a filter.
+        UserDefinedFunction parts = functions.udf((UDF4) new DebeziumJson(), DataType.fromDDL(PARTS));
+        SparkSession.active().udf().register(name, parts.asNondeterministic());
         return "";
     }
 
-    public Object call(Object key, Object value) {
+    public Object call(Object key, Object value, Object partition, Object offset) {
         boolean isTombstone = value == null;
         byte[] body = (byte[]) (isTombstone ? key : value);
         Head head = isTombstone ? ofKeys : ofValues;
         Message message = new Message(isTombstone);
         String op = isTombstone ? "skipped" : "undecoded";
+        // One that follows its delete says nothing more. One that does not is all that compaction has left of it.
+        boolean isRepeat = isTombstone && offset != null && offset.equals(buriedAt) && partition.equals(buriedIn);
         try {
-            if (body != null) {
+            if (body != null && !isRepeat) {
                 message.read(body, head);
                 op = message.op();
             }
@@ -61,6 +70,10 @@ public class DebeziumJson implements UDF2 {
             message = new Message(isTombstone);
         } catch (RuntimeException error) {  // A nested value has a name twice, or is too large for a variant.
             message = new Message(isTombstone);
+        }
+        if (op.equals("d") && offset != null) {
+            buriedIn = partition;
+            buriedAt = Long.valueOf(((Long) offset).longValue() + 1);
         }
         boolean counts = !op.equals("skipped") && !op.equals("undecoded");
         Image image = op.equals("d") ? message.before : message.after;

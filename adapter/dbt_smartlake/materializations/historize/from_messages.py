@@ -7,6 +7,7 @@ versions, and so costs the same however many events there are. Any other makes i
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +21,9 @@ from dbt_smartlake.materializations.historize.dimension import FRESH
 from dbt_smartlake.materializations.historize.from_events import Events
 from dbt_smartlake.materializations.historize.restatement import ColumnRoles
 from dbt_smartlake.merge.duplicate_keys import KEY
-from dbt_smartlake.merge.spark_conf import IN_ONE_TASK, SMALL_ROWS
+from dbt_smartlake.merge.spark_conf import IN_ONE_TASK
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
+from dbt_smartlake.spark.shortcuts import or_give_up, shortcut
 from dbt_smartlake.sql.log_order import LOG_ORDER, LOG_TIME, first_deliveries, in_log_order, plainly_follows
 from dbt_smartlake.sql.quoting import any_of, literal, quote, select_list
 from dbt_smartlake.state.event_store import DELETED, ENVELOPE_FIELD, TIME, envelope_of
@@ -34,7 +36,8 @@ _MARKS = {
 }
 #: In the commit metadata's `inputs`: the highest of each mark among all stored events.
 _NEWEST = "newest_event"
-_NEXT, _IS_PLAIN = "_smartlake_next_envelope", "_smartlake_is_plain"
+_NEXT = "_smartlake_next_envelope"
+_TASKS, _ROWS_PER_TASK = "spark.sql.shuffle.partitions", 75_000
 #: Spark then knows how a checkpoint is split and sorted, and makes use of that in windows and joins by key and time.
 _KEEPING_THE_ORDER = {"spark.sql.adaptive.enabled": "false", "spark.sql.requireAllClusterKeysForCoPartition": "false"}
 
@@ -44,7 +47,8 @@ class MessageEvents(Events):
 
     def changes(self) -> WritePlan:
         session, table = self._session, self._load.table
-        incoming = session.checkpoint(self._incoming(), "events")
+        incoming = self._incoming()
+        incoming = f"({incoming})" if self._load.coverage.is_checkpointed else session.checkpoint(incoming, "events")
         bounds = {f"{end}_{name}": f"{end}({value})" for end in ("min", "max") for name, value in _MARKS.items()}
         timeless = f"count_if({TIME} IS NULL) AS timeless"
         found = session.rows(f"SELECT count(*) AS n, {timeless}, {select_list(bounds)} FROM {incoming}")[0]
@@ -53,9 +57,11 @@ class MessageEvents(Events):
         lowest, highest = ({name: found[f"{end}_{name}"] for name in _MARKS} for end in ("min", "max"))
         newest = self._newest()
         if table and found["n"] and self._needs_only_open_versions() and self._follow(incoming, lowest, newest):
-            plan = self._from_open_versions(incoming, found["n"], lowest["time"])
+            with self._in_few_tasks(found["n"]):
+                plan = self._following(incoming, self._open_versions(incoming, found["n"], lowest["time"]), found["n"])
         elif table is None and self._config.null_mode != "skip":
-            plan = self._following(f"SELECT *, TRUE AS {FRESH} FROM {incoming}", None, found["n"])
+            with self._in_few_tasks(found["n"]):
+                plan = self._following(incoming, None, found["n"])
         else:
             plan = self._from_all_events(incoming, found["n"])
         if newest is None:
@@ -93,41 +99,53 @@ class MessageEvents(Events):
         recent = [f"{TIME} >= {time}", f"{ENVELOPE}.sent >= {sent}"]
         recent += [f"{ENVELOPE}.position >= {literal(given['position'])}"] if "position" in given else []
         stored = self._with_key(f"SELECT * FROM ({stored}) WHERE {any_of(recent)}")
-        old, new = (f"(SELECT {KEY}, {select_list(_MARKS)} FROM ({rows}))" for rows in (stored, f"TABLE {incoming}"))
+        old, new = (f"(SELECT {KEY}, {select_list(_MARKS)} FROM {rows})" for rows in (f"({stored})", incoming))
         overlap = any_of(f"old.{name} >= new.{name}" for name in _MARKS)
         return not self._session.rows(
             f"SELECT 1 FROM {old} old SEMI JOIN {new} new ON old.{KEY} = new.{KEY} AND {overlap} LIMIT 1"
         )
 
-    def _from_open_versions(self, incoming: str, rows_read: int, since: int) -> WritePlan:
-        """Each stands in for the events that made it. So does one that was closed by hand, after the events began."""
-        load, shape = self._load, self._layout.shape
-        assert load.table
-        ends_later = f"h.{quote(shape.valid_to)} > timestamp_micros({since - shape.closing_gap_us})"
-        versions = self._restatement.stored(load.table, f"{shape.is_open('h')} OR {ends_later}")
-        stored = self._session.checkpoint(self._keyed.among(versions, incoming, rows_read), "versions")
-        stored = f"SELECT * FROM {stored}"
-        # In their own order, and before any message whatever the brokers' clocks say.
-        envelope = envelope_of(TIME, "NULL", f"{TIME} - INTERVAL 365000 DAYS", DELETED)
-        known = self._with_key(f"SELECT *, {envelope} AS {ENVELOPE} FROM ({super()._implied(stored)})")
-        events = f"SELECT *, TRUE AS {FRESH} FROM {incoming} UNION ALL SELECT *, FALSE FROM ({known})"
-        return self._following(events, stored, rows_read)
+    def _in_few_tasks(self, rows_read: int) -> AbstractContextManager[None]:
+        """Each task compiles its windows anew, and leaves files of its own."""
+        settings = _KEEPING_THE_ORDER | IN_ONE_TASK
+        if rows_read > _ROWS_PER_TASK:
+            usual = self._session.setting(_TASKS) or ""
+            tasks = min(rows_read // _ROWS_PER_TASK + 1, int(usual) if usual.isdigit() else rows_read)
+            settings = _KEEPING_THE_ORDER | {_TASKS: str(tasks)}
+        return self._session.settings(self._load.lake.unless_configured(settings))
 
-    def _following(self, events: str, stored: str | None, rows_read: int) -> WritePlan:
-        """As a rule, the times of a key's messages agree with their order. One sort then serves all that follows."""
-        session, in_time = self._session, f"OVER (PARTITION BY {KEY} ORDER BY {TIME}, {ENVELOPE}.position)"
+    def _open_versions(self, incoming: str, rows_read: int, since: int) -> str:
+        """A query for those of the events' keys, and for any that were closed by hand after the events began."""
+        table, shape = self._load.table, self._layout.shape
+        assert table
+        ends_later = f"h.{quote(shape.valid_to)} > timestamp_micros({since - shape.closing_gap_us})"
+        versions = self._restatement.stored(table, f"{shape.is_open('h')} OR {ends_later}")
+        touched = self._keyed.among(versions, f"(SELECT DISTINCT {KEY} FROM {incoming})", rows_read)
+        return f"SELECT * FROM {self._session.checkpoint(touched, 'versions')}"
+
+    def _following(self, incoming: str, stored: str | None, rows_read: int) -> WritePlan:
+        """Each `stored` version stands in for the events that made it.
+
+        As a rule, the times of a key's messages agree with their order, and one sort then leads straight to the
+        versions.
+        """
+        one_file = "/*+ COALESCE(1) */" * (rows_read <= _ROWS_PER_TASK)
+        events = f"SELECT {one_file} *, TRUE AS {FRESH} FROM {incoming}"
+        if stored:
+            # In their own order, and before any message whatever the brokers' clocks say.
+            envelope = envelope_of(TIME, "NULL", f"{TIME} - INTERVAL 365000 DAYS", DELETED)
+            known = self._with_key(f"SELECT *, {envelope} AS {ENVELOPE} FROM ({super()._implied(stored)})")
+            events += f" UNION ALL SELECT *, FALSE FROM ({known})"
+        in_time = f"OVER (PARTITION BY {KEY} ORDER BY {TIME}, {ENVELOPE}.position)"
         beside = f"SELECT *, lead({ENVELOPE}) {in_time} AS {_NEXT} FROM ({events})"
-        placed = (
-            f"SELECT * EXCEPT ({_NEXT}), IF({_NEXT}.time = {TIME}, 2, 1) AS _smartlake_place, "
-            f"{_NEXT} IS NULL OR {plainly_follows(_NEXT, ENVELOPE)} AS {_IS_PLAIN} FROM ({beside})"
-        )
-        settings = _KEEPING_THE_ORDER | (IN_ONE_TASK if rows_read * 4 <= SMALL_ROWS else {})
-        with session.settings(self._load.lake.unless_configured(settings)):
-            placed = session.checkpoint(placed, "events")
-            if session.rows(f"SELECT count_if(NOT {_IS_PLAIN}) AS n FROM {placed}")[0]["n"]:
-                return self._write_plan(self._checked(self._placed(events)), stored, None, rows_read)
+        is_plain = f"{_NEXT} IS NULL OR {plainly_follows(_NEXT, ENVELOPE)}"
+        place = or_give_up(is_plain, f"IF({_NEXT}.time = {TIME}, 2, 1)")
+        placed = f"(SELECT * EXCEPT ({_NEXT}), {place} AS _smartlake_place FROM ({beside}))"
+        with shortcut():
+            plan = self._write_plan(placed, stored, None, rows_read, may_tie=False)
             self._check_archived(placed)
-            return self._write_plan(placed, stored, None, rows_read, may_tie=False)
+            return plan
+        return self._write_plan(self._checked(self._placed(events)), stored, None, rows_read)
 
     def _time_field(self) -> T.StructField:
         return ENVELOPE_FIELD

@@ -29,7 +29,7 @@ from dbt_smartlake.materializations.historize.dimension import (
 from dbt_smartlake.merge.diff import KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY
 from dbt_smartlake.merge.join_strategy import HASH
-from dbt_smartlake.merge.spark_conf import merge_settings
+from dbt_smartlake.merge.spark_conf import SMALL_ROWS, merge_settings
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
 from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import quote, select_list
@@ -138,6 +138,9 @@ FROM {steps} GROUP BY {KEY}"""
         if load.table is None:
             return WritePlan(counts, self._in_columns(moving), preview=preview, metrics=metrics)
         settings = merge_settings(load.lake, load.table, counts.rows_before, totals["moved"])
+        if totals["moved"] > max(SMALL_ROWS, counts.rows_before):
+            # Most are closed already. Where Spark broadcasts the table's keys, each branch gets files of its own.
+            moving = f"{moving} AND {END} IS NOT NULL UNION ALL {moving} AND {END} IS NULL"
         # Delta then skips the files that have only closed versions.
         merge = self._merge(moving, "TRUE" if totals["closed"] else self._layout.shape.is_open("existing"))
         sql = merge.sql if totals["moved"] else None
@@ -170,6 +173,7 @@ ON new.{KEY} = old.{KEY} AND new.{TIME} = old.{TIME}"""
         values, kept = self._values(), {field.name for field in self._layout.others}
         same_start = f"{self._layout.shape.start('existing')} = new.{TIME}"
         on = f"{self._keyed.same_hash} AND {self._keyed.matches('new')} AND {same_start} AND {among}"
+        on += f" AND new.{STEP} != 'insert'"  # Only the last of Delta's three joins then handles the new versions.
         merge = Merge(f"{self._load.name.sql} existing", f"({steps}) new", on)
         merge.when_matched_delete(f"new.{STEP} = 'delete'")
         merge.when_matched_update({name: value for name, value in values.items() if name not in kept})

@@ -23,6 +23,7 @@ from dbt_smartlake.pipeline.strategy import LoadContext
 from dbt_smartlake.pipeline.target_table import TargetTable
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.messages.batch import MESSAGE, PARTITION
+from dbt_smartlake.sources.messages.debezium import BEFORE
 from dbt_smartlake.sources.messages.source import MessageInput
 from dbt_smartlake.sources.modes.base import InputCoverage, ModeSelection
 from dbt_smartlake.sources.row_wise_check import NotRowWise, check_row_wise
@@ -70,6 +71,7 @@ class FollowedMessages:
             if only_selects and len(origins) == len(schema) and not batch.unsent:  # The model need not run.
                 values = {name: f"IF({_PUTS}, e.{quote(origins[name])}, NULL)" for name in schema.names}
                 values[ENVELOPE], given = f"e.{ENVELOPE}", f"{messages} e"
+                coverage = replace(coverage, is_checkpointed=BEFORE not in batch.ops)
             else:
                 modeled = self._modeled(changes.as_given(messages))
                 if not target.strategy.takes_deletes:  # The row that the model now leaves out stays in the table.

@@ -9,14 +9,15 @@ from typing import Any
 from pyspark.sql import types as T
 
 from dbt_smartlake.config.messages import ENVELOPE
-from dbt_smartlake.delta.schema.evolution import plan_schema
 from dbt_smartlake.delta.schema.types import convert, ddl, find, shown
 from dbt_smartlake.errors import ValidationFailed
 from dbt_smartlake.sources.files.text.casts import misfits_of
 from dbt_smartlake.sources.files.text.reader import MISFITS, PATH
 from dbt_smartlake.sources.messages import debezium
 from dbt_smartlake.sources.messages.debezium import Debezium
-from dbt_smartlake.sources.messages.formats import SKIPPED, UNDECODED, Format, Layout
+from dbt_smartlake.sources.messages.formats import SKIPPED, UNDECODED, Format
+from dbt_smartlake.sources.messages.survey import Survey, survey
+from dbt_smartlake.spark.shortcuts import or_give_up, shortcut
 from dbt_smartlake.sql.quoting import any_of, literal, select_list
 
 #: Beside a row's own columns and its ENVELOPE: a number for it, and what it does. Transformers keep the first.
@@ -55,33 +56,30 @@ class Batch:
         return f"(SELECT * FROM {self.view} WHERE size({MISFITS}) = 0)"
 
 
-def decode(reader: Format, messages: str, starts: Sequence[int], name: str) -> Batch:
-    """`messages` is a query as `Format.parsed` takes it. `starts` are a topic's first offsets that count."""
-    session, is_debezium = reader.lake.session, isinstance(reader, Debezium)
-    parsed = session.checkpoint(reader.parsed(messages), "messages")
-    found = session.rows(
-        "SELECT written, first(layout, TRUE) AS layout, collect_set(op) AS ops, first(key, TRUE) AS key, "
-        f"flatten(collect_set(IF(layout = '', map_keys(cells), NULL))) AS names, min(place) AS place, "
-        f"{'bool_or(before IS NOT NULL)' if is_debezium else 'FALSE'} AS has_before, min(sent) AS since "
-        f"FROM {parsed} WHERE op NOT IN ('{SKIPPED}', '{UNDECODED}') GROUP BY 1"
-    )
-    found.sort(key=lambda each: (each["ops"] == [debezium.TOMBSTONE], each["since"]))
-    layouts, own = {}, reader.known
-    for each in found:
-        layouts[each["written"]] = layout = reader.layout(each["layout"], parsed, sorted(set(each["names"])))
-        own = _joined(own, layout.schema, f"{each['place']} of {name}")
-    own = _with_declared(own, reader)
-    rows = reader.changes(parsed, [op for each in found for op in each["ops"]])
-    if isinstance(reader, Debezium) and any(each["has_before"] for each in found):
-        images = reader.before_images(parsed)
-        rows = f"SELECT * EXCEPT (op, cells), op, cells FROM ({rows}) UNION ALL {images}"
+def decode(reader: Format, messages: str, starts: Sequence[int], name: str, sample: str | None) -> Batch:
+    """`messages` is a query as `Format.parsed` takes it. `starts` are a topic's first offsets that count.
+
+    Where all messages are like the few of the query `sample`, they get their types as they are read.
+    """
+    counts = f"op != '{SKIPPED}'"
     if reader.looks_back and starts:
-        rows = f"SELECT * FROM ({rows}) WHERE offset >= array({', '.join(f'{start}L' for start in starts)})[partition]"
-    sent_key = next((each["key"] for each in reversed(found) if each["key"]), None)
-    key = debezium.key_names(sent_key) if is_debezium else []
+        counts += f" AND offset >= array({', '.join(f'{start}L' for start in starts)})[partition]"
+    if sample and (guess := survey(reader, sample, name)).covers:
+        with shortcut():
+            counts_if_alike = f"IF({counts}, {or_give_up(guess.covers)}, FALSE)"
+            return _batch(reader, f"(SELECT * FROM ({reader.parsed(messages)}) WHERE {counts_if_alike})", guess)
+    found = survey(reader, messages, name)
+    return _batch(reader, f"(SELECT * FROM {found.view} WHERE {counts})", found)
+
+
+def _batch(reader: Format, parsed: str, found: Survey) -> Batch:
+    session, own, key = reader.lake.session, found.own, found.key
+    rows = f"SELECT * FROM {parsed}"
+    if isinstance(reader, Debezium) and found.has_before_images:
+        rows = f"SELECT * EXCEPT (op, cells), op, cells FROM ({rows}) UNION ALL {reader.before_images(parsed)}"
     metadata = _METADATA if reader.source.metadata_columns or reader.source.format == "raw" else {}
     more = {name: value for name, (value, _) in metadata.items()}
-    view = session.checkpoint(_typed(reader, rows, layouts, own, key, more), "rows")
+    view = session.checkpoint(_typed(reader, rows, found, more), "rows")
     is_good = f"size({MISFITS}) = 0"
     facts = session.rows(
         f"SELECT collect_set({OP}) FILTER (WHERE {is_good}) AS ops, "
@@ -114,35 +112,9 @@ def refusal(batch: Batch, reader: Format, name: str) -> ValidationFailed:
     )
 
 
-def _joined(known: T.StructType, more: T.StructType, where: str) -> T.StructType:
-    """A source keeps every column that it has had, since a message may be delivered again long after it was written."""
-    if not (known.fields and more.fields):
-        return known if known.fields else more
-    try:
-        return plan_schema(known, more).written
-    except ValidationFailed:
-        pairs = ((old, new) for old in known if (new := find(more, old.name)) and new.dataType != old.dataType)
-        changes = "; ".join(f"{old.name} from {shown(old.dataType)} to {shown(new.dataType)}" for old, new in pairs)
-        raise ValidationFailed(
-            f"{where} changes the type of a column, which could lose data: {changes}.",
-            "Declare a data_type that fits both among the source's columns, such as string.",
-        ) from None
-
-
-def _with_declared(seen: T.StructType, reader: Format) -> T.StructType:
-    """Those that the source declares and no message has had yet are NULL."""
-    return T.StructType([*seen, *(field for field in reader.declared if not find(seen, field.name))])
-
-
-def _typed(
-    reader: Format,
-    rows: str,
-    layouts: Mapping[int, Layout],
-    own: T.StructType,
-    key: Sequence[str],
-    more: Mapping[str, str],
-) -> str:
-    """A query for the batch, with `more` columns of the parsed messages. `layouts` are by the value of `written`."""
+def _typed(reader: Format, rows: str, found: Survey, more: Mapping[str, str]) -> str:
+    """A query for the batch, with `more` columns of the parsed messages."""
+    layouts, own, key = found.layouts, found.own, found.key
     records = {written: f"_record{at}" for at, (written, layout) in enumerate(layouts.items()) if layout.record}
     given = {name: f"IF(written = {written}L, {layouts[written].record}, NULL)" for written, name in records.items()}
     lost = [f"op = '{UNDECODED}'", *(f"written = {written}L AND {name} IS NULL" for written, name in records.items())]

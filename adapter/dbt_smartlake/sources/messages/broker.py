@@ -71,7 +71,8 @@ class Broker:
         ends = topic.ends
         if sum(ends) - sum(starts) <= messages:
             return ends
-        early, late = 0, (self.newest_time(topic) or 0) + 1
+        early = min((time for offset, time in self._offsets(topic, "0") if offset >= 0), default=0)
+        late = (self.newest_time(topic) or 0) + 1
         while late - early > 1 and sum(ends) - sum(starts) > _NEAR * messages:
             time = (early + late) // 2
             cut = list(map(max, starts, self.starts_at(topic, time)))
@@ -165,6 +166,11 @@ class Broker:
     def _failure(self, said: str) -> SmartlakeError:
         for secret in sorted(self._connection.kafka_secrets, key=len, reverse=True):
             said = said.replace(secret, "*****")
+        if re.search(r"SunCertPathBuilderException|CertPathValidatorException|CertificateException", said):
+            return ConfigError(
+                f"The connection {self.name} does not trust its brokers' certificate: {said}\nGive it their authority "
+                "in the options ssl.truststore.location and ssl.truststore.type, and use the certificate's host names."
+            )
         if re.search(r"(Authentication|Authorization|SSL\w*|Login|SaslMechanism)Exception|JAAS config", said):
             return ConfigError(
                 f"The connection {self.name} could not log in, or may not read: {said}\n"

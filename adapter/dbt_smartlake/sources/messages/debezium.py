@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.delta.schema.types import find
 from dbt_smartlake.sources.messages import values
-from dbt_smartlake.sources.messages.formats import SKIPPED, UNDECODED, Format, Layout
+from dbt_smartlake.sources.messages.formats import UNDECODED, Format, Layout
 from dbt_smartlake.spark.java import call_java
 from dbt_smartlake.sql.quoting import select_list
 
@@ -37,7 +37,7 @@ class Debezium(Format):
     def parsed(self, messages: str) -> str:
         session = self.lake.session
         if session.spark not in _HAVE_THE_PARSER:
-            call_java(session, "DebeziumJson.register", _PARSER, purpose="Reading Debezium's messages")
+            call_java(session, "DebeziumJson.registerAs", _PARSER, purpose="Reading Debezium's messages")
             _HAVE_THE_PARSER.add(session.spark)
         # A file does not say when a message was sent, but its envelope does.
         sent = "coalesce(sent, timestamp_micros(coalesce(part.emitted_ns DIV 1000, part.changed_us)))"
@@ -52,7 +52,7 @@ class Debezium(Format):
             # Text that sorts as the database's log does. A row of a snapshot has no place there.
             "position": f"IF(part.op != '{READ}', lpad(part.lsn, 20, '0'), NULL)",
         }
-        parts = f"SELECT *, {_PARSER}(key, value) AS part FROM ({messages})"
+        parts = f"SELECT *, {_PARSER}(key, value, partition, offset) AS part FROM ({messages})"
         return f"SELECT partition, place, key, {select_list(kept)} FROM ({parts})"
 
     def layout(self, text: str, messages: str, names: Sequence[str]) -> Layout:
@@ -64,20 +64,11 @@ class Debezium(Format):
         fields = next((each["fields"] for each in fields if each["field"] == "after" and "fields" in each), fields)
         return Layout({each["field"]: values.of_field(each).declared_as(self._declared(each)) for each in fields})
 
-    def changes(self, messages: str, ops: Sequence[str]) -> str:
-        rows = f"SELECT * FROM {messages} WHERE op != '{SKIPPED}'"
-        if TOMBSTONE in ops:
-            # One that follows its delete says nothing more. One that does not is all that compaction has left of it.
-            deletes = f"SELECT partition AS at, offset + 1 AS next FROM {messages} WHERE op = '{DELETE}'"
-            follows = f"op = '{TOMBSTONE}' AND partition = at AND offset = next"
-            rows = f"SELECT /*+ BROADCAST(d) */ * FROM ({rows}) m ANTI JOIN ({deletes}) d ON {follows}"
-        return rows
-
     def placeholders(self, reading: values.Reading) -> list[str]:
         return values.placeholders(reading, self.source.unavailable_value)
 
     def before_images(self, messages: str) -> str:
-        """A query for more rows like those of `changes`."""
+        """A query for more rows like those of the parsed `messages`."""
         own = f"'{BEFORE}' AS op, before AS cells"
         return f"SELECT * EXCEPT (op, cells), {own} FROM {messages} WHERE before IS NOT NULL"
 

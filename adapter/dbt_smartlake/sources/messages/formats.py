@@ -74,10 +74,6 @@ class Format(abc.ABC):
     def layout(self, text: str, messages: str, names: Sequence[str]) -> Layout:
         """Of the parsed `messages` that have this layout. `names` are those of their `cells`."""
 
-    def changes(self, messages: str, ops: Sequence[str]) -> str:
-        """A query for those of the parsed messages that give a row."""
-        return f"SELECT * FROM {messages} WHERE op != '{SKIPPED}'"
-
     def placeholders(self, reading: Reading) -> list[str]:
         """The texts that stand for a value which the message leaves out."""
         return []

@@ -41,6 +41,8 @@ _CHANGE_COLUMNS = {
     "_change_position": f"{ENVELOPE}.position",
     "_unsent_columns": UNSENT,
 }
+#: The messages of a sample, and those of a batch that is worth one.
+_SAMPLE, _SAMPLED_FROM = 100, 20_000
 M = TypeVar("M", bound="MessageInput")
 
 
@@ -63,7 +65,7 @@ class MessageInput(SourceSnapshot):
         known = T.StructType([find(declared, field.name) or field for field in self._known])
         reader = _FORMATS[self.config.format](lake, self.config, declared, known)
         with self._explained():
-            found = decoding.decode(reader, self._messages(reader), self._starts, name)
+            found = decoding.decode(reader, self._messages(reader), self._starts, name, self._sample())
         if found.bad and not self._is_lenient:
             raise decoding.refusal(found, reader, name)
         if not found.own.fields:
@@ -102,6 +104,10 @@ class MessageInput(SourceSnapshot):
     @abc.abstractmethod
     def _messages(self, reader: Format) -> str:
         """A query as `Format.parsed` takes it."""
+
+    def _sample(self) -> str | None:
+        """Such a query for a few of them, if they are many."""
+        return None
 
     def _explained(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -157,8 +163,19 @@ class TopicInput(MessageInput):
     def _messages(self, reader: Format) -> str:
         ranges = zip(self.topic.earliest, self._starts, self.ends, strict=True)
         starts = [start - (reader.looks_back and first < start < end) for first, start, end in ranges]
+        return self._read(starts, self.ends)
+
+    def _sample(self) -> str | None:
+        counts = [end - start for start, end in zip(self._starts, self.ends, strict=True)]
+        if self.config.format != DEBEZIUM or sum(counts) < _SAMPLED_FROM:
+            return None
+        ends, fullest = list(self._starts), counts.index(max(counts))
+        ends[fullest] += min(_SAMPLE, counts[fullest])
+        return self._read(self._starts, ends)
+
+    def _read(self, starts: Sequence[int], ends: Sequence[int]) -> str:
         with self._explained():
-            view = self.lake.session.view(self.broker.messages(self.topic, starts, self.ends), "topic")
+            view = self.lake.session.view(self.broker.messages(self.topic, starts, ends), "topic")
         place = "concat('Partition ', partition, ', offset ', offset) AS place"
         return f"SELECT partition, offset, timestamp AS sent, {place}, key, value FROM {view}"
 

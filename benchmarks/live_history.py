@@ -5,38 +5,34 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import random
 import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from threading import Thread
 
 import psutil
 from contenders import Smartlake
+from customer_changes import HEADERS, KEYS, changes
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from dbt_smartlake.engine import lifecycle
 from dbt_smartlake.engine.installation import find_java
 from dbt_smartlake.jobs.streams import control
 from dbt_smartlake.project.profiles import ProjectOptions
-from integration_tests.support.kafka import Kafka, encoded
-from integration_tests.support.messages import change, field
+from integration_tests.support.kafka import Kafka
 
-KEYS, PARTITIONS, TICK = 100_000, 2, 0.1
-FIELDS = [field("id", "int64"), field("name", "string"), field("visits", "int32"), field("city", "string")]
-FIELDS += [field("born", "int32", "io.debezium.time.Date"), field("seen", "int64", "io.debezium.time.MicroTimestamp")]
+PARTITIONS, TICK = 2, 0.1
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backlog", type=int, default=500_000, help="the messages to catch up with")
+    parser.add_argument("--backlog", type=int, default=3_000_000, help="the messages to catch up with")
     parser.add_argument("--rate", type=int, default=1000, help="messages a second while the history is started")
     parser.add_argument("--minutes", type=float, default=30, help="for how long, or 0 to only catch up")
     arguments = parser.parse_args()
@@ -66,11 +62,11 @@ def main() -> None:
 class Sender:
     def __init__(self, kafka: Kafka) -> None:
         self.topic, self.sent = kafka.new_topic(PARTITIONS), 0
-        self._producer, self._changes = kafka.producer(), _changes()
+        self._producer, self._changes = kafka.producer(), changes()
 
     def send(self, messages: int) -> None:
-        for key, value in islice(self._changes, messages):
-            self._producer.produce(self.topic, value, encoded({"id": key}), key % PARTITIONS)
+        for customer, key, value in islice(self._changes, messages):
+            self._producer.produce(self.topic, value, key, customer % PARTITIONS, headers=HEADERS)
             self.sent += 1
             if self.sent % 10_000 == 0:
                 self._producer.flush()
@@ -96,22 +92,6 @@ def follow(ours: Smartlake, sender: Sender, rate: int, minutes: float) -> None:
     parts = ", ".join(f"{statistics.median(delays[at : at + step]):.1f}" for at in range(0, len(delays), step))
     print(f"Delay at {rate:,} messages a second: median {statistics.median(delays):.1f} s (by five minutes: {parts}).")
     print(f"The longest was {max(delays):.1f} s. There are {len(commits)} commits.")
-
-
-def _changes() -> Iterator[tuple[int, bytes]]:
-    """First each key once, and then keys at random. Each change has a millisecond of its own."""
-    keys = random.Random(1)
-    for number in count(1):
-        key = number if number <= KEYS else keys.randint(1, KEYS)
-        row = {
-            "id": key,
-            "name": f"Customer {key}",
-            "visits": number,
-            "city": "Bern",
-            "born": key % 9999,
-            "seen": number,
-        }
-        yield key, encoded(change("c" if number <= KEYS else "u", row, number / 1000, number, fields=FIELDS))
 
 
 def _commits(ours: Smartlake) -> list[tuple[float, int]]:

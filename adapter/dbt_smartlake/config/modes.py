@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator
 from dbt_smartlake.config.base import Config, Names, with_known_type
 from dbt_smartlake.config.durations import duration, is_number
 
-MOST_MESSAGES = 1_000_000
+MESSAGES_AT_ONCE = 500_000
 
 
 class InParts(Config):
@@ -101,8 +101,9 @@ class NewFiles(InParts):
 class NewMessages(InParts):
     type: Literal["new_messages"]
     """Reads a topic from the stored offsets to its end. A model over a source of messages has it by default."""
-    max_messages: int = Field(default=MOST_MESSAGES, ge=1)
-    """A run makes as many loads as it needs, each of about this many messages."""
+    max_messages: int | None = Field(default=None, ge=1)
+    """A run makes as many loads as it needs, each of about this many messages. By default they are 250,000 for each GB
+    of the engine's `memory`, and at least 500,000, which is also the size on a cluster."""
 
 
 class Plain(Config):

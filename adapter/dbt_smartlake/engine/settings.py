@@ -130,7 +130,7 @@ def engine_settings(profile: Profile) -> dict[str, str]:
         **(_single_machine_settings() if is_single_machine(profile) else {}),
         **own,
         "spark.master": master(profile),
-        "spark.driver.memory": profile.memory or own.get("spark.driver.memory") or default_heap(),
+        "spark.driver.memory": heap(profile),
         "spark.sql.extensions": ",".join(dict.fromkeys(filter(None, extensions))),
         "spark.connect.grpc.binding.address": "127.0.0.1",
     }
@@ -149,6 +149,16 @@ def _single_machine_settings() -> dict[str, str]:
         "spark.sql.shuffle.partitions": str(min(64, max(8, 2 * (os.cpu_count() or 1)))),
         "spark.databricks.delta.snapshotPartitions": "1",
     }
+
+
+def heap(profile: Profile) -> str:
+    """The engine's, as Spark spells it."""
+    return profile.memory or profile.spark_conf.get("spark.driver.memory") or default_heap()
+
+
+def in_bytes(size: str) -> int:
+    number, unit = re.findall(r"(\d+)([kmgt]?)", size.lower())[0]
+    return int(number) << 10 * ["", *"kmgt"].index(unit)
 
 
 def default_heap() -> str:

@@ -49,8 +49,7 @@ from dbt_smartlake.sql.rewrite import at_one_time
 STEP = "_smartlake_step"
 #: In a MERGE's source: the load's time. As a literal, it would make Spark compile each load's code anew.
 TIME = "_smartlake_load_time"
-#: Enough for the keys of one load of messages.
-_BROADCAST_KEYS = 1_250_000
+_BROADCAST_KEYS, _BROADCAST_HASHES = 1_000_000, 5_000_000
 
 
 @dataclass(frozen=True)
@@ -294,6 +293,10 @@ class KeyDiff:
     def among(self, rows: str, keys: str, count: int) -> str:
         """Those of a query's rows whose KEY is among the `count` rows of the view `keys`."""
         hint = "/*+ BROADCAST(wanted) */" if count <= _BROADCAST_KEYS else ""
+        if _BROADCAST_KEYS < count <= _BROADCAST_HASHES:  # Only the rows that pass are shuffled.
+            hashes = f"(SELECT xxhash64({KEY}) AS {HASH} FROM {keys}) wanted"
+            passing = f"({rows}) given SEMI JOIN {hashes} ON xxhash64(given.{KEY}) = wanted.{HASH}"
+            rows = f"SELECT /*+ BROADCAST(wanted) */ * FROM {passing}"
         wanted = f"(SELECT {KEY} FROM {keys}) wanted"
         return f"SELECT {hint} * FROM ({rows}) given LEFT SEMI JOIN {wanted} ON given.{KEY} = wanted.{KEY}"
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import pytest
 
+from dbt_smartlake.merge import diff
 from dbt_smartlake.operations.erase.erasure import Erasure
 from dbt_smartlake.operations.erase.keys import Keys
 from integration_tests.support.loads import counts
@@ -305,3 +306,14 @@ def test_the_log_orders_the_changes_around_a_delete_that_is_ignored(lake, tmp_pa
         change("d", row(1, None), 2, lsn=3, sent=12),
     )
     assert history.versions(1) == []  # The delete is the last change at that time.
+
+
+@pytest.mark.slow
+def test_keys_that_are_too_many_to_broadcast_are_not_mistaken_for_others_with_their_hash(lake, tmp_path, monkeypatch):
+    monkeypatch.setattr(diff, "_BROADCAST_KEYS", 0)
+    history = FileLoads(lake, tmp_path, types={"id": "int", "part": "int"}, unique_key=["id", "part"])
+    history.deliver(change("c", row(1, "a", part=None), 1), change("c", row(None, "x", part=1), 2))
+    for second, value in ((5, "c"), (3, "b")):
+        result = history.deliver(change("u", row(1, value, part=None), second))
+        assert (*counts(result), result.metrics["rows_unchanged"]) == (0, 1, 0, 0)
+    assert history.rows("v, valid_to") == [("a", at(3)), ("b", at(5)), ("c", None), ("x", None)]

@@ -38,5 +38,5 @@ def test_backlogs_give_the_same_history_with_and_without_their_shortcuts(remote,
 
 
 def test_a_jar_of_another_release_is_named(remote):
-    with pytest.raises(ConfigError, match="needs this release's smartlake.jar"):
+    with pytest.raises(ConfigError, match=r"needs this release's smartlake\.jar"):
         call_java(remote.session, "DebeziumJson.ofAnotherRelease", purpose="Reading")

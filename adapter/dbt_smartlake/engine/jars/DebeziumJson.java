@@ -87,22 +87,20 @@ public class DebeziumJson implements UDF4 {
             image != null && isUntyped ? new String(message.text, image.start, image.end - image.start) : null,
             isUntyped || counts && given.add(message.schema) ? message.schema : null,
             Long.valueOf(written),
-            scaled(message.source, new String[] {"ts_us", "ts_ms"}),
-            scaled(message.times, new String[] {"ts_ns", "ts_us", "ts_ms"}),
-            "postgresql".equals(message.ofSource("connector")) ? message.ofSource("lsn") : null,
-            message.ofSource("snapshot"),
-            op.equals("r") ? message.ofSource("sequence") : null
+            scaled(message.changed),
+            scaled(message.emitted),
+            "postgresql".equals(message.connector) ? message.lsn : null,
+            message.snapshot,
+            op.equals("r") ? message.sequence : null
         });
     }
 
-    /** The first time that is there, in the unit of the first name. Each further one's is a thousand times as long. */
-    private static Long scaled(Map cells, String[] names) {
+    /** The first time that is there, in the unit of the first. Each further one's unit is a thousand times as long. */
+    private static Long scaled(long[] times) {
         long factor = 1;
-        for (int at = 0; cells != null && at < names.length; at++, factor *= 1000) {
-            String text = (String) cells.get(names[at]);
-            long time = text == null ? -1L : NumberUtils.toLong(text, -1L);
-            if (time >= 0 && time <= Long.MAX_VALUE / factor) {
-                return Long.valueOf(time * factor);
+        for (int at = 0; at < times.length; at++, factor *= 1000) {
+            if (times[at] >= 0 && times[at] <= Long.MAX_VALUE / factor) {
+                return Long.valueOf(times[at] * factor);
             }
         }
         return null;
@@ -158,20 +156,16 @@ public class DebeziumJson implements UDF4 {
 
     private static class Message {
         final boolean isKey;
-        final Map times = new LinkedHashMap(4);
-        String schema = "", op;
-        boolean isNull;
-        Map source;
+        /** The source's times from microseconds on, and the envelope's from nanoseconds on. */
+        final long[] changed = {-1L, -1L}, emitted = {-1L, -1L, -1L};
+        String schema = "", op, connector, lsn, snapshot, sequence;
+        boolean isNull, hasSource;
         Image before, after;
         char[] text;
         JsonParser parser;
 
         Message(boolean isKey) {
             this.isKey = isKey;
-        }
-
-        String ofSource(String name) {
-            return source == null ? null : (String) source.get(name);
         }
 
         String op() {
@@ -183,7 +177,7 @@ public class DebeziumJson implements UDF4 {
             }
             boolean puts = "r".equals(op) || "c".equals(op) || "u".equals(op);
             boolean isWhole = puts ? after != null : "d".equals(op) ? before != null : "t".equals(op);
-            return source != null && isWhole ? op : "undecoded";
+            return hasSource && isWhole ? op : "undecoded";
         }
 
         void read(byte[] body, Head head) throws IOException {
@@ -238,17 +232,54 @@ public class DebeziumJson implements UDF4 {
                 } else if (name.equals("before")) {
                     before = image();
                 } else if (name.equals("source")) {
-                    source = cells();
+                    source();
                 } else if (name.equals("op")) {
                     op = value();
-                } else if (name.startsWith("ts_")) {
-                    times.put(name, value());
+                } else if (name.equals("ts_ns")) {
+                    emitted[0] = time();
+                } else if (name.equals("ts_us")) {
+                    emitted[1] = time();
+                } else if (name.equals("ts_ms")) {
+                    emitted[2] = time();
                 } else if (name.equals("schema") && parser.currentToken() == JsonToken.START_OBJECT) {
                     schema = value();
                 } else {
                     parser.skipChildren();
                 }
             }
+        }
+
+        /** It has more fields than most rows, and few of them matter. */
+        private void source() throws IOException {
+            hasSource = parser.currentToken() == JsonToken.START_OBJECT;
+            if (!hasSource) {
+                parser.skipChildren();
+                return;
+            }
+            for (String name = parser.nextFieldName(); name != null; name = parser.nextFieldName()) {
+                parser.nextToken();
+                if (name.equals("ts_us")) {
+                    changed[0] = time();
+                } else if (name.equals("ts_ms")) {
+                    changed[1] = time();
+                } else if (name.equals("connector")) {
+                    connector = value();
+                } else if (name.equals("lsn")) {
+                    lsn = value();
+                } else if (name.equals("snapshot")) {
+                    snapshot = value();
+                } else if (name.equals("sequence")) {
+                    sequence = value();
+                } else {
+                    parser.skipChildren();
+                }
+            }
+        }
+
+        /** Negative if it is none. */
+        private long time() throws IOException {
+            String text = value();
+            return text == null ? -1L : NumberUtils.toLong(text, -1L);
         }
 
         private Image image() throws IOException {

@@ -8,6 +8,8 @@ import re
 import sys
 from pathlib import Path
 
+from dbt_smartlake.engine.settings import in_bytes
+
 _CATALYST = "org/apache/spark/sql/catalyst"
 _WRITES_ROWS = (f"{_CATALYST}/expressions/codegen/Unsafe", f"{_CATALYST}/expressions/codegen/BufferHolder")
 _PLANS = (
@@ -53,8 +55,7 @@ def _steady_heap(heap: str) -> list[str]:
 
     The young generation has a fixed eighth. Shrunk with the rest, it would cost a tenth of each load's time.
     """
-    number, unit = re.findall(r"(\d+)([kmgt]?)", heap.lower())[0]
-    young = int(number) * 1024 ** ["", *"kmgt"].index(unit) >> 23
+    young = in_bytes(heap) >> 23
     return [f"-Xmn{young}m", "-XX:MinHeapFreeRatio=30", "-XX:MaxHeapFreeRatio=60"]
 
 

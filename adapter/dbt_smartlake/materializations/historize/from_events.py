@@ -63,21 +63,26 @@ class Events:
         self._check_archived(events)
         return events
 
-    def _write_plan(
-        self, events: str, stored: str | None, removed: str | None, rows_read: int, *, may_tie: bool = True
-    ) -> WritePlan:
-        table = self._load.table
-        steps = self._restatement.steps(self._versions(events, removed, may_tie=may_tie), stored)
-        totals = self._totals(steps, events)
-        fresh, counted = totals["fresh"], {name: count for name, count in totals.items() if name.startswith("rows_")}
-        to_store = [f"SELECT * FROM {events} WHERE {FRESH}"] if fresh else []
+    def _write_plan(self, events: str, stored: str | None, removed: str | None, rows_read: int) -> WritePlan:
+        steps = self._restatement.steps(self._versions(events, removed), stored)
+        return self._plan_of(steps, f"SELECT * FROM {events} WHERE {FRESH}", rows_read)
+
+    def _plan_of(self, steps: str, fresh: str, rows_read: int) -> WritePlan:
+        """`fresh` is a query for the events that the store lacks."""
+        table, totals = self._load.table, self._totals(steps, fresh)
+        counted = {name: count for name, count in totals.items() if name.startswith("rows_")}
+        to_store = [fresh] if totals["fresh"] else []
         if table and self._store.is_new:
             to_store.append(self._with_key(self._implied()))
         listed = quote_all(self._store.schema.names)
         unsaved = " UNION ALL ".join(f"SELECT {listed} FROM ({each})" for each in to_store)
         plan = self._restatement.write_plan(steps, totals, Counts(rows_read=rows_read, **counted))
+        # Each version has times of its own, for which Parquet would still build dictionaries.
+        shape = self._layout.shape
+        plain_times = {f"parquet.enable.dictionary#{name}": "false" for name in (shape.valid_from, shape.valid_to)}
         return replace(
             plan,
+            settings={**plan.settings, **plain_times},
             progress=lambda: self._store.save(unsaved),
             state=lambda: {EXTRACTS: None},  # Extracts that follow cannot go back before events.
             rows_after=totals["rows_before"] + totals["opened"],
@@ -216,8 +221,11 @@ class Events:
             "WHERE until IS NULL AND covered IS NOT TRUE"
         )
 
-    def _versions(self, events: str, removed: str | None, *, may_tie: bool = True) -> str:
-        """An event at a `removed` instant counts as a delete, so its version does not come back."""
+    def _versions(self, events: str, removed: str | None, *, by: Sequence[str] = (KEY,), may_tie: bool = True) -> str:
+        """An event at a `removed` instant counts as a delete, so its version does not come back.
+
+        `by` are KEY, and any columns that follow from it and that the events are sorted by first.
+        """
         # Events that tie may still differ in columns that are not compared. A fixed rule picks the same one each time.
         pick = f"row_number() OVER (PARTITION BY {KEY}, {TIME} ORDER BY {comparable_row(self._own, 'e')})"
         ignored = f"AND NOT {DELETED}" if self._config.hard_deletes == "ignore" else ""
@@ -230,18 +238,19 @@ class Events:
                 f"SELECT * EXCEPT ({DELETED}, {_REMOVED}), {DELETED} OR {_REMOVED} IS TRUE AS {DELETED} "
                 f"FROM ({counting}) e LEFT JOIN ({removed}) r USING ({KEY}, {TIME})"
             )
-        in_time = f"OVER (PARTITION BY {KEY} ORDER BY {TIME})"
+        key = ", ".join(by)
+        in_time = f"OVER (PARTITION BY {key} ORDER BY {TIME})"
         turns = (
             f"SELECT *, NOT {self._state('e')} <=> lag({self._state('e')}) {in_time} AS _smartlake_turn "
             f"FROM ({counting}) e"
         )
         if names := [field.name for field in self._in_place]:
             runs = f"SELECT *, count_if(_smartlake_turn) {in_time} AS _smartlake_run FROM ({turns})"
-            last = {name: f"max_by({quote(name)}, {TIME}) OVER (PARTITION BY {KEY}, _smartlake_run)" for name in names}
+            last = {name: f"max_by({quote(name)}, {TIME}) OVER (PARTITION BY {key}, _smartlake_run)" for name in names}
             turns = f"SELECT * EXCEPT ({quote_all(names)}), {select_list(last)} FROM ({runs})"
         spans = f"SELECT *, lead({TIME}) {in_time} AS {END} FROM ({turns}) e WHERE _smartlake_turn"
         data = quote_all(self._data.names)
-        return f"SELECT {KEY}, {TIME}, {END}, {FRESH}, {data} FROM ({spans}) e WHERE NOT {DELETED}"
+        return f"SELECT {key}, {TIME}, {END}, {FRESH}, {data} FROM ({spans}) e WHERE NOT {DELETED}"
 
     def _filled(self, events: str) -> str:
         """Each NULL gets the value that was sent last, unless the key has been deleted since.
@@ -259,7 +268,7 @@ class Events:
             values[name] = f"last_value({sent}, TRUE) OVER (PARTITION BY {KEY}, _smartlake_life {so_far})"
         return f"SELECT * EXCEPT (_smartlake_life, {quote_all(values)}), {select_list(values)} FROM ({lives}) e"
 
-    def _totals(self, steps: str, events: str) -> dict[str, int]:
+    def _totals(self, steps: str, fresh: str) -> dict[str, int]:
         """The counts of keys, those of the restatement, and the number of events that are `fresh`."""
         table, restatement = self._load.table, self._restatement
         before: object = table.current_rows if table else 0
@@ -269,7 +278,7 @@ class Events:
             f"SELECT *, {before} AS rows_before FROM (SELECT count_if({CHANGE} = 'new') AS rows_inserted, "
             f"count_if({CHANGE} = 'changed') AS rows_updated, count_if({CHANGE} = 'deleted') AS rows_deleted, "
             f"count_if({CHANGE} = 'unchanged') AS rows_unchanged FROM ({restatement.keys(steps)})) "
-            f"CROSS JOIN ({restatement.totals(steps)}) CROSS JOIN (SELECT count_if({FRESH}) AS fresh FROM {events})"
+            f"CROSS JOIN ({restatement.totals(steps)}) CROSS JOIN (SELECT count(*) AS fresh FROM ({fresh}))"
         )[0]
 
     def _state(self, row: str, *more: T.StructField) -> str:

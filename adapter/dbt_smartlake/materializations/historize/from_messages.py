@@ -37,6 +37,8 @@ _MARKS = {
 #: In the commit metadata's `inputs`: the highest of each mark among all stored events.
 _NEWEST = "newest_event"
 _NEXT = "_smartlake_next_envelope"
+#: Spark sorts by a number far faster than by a struct.
+_BY = ("_smartlake_key_number", KEY)
 _TASKS, _ROWS_PER_TASK = "spark.sql.shuffle.partitions", 75_000
 #: Spark then knows how a checkpoint is split and sorted, and makes use of that in windows and joins by key and time.
 _KEEPING_THE_ORDER = {"spark.sql.adaptive.enabled": "false", "spark.sql.requireAllClusterKeysForCoPartition": "false"}
@@ -120,8 +122,11 @@ class MessageEvents(Events):
         assert table
         ends_later = f"h.{quote(shape.valid_to)} > timestamp_micros({since - shape.closing_gap_us})"
         versions = self._restatement.stored(table, f"{shape.is_open('h')} OR {ends_later}")
-        touched = self._keyed.among(versions, f"(SELECT DISTINCT {KEY} FROM {incoming})", rows_read)
-        return f"SELECT * FROM {self._session.checkpoint(touched, 'versions')}"
+        session, keys, count = self._session, incoming, rows_read
+        if rows_read > _ROWS_PER_TASK:  # A backlog may have far fewer keys than messages.
+            keys = session.checkpoint(f"SELECT DISTINCT {KEY} FROM {incoming}", "keys")
+            count = session.rows(f"SELECT count(*) AS n FROM {keys}")[0]["n"]
+        return f"SELECT * FROM {session.checkpoint(self._keyed.among(versions, keys, count), 'versions')}"
 
     def _following(self, incoming: str, stored: str | None, rows_read: int) -> WritePlan:
         """Each `stored` version stands in for the events that made it.
@@ -130,21 +135,22 @@ class MessageEvents(Events):
         versions.
         """
         one_file = "/*+ COALESCE(1) */" * (rows_read <= _ROWS_PER_TASK)
-        events = f"SELECT {one_file} *, TRUE AS {FRESH} FROM {incoming}"
+        events = fresh = f"SELECT {one_file} *, TRUE AS {FRESH} FROM {incoming}"
         if stored:
             # In their own order, and before any message whatever the brokers' clocks say.
             envelope = envelope_of(TIME, "NULL", f"{TIME} - INTERVAL 365000 DAYS", DELETED)
             known = self._with_key(f"SELECT *, {envelope} AS {ENVELOPE} FROM ({super()._implied(stored)})")
             events += f" UNION ALL SELECT *, FALSE FROM ({known})"
-        in_time = f"OVER (PARTITION BY {KEY} ORDER BY {TIME}, {ENVELOPE}.position)"
-        beside = f"SELECT *, lead({ENVELOPE}) {in_time} AS {_NEXT} FROM ({events})"
+        in_time = f"OVER (PARTITION BY {', '.join(_BY)} ORDER BY {TIME}, {ENVELOPE}.position)"
+        beside = f"SELECT *, lead({ENVELOPE}) {in_time} AS {_NEXT} FROM ({_numbered(events)})"
         is_plain = f"{_NEXT} IS NULL OR {plainly_follows(_NEXT, ENVELOPE)}"
         place = or_give_up(is_plain, f"IF({_NEXT}.time = {TIME}, 2, 1)")
         placed = f"(SELECT * EXCEPT ({_NEXT}), {place} AS _smartlake_place FROM ({beside}))"
         with shortcut():
-            plan = self._write_plan(placed, stored, None, rows_read, may_tie=False)
+            versions = self._versions(placed, None, by=_BY, may_tie=False)
+            steps = self._restatement.steps(versions, stored and _numbered(stored), _BY)
             self._check_archived(placed)
-            return plan
+            return self._plan_of(steps, fresh, rows_read)
         return self._write_plan(self._checked(self._placed(events)), stored, None, rows_read)
 
     def _time_field(self) -> T.StructField:
@@ -172,6 +178,10 @@ class MessageEvents(Events):
             f"SELECT * EXCEPT ({TIME}, {LOG_TIME}, {LOG_ORDER}), {LOG_TIME} AS {TIME}, "
             f"rank() OVER ({order}) AS _smartlake_place FROM ({in_log_order(events, KEY, ENVELOPE)})"
         )
+
+
+def _numbered(rows: str) -> str:
+    return f"SELECT xxhash64({KEY}) AS {_BY[0]}, * FROM ({rows})"
 
 
 def events_of(load: LoadContext, config: HistorizeConfig, layout: Scd2Layout, roles: ColumnRoles) -> Events:

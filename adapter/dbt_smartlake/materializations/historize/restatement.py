@@ -83,13 +83,13 @@ class Restatement:
         """The `versions` in the table's columns."""
         return self._in_columns(self._inserted(self._finished(versions, None)))
 
-    def steps(self, versions: str, stored: str | None) -> str:
-        """A checkpoint of each version of the keys, old or new, with what must happen to it."""
+    def steps(self, versions: str, stored: str | None, by: Sequence[str] = (KEY,)) -> str:
+        """A checkpoint of each version of the keys, old or new, with what must happen to it. Both have `by`."""
         session, shape = self._load.session, self._layout.shape
         if shape.is_deleted and stored:  # They are read twice.
             versions = f"SELECT * FROM {session.checkpoint(versions, 'versions')}"
         versions = self._finished(versions, stored)
-        query = self._beside_stored(versions, stored) if stored else self._inserted(versions)
+        query = self._beside_stored(versions, stored, by) if stored else self._inserted(versions)
         steps = session.checkpoint(f"SELECT xxhash64({KEY}) AS {HASH}, * FROM ({query})", "versions")
         if not (shape.surrogate_key and stored):
             return steps
@@ -146,7 +146,7 @@ FROM {steps} GROUP BY {KEY}"""
         sql = merge.sql if totals["moved"] else None
         return WritePlan(counts, sql, settings, preview=preview, metrics=metrics, after=merge.as_query)
 
-    def _beside_stored(self, versions: str, stored: str) -> str:
+    def _beside_stored(self, versions: str, stored: str, by: Sequence[str]) -> str:
         def same(fields: Sequence[T.StructField]) -> str:
             return f"{comparable_row(fields, 'new')} <=> {comparable_row(fields, 'old')}"
 
@@ -167,7 +167,7 @@ FROM {steps} GROUP BY {KEY}"""
   old.{KEY} IS NOT NULL AND (new.{KEY} IS NULL OR NOT {keeps_values}
     OR old.{END} IS NOT NULL AND NOT new.{END} <=> old.{END}) AS {_IS_REWRITTEN}
 FROM ({versions}) new FULL JOIN ({stored}) old
-ON new.{KEY} = old.{KEY} AND new.{TIME} = old.{TIME}"""
+ON {" AND ".join(f"new.{name} = old.{name}" for name in (*by, TIME))}"""
 
     def _merge(self, steps: str, among: str) -> Merge:
         values, kept = self._values(), {field.name for field in self._layout.others}

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from dbt_smartlake.config.messages import ENVELOPE
-from dbt_smartlake.config.modes import MOST_MESSAGES
+from dbt_smartlake.config.modes import MESSAGES_AT_ONCE
 from dbt_smartlake.delta.schema.types import columns, ddl
 from dbt_smartlake.materializations.stream.file_source import NoFilesYet
 from dbt_smartlake.materializations.stream.offsets import SourceOffset
@@ -62,7 +62,7 @@ class TopicSource(AskedSource):
 
     def stream(self, position: SourceOffset) -> tuple[DataFrame, worker.BatchSource]:
         topic = self._messages.topic
-        return self._broker.arrivals(topic, self._starts(topic, position), MOST_MESSAGES), worker.BatchSource()
+        return self._broker.arrivals(topic, self._starts(topic, position), MESSAGES_AT_ONCE), worker.BatchSource()
 
     def answer(self, count: int, position: SourceOffset) -> dict[str, Any]:
         session, asked = self._session, time.time()

@@ -139,7 +139,8 @@ def _typed(reader: Format, rows: str, found: Survey, more: Mapping[str, str]) ->
         if marks := sorted({mark for reading in readings.values() for mark in reader.placeholders(reading)}):
             is_unsent = f"op != '{debezium.READ}' AND {cell} IN ({', '.join(map(literal, marks))})"
             given[text] = f"IF({is_unsent}, NULL, {cell})"
-            unsent.append(f"IF({is_unsent}, {literal(field.name)}, NULL)")
+            given[f"_unsent{number}"] = f"IF({is_unsent}, {literal(field.name)}, NULL)"
+            unsent.append(f"_unsent{number}")
     for step in filter(None, (given, typed)):
         rows = f"SELECT *, {select_list(step)} FROM ({rows})"
     is_lost = any_of(lost)

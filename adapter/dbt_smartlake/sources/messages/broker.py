@@ -31,6 +31,8 @@ _DEFAULTS = {
     "receive.buffer.bytes": "-1",
     "max.poll.records": "5000",
 }
+#: The connector's older reader, which is Spark's default, copies each message twice more.
+_NEWER_READER = {"spark.sql.sources.useV1SourceList": ""}
 #: Bisecting a topic's times stops this close to the number of messages that is asked for.
 _NEAR = 1.25
 
@@ -87,6 +89,12 @@ class Broker:
         found = zip(self._offsets(topic, str(max(0, time))), topic.ends, strict=True)
         return [end if offset < 0 else min(offset, end) for (offset, _), end in found]
 
+    def view(self, topic: Topic, starts: Sequence[int], ends: Sequence[int]) -> str:
+        """Of the `messages`, for a load."""
+        session = self._lake.session
+        with self.explained(), session.settings(_NEWER_READER):
+            return session.view(self.messages(topic, starts, ends), "topic")
+
     def messages(self, topic: Topic, starts: Sequence[int], ends: Sequence[int], **more: str) -> DataFrame:
         """The committed ones, in the columns of Spark's connector."""
         read = [at for at, start in enumerate(starts) if start < ends[at]] or [0]
@@ -140,6 +148,8 @@ class Broker:
         settings = {
             # No offset is stored under it. Spark keeps its consumers by this name, which by default is new each time.
             "group.id": f"smartlake-{digest([topic.id, self._settings])}",
+            # Large answers save round trips, but each partition's consumer keeps its last ones.
+            "max.partition.fetch.bytes": str(max(1, min(8, 32 // len(topic.ends))) << 20),
             **self._settings,
             "isolation.level": "read_committed",
             "allow.auto.create.topics": "false",

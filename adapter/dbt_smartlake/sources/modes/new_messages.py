@@ -49,7 +49,8 @@ def pick(mode: NewMessages, now: ModeContext) -> ModeSelection:
         found = snapshots.whole
         if found and _replaces_rows(found, now, stored) and (found.is_complete or picked.more or not now.confirmed):
             if not found.is_complete and picked.more:  # Which keys it lacks shows only once it is read whole.
-                return pick(mode.model_copy(update={"max_messages": 4 * mode.max_messages}), now)
+                assert isinstance(main, TopicInput)
+                return pick(mode.model_copy(update={"max_messages": 4 * (mode.max_messages or main.usual_load)}), now)
             if not found.is_complete:
                 raise InputIncomplete(
                     f"waiting for Debezium's new snapshot of {main.source.name}, which is not complete. If it never "
@@ -82,7 +83,7 @@ def _of_topic(mode: NewMessages, now: ModeContext, main: TopicInput) -> ModeSele
     if starts == topic.ends and not is_resynced:
         raise NoData(f"{main.source.name} has no new messages")
     known = (now.position or {}).get("columns")
-    part = main.following(starts, mode.max_messages, known)
+    part = main.following(starts, mode.max_messages or main.usual_load, known)
     if now.table and not now.keeps_history and main.source.is_followed and starts[1:] and TRUNCATE in part.batch.ops:
         # The table does not know which of its rows came after it, by another partition. So those are loaded again.
         query = f"SELECT unix_millis(min({ENVELOPE}.sent)) AS sent FROM {part.batch.view} WHERE {OP} = '{TRUNCATE}'"

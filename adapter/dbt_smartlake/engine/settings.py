@@ -156,6 +156,11 @@ def heap(profile: Profile) -> str:
     return profile.memory or profile.spark_conf.get("spark.driver.memory") or default_heap()
 
 
+def heap_for_tasks(profile: Profile) -> int:
+    """In bytes. It is 0 where tasks run elsewhere than in the lake's own engine."""
+    return in_bytes(heap(profile)) if is_single_machine(profile) and not profile.remote else 0
+
+
 def in_bytes(size: str) -> int:
     number, unit = re.findall(r"(\d+)([kmgt]?)", size.lower())[0]
     return int(number) << 10 * ["", *"kmgt"].index(unit)

@@ -21,6 +21,7 @@ from dbt_smartlake.delta.schema.types import (
     row_of,
     storable_schema,
 )
+from dbt_smartlake.engine.settings import heap_for_tasks
 from dbt_smartlake.errors import CheckpointLost
 from dbt_smartlake.merge import join_strategy
 from dbt_smartlake.merge.comparison import (
@@ -49,7 +50,9 @@ from dbt_smartlake.sql.rewrite import at_one_time
 STEP = "_smartlake_step"
 #: In a MERGE's source: the load's time. As a literal, it would make Spark compile each load's code anew.
 TIME = "_smartlake_load_time"
-_BROADCAST_KEYS, _BROADCAST_HASHES = 1_000_000, 5_000_000
+_BROADCAST_KEYS = 1_000_000
+#: Of more keys, the hashes are broadcast if the heap has this many bytes for each.
+_HEAP_PER_HASH = 2000
 
 
 @dataclass(frozen=True)
@@ -293,10 +296,10 @@ class KeyDiff:
     def among(self, rows: str, keys: str, count: int) -> str:
         """Those of a query's rows whose KEY is among the `count` rows of the view `keys`."""
         hint = "/*+ BROADCAST(wanted) */" if count <= _BROADCAST_KEYS else ""
-        if _BROADCAST_KEYS < count <= _BROADCAST_HASHES:  # Only the rows that pass are shuffled.
+        if _BROADCAST_KEYS < count <= heap_for_tasks(self._load.lake.profile) // _HEAP_PER_HASH:
             hashes = f"(SELECT xxhash64({KEY}) AS {HASH} FROM {keys}) wanted"
             passing = f"({rows}) given SEMI JOIN {hashes} ON xxhash64(given.{KEY}) = wanted.{HASH}"
-            rows = f"SELECT /*+ BROADCAST(wanted) */ * FROM {passing}"
+            rows = f"SELECT /*+ BROADCAST(wanted) */ * FROM {passing}"  # Only these are shuffled.
         wanted = f"(SELECT {KEY} FROM {keys}) wanted"
         return f"SELECT {hint} * FROM ({rows}) given LEFT SEMI JOIN {wanted} ON given.{KEY} = wanted.{KEY}"
 

@@ -102,7 +102,7 @@ def test_only_committed_messages_are_read_and_a_new_partition_is_too(bus, kafka)
     copy.run()
     assert copy.rows() == [(1,)]
     producer.commit_transaction()
-    kafka.add_partition(topic, 2)
+    kafka.add_partition(topic, 6)
     kafka.send(topic, {"id": 4}, partition=1)
     copy.run()
     assert copy.rows() == [(1,), (3,), (4,)]

@@ -82,7 +82,7 @@ class Events:
         plain_times = {f"parquet.enable.dictionary#{name}": "false" for name in (shape.valid_from, shape.valid_to)}
         return replace(
             plan,
-            settings={**plan.settings, **plain_times},
+            settings={**plan.settings, **self._load.lake.unless_configured(plain_times)},
             progress=lambda: self._store.save(unsaved),
             state=lambda: {EXTRACTS: None},  # Extracts that follow cannot go back before events.
             rows_after=totals["rows_before"] + totals["opened"],

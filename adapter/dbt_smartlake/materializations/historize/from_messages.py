@@ -21,7 +21,6 @@ from dbt_smartlake.materializations.historize.dimension import FRESH
 from dbt_smartlake.materializations.historize.from_events import Events
 from dbt_smartlake.materializations.historize.restatement import ColumnRoles
 from dbt_smartlake.merge.duplicate_keys import KEY
-from dbt_smartlake.merge.spark_conf import IN_ONE_TASK
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
 from dbt_smartlake.spark.shortcuts import or_give_up, shortcut
 from dbt_smartlake.sql.log_order import LOG_ORDER, LOG_TIME, first_deliveries, in_log_order, plainly_follows
@@ -40,7 +39,7 @@ _NEXT = "_smartlake_next_envelope"
 #: Spark sorts by a number far faster than by a struct.
 _BY = ("_smartlake_key_number", KEY)
 _TASKS, _ROWS_PER_TASK = "spark.sql.shuffle.partitions", 75_000
-#: Spark then knows how a checkpoint is split and sorted, and makes use of that in windows and joins by key and time.
+#: Rows that are split and sorted by their key then stay so for a join by key and time.
 _KEEPING_THE_ORDER = {"spark.sql.adaptive.enabled": "false", "spark.sql.requireAllClusterKeysForCoPartition": "false"}
 
 
@@ -109,11 +108,10 @@ class MessageEvents(Events):
 
     def _in_few_tasks(self, rows_read: int) -> AbstractContextManager[None]:
         """Each task compiles its windows anew, and leaves files of its own."""
-        settings = _KEEPING_THE_ORDER | IN_ONE_TASK
-        if rows_read > _ROWS_PER_TASK:
-            usual = self._session.setting(_TASKS) or ""
-            tasks = min(rows_read // _ROWS_PER_TASK + 1, int(usual) if usual.isdigit() else rows_read)
-            settings = _KEEPING_THE_ORDER | {_TASKS: str(tasks)}
+        tasks = rows_read // _ROWS_PER_TASK + 1
+        if tasks > 1 and (usual := self._session.setting(_TASKS) or "").isdigit():
+            tasks = min(tasks, int(usual))
+        settings = _KEEPING_THE_ORDER | {_TASKS: str(tasks)}
         return self._session.settings(self._load.lake.unless_configured(settings))
 
     def _open_versions(self, incoming: str, rows_read: int, since: int) -> str:

@@ -138,8 +138,8 @@ FROM {steps} GROUP BY {KEY}"""
         if load.table is None:
             return WritePlan(counts, self._in_columns(moving), preview=preview, metrics=metrics)
         settings = merge_settings(load.lake, load.table, counts.rows_before, totals["moved"])
-        if totals["moved"] > max(SMALL_ROWS, counts.rows_before):
-            # Most are closed already. Where Spark broadcasts the table's keys, each branch gets files of its own.
+        if totals["moved"] - totals["opened"] > max(SMALL_ROWS, counts.rows_before):
+            # Many are closed already. Where Spark broadcasts the table's keys, each branch gets files of its own.
             moving = f"{moving} AND {END} IS NOT NULL UNION ALL {moving} AND {END} IS NULL"
         # Delta then skips the files that have only closed versions.
         merge = self._merge(moving, "TRUE" if totals["closed"] else self._layout.shape.is_open("existing"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -98,8 +98,10 @@ class Broker:
     def messages(self, topic: Topic, starts: Sequence[int], ends: Sequence[int], **more: str) -> DataFrame:
         """The committed ones, in the columns of Spark's connector."""
         read = [at for at, start in enumerate(starts) if start < ends[at]] or [0]
+        # Large answers save round trips, but each partition's consumer keeps its last ones.
+        megabytes = max(1, min(8, 32 // len(topic.ends)))
         options = {
-            **self._reader_options(topic),
+            **self._reader_options(topic, {"max.partition.fetch.bytes": str(megabytes << 20)}),
             "assign": json.dumps({topic.name: read}),
             "startingOffsets": json.dumps({topic.name: {at: starts[at] for at in read}}),
             "endingOffsets": json.dumps({topic.name: {at: ends[at] for at in read}}),
@@ -118,7 +120,7 @@ class Broker:
     def arrivals(self, topic: Topic, starts: Sequence[int], at_once: int) -> DataFrame:
         """A stream that has a row for each message from there on."""
         options = {
-            **self._reader_options(topic),
+            **self._reader_options(topic, {}),
             # It runs beside the reads of `messages`, which must not share its consumers.
             "kafka.group.id": self._settings.get("group.id", f"smartlake-arrivals-{topic.id}"),
             "subscribe": topic.name,
@@ -143,14 +145,14 @@ class Broker:
                 ) from None
             raise self._failure(str(error)) from None
 
-    def _reader_options(self, topic: Topic) -> dict[str, str]:
+    def _reader_options(self, topic: Topic, tuning: Mapping[str, str]) -> dict[str, str]:
         self._lake.session.redact(_IN_A_REQUEST)
+        # Spark refuses other settings under a group's name than those that it has seen.
+        given = self._settings if "group.id" in self._settings else {**tuning, **self._settings}
         settings = {
             # No offset is stored under it. Spark keeps its consumers by this name, which by default is new each time.
-            "group.id": f"smartlake-{digest([topic.id, self._settings])}",
-            # Large answers save round trips, but each partition's consumer keeps its last ones.
-            "max.partition.fetch.bytes": str(max(1, min(8, 32 // len(topic.ends))) << 20),
-            **self._settings,
+            "group.id": f"smartlake-{digest([topic.id, given])}",
+            **given,
             "isolation.level": "read_committed",
             "allow.auto.create.topics": "false",
         }

@@ -18,7 +18,6 @@ from dbt_smartlake.config.modes import MESSAGES_AT_ONCE
 from dbt_smartlake.config.source import External
 from dbt_smartlake.delta.schema.required_columns import declared_schema
 from dbt_smartlake.delta.schema.types import find
-from dbt_smartlake.engine import settings
 from dbt_smartlake.sources.files.source import FileInput, NoFiles
 from dbt_smartlake.sources.files.text.reader import FILE_URI, MISFITS, PATH, path_of
 from dbt_smartlake.sources.input import Input
@@ -44,7 +43,6 @@ _CHANGE_COLUMNS = {
 }
 #: The messages of a sample, and those of a batch that is worth one.
 _SAMPLE, _SAMPLED_FROM = 100, 20_000
-_MESSAGES_PER_GB = 250_000
 M = TypeVar("M", bound="MessageInput")
 
 
@@ -132,14 +130,6 @@ class TopicInput(MessageInput):
         self.topic: Topic = self.broker.topic(config.topic or "")
         self._starts, self.ends = self.topic.earliest, self.topic.ends
 
-    @property
-    def usual_load(self) -> int:
-        """In messages. Each load costs seconds whatever its size, but one that outgrows the heap goes through disk."""
-        profile = self.lake.profile
-        if profile.remote or not settings.is_single_machine(profile):
-            return MESSAGES_AT_ONCE
-        return max(MESSAGES_AT_ONCE, settings.in_bytes(settings.heap(profile)) * _MESSAGES_PER_GB >> 30)
-
     def following(self, starts: Sequence[int], most: int, known: str | None) -> TopicInput:
         """About that many messages from there on."""
         return self.between(starts, self.broker.ends_after(self.topic, starts, most), known)
@@ -162,7 +152,7 @@ class TopicInput(MessageInput):
             starts = starts_in(self.topic, position)
         except OffsetsLost as lost:
             starts = lost.starts
-        return self.following(starts, self.usual_load, position.get("columns"))
+        return self.following(starts, MESSAGES_AT_ONCE, position.get("columns"))
 
     def stamp(self) -> str | None:
         return digest([self.config.model_dump(), self.source.column_types, self.topic.id, self.topic.ends])

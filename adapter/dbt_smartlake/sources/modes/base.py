@@ -84,7 +84,7 @@ class InputCoverage:
     extracts: Sequence[datetime] = ()
     #: They may be dated before a history's newest load, and then change its past.
     may_be_late: bool = False
-    #: They are only some columns of a checkpoint, and so need none of their own.
+    #: They are read from a checkpoint without running the model, and so need none of their own.
     is_checkpointed: bool = False
 
 

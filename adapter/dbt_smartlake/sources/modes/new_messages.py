@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from dbt_smartlake.config.messages import DEBEZIUM, ENVELOPE
-from dbt_smartlake.config.modes import NewFiles, NewMessages
+from dbt_smartlake.config.modes import MESSAGES_AT_ONCE, NewFiles, NewMessages
 from dbt_smartlake.delta.schema.types import ddl
+from dbt_smartlake.engine.settings import heap_for_tasks
 from dbt_smartlake.errors import ConfigError, InputIncomplete, NoData, ValidationFailed
 from dbt_smartlake.sources.files.source import FileInput, no_files
 from dbt_smartlake.sources.messages.batch import OP
@@ -20,6 +21,7 @@ from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSel
 
 #: Brokers that set the times themselves may give a later message an earlier one, by up to a producer's timeout.
 _OVERTAKING_MS = 120_000
+_MESSAGES_PER_GB = 250_000
 _PARTIAL = InputCoverage(is_partial=True)
 #: Keys of the position: whether messages were lost since the last whole snapshot, and who has sent the last snapshot.
 _HAS_GAP, _CONNECTOR_RUN = "has_gap", "connector_run"
@@ -49,8 +51,7 @@ def pick(mode: NewMessages, now: ModeContext) -> ModeSelection:
         found = snapshots.whole
         if found and _replaces_rows(found, now, stored) and (found.is_complete or picked.more or not now.confirmed):
             if not found.is_complete and picked.more:  # Which keys it lacks shows only once it is read whole.
-                assert isinstance(main, TopicInput)
-                return pick(mode.model_copy(update={"max_messages": 4 * (mode.max_messages or main.usual_load)}), now)
+                return pick(mode.model_copy(update={"max_messages": 4 * _size(mode, now)}), now)
             if not found.is_complete:
                 raise InputIncomplete(
                     f"waiting for Debezium's new snapshot of {main.source.name}, which is not complete. If it never "
@@ -60,6 +61,11 @@ def pick(mode: NewMessages, now: ModeContext) -> ModeSelection:
             return replace(picked, position={**position, "snapshot": found.sent}, snapshot=found)
         position |= {"snapshot": max(found.sent, stored.get("snapshot", 0))} if found else {}
     return replace(picked, position=position)
+
+
+def _size(mode: NewMessages, now: ModeContext) -> int:
+    """Each load costs seconds whatever its size, but one that outgrows the heap goes through the disk."""
+    return mode.max_messages or max(MESSAGES_AT_ONCE, heap_for_tasks(now.lake.profile) * _MESSAGES_PER_GB >> 30)
 
 
 def _replaces_rows(found: Snapshot, now: ModeContext, stored: Mapping[str, Any]) -> bool:
@@ -83,7 +89,7 @@ def _of_topic(mode: NewMessages, now: ModeContext, main: TopicInput) -> ModeSele
     if starts == topic.ends and not is_resynced:
         raise NoData(f"{main.source.name} has no new messages")
     known = (now.position or {}).get("columns")
-    part = main.following(starts, mode.max_messages or main.usual_load, known)
+    part = main.following(starts, _size(mode, now), known)
     if now.table and not now.keeps_history and main.source.is_followed and starts[1:] and TRUNCATE in part.batch.ops:
         # The table does not know which of its rows came after it, by another partition. So those are loaded again.
         query = f"SELECT unix_millis(min({ENVELOPE}.sent)) AS sent FROM {part.batch.view} WHERE {OP} = '{TRUNCATE}'"

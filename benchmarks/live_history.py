@@ -33,6 +33,7 @@ PARTITIONS, TICK = 2, 0.1
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backlog", type=int, default=3_000_000, help="the messages to catch up with")
+    parser.add_argument("--from-disk", action="store_true", help="the broker does not have them in its page cache")
     parser.add_argument("--rate", type=int, default=1000, help="messages a second while the history is started")
     parser.add_argument("--minutes", type=float, default=30, help="for how long, or 0 to only catch up")
     arguments = parser.parse_args()
@@ -48,6 +49,7 @@ def main() -> None:
         afterwards.enter_context(closing(ours))
         for messages in (KEYS, KEYS, arguments.backlog):
             sender.send(messages)
+            _settle(Path(folder, "kafka"), in_cache=not arguments.from_disk)
             seconds = ours.load().seconds
         print(f"Catching up: {arguments.backlog / seconds:,.0f} messages a second, as one dbt command.")
         if arguments.minutes:
@@ -92,6 +94,19 @@ def follow(ours: Smartlake, sender: Sender, rate: int, minutes: float) -> None:
     parts = ", ".join(f"{statistics.median(delays[at : at + step]):.1f}" for at in range(0, len(delays), step))
     print(f"Delay at {rate:,} messages a second: median {statistics.median(delays):.1f} s (by five minutes: {parts}).")
     print(f"The longest was {max(delays):.1f} s. There are {len(commits)} commits.")
+
+
+def _settle(broker: Path, *, in_cache: bool) -> None:
+    """The broker works on the cores that are timed. Left alone, its work would depend on the system's cache."""
+    os.sync()
+    # A system may soon drop pages that were read only once.
+    for segment in sorted(broker.glob("data/*/*.log")) * 2:
+        with segment.open("rb") as file:
+            if in_cache:
+                while file.read(1 << 20):
+                    pass
+            else:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _commits(ours: Smartlake) -> list[tuple[float, int]]:

@@ -148,6 +148,9 @@ def _single_machine_settings() -> dict[str, str]:
         # Each partition costs a file per task. Adaptive execution merges small ones, and large ones spill to disk.
         "spark.sql.shuffle.partitions": str(min(64, max(8, 2 * (os.cpu_count() or 1)))),
         "spark.databricks.delta.snapshotPartitions": "1",
+        # Spark would keep each load's last messages for five minutes, which are gigabytes for a started model.
+        "spark.kafka.consumer.fetchedData.cache.timeout": "5s",
+        "spark.kafka.consumer.fetchedData.cache.evictorThreadRunInterval": "5s",
     }
 
 

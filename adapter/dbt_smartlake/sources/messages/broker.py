@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from dbt_smartlake.config.base import did_you_mean
 from dbt_smartlake.engine.jars.resolve import kafka_packages
+from dbt_smartlake.engine.settings import heap_for_tasks
 from dbt_smartlake.errors import ConfigError, SmartlakeError, SourceUnreachable, SparkError
 from dbt_smartlake.sources.snapshot import digest
 from dbt_smartlake.spark.java import call_java
@@ -98,8 +99,8 @@ class Broker:
     def messages(self, topic: Topic, starts: Sequence[int], ends: Sequence[int], **more: str) -> DataFrame:
         """The committed ones, in the columns of Spark's connector."""
         read = [at for at, start in enumerate(starts) if start < ends[at]] or [0]
-        # Large answers save round trips, but each partition's consumer keeps its last ones.
-        megabytes = max(1, min(8, 32 // len(topic.ends)))
+        # Large answers save round trips. Spark keeps each partition's last ones, and only our own engine not for long.
+        megabytes = max(1, min(8, 32 // len(topic.ends))) if heap_for_tasks(self._lake.profile) else 1
         options = {
             **self._reader_options(topic, {"max.partition.fetch.bytes": str(megabytes << 20)}),
             "assign": json.dumps({topic.name: read}),

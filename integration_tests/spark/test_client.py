@@ -1,5 +1,8 @@
-"""What a client does about its server's version, and about its patience with idle sessions."""
+"""What a client does about its server's version, its patience with idle sessions, and forks of its process."""
 
+import os
+import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -44,3 +47,27 @@ def test_an_idle_session_outlasts_a_remote_servers_timeout(tmp_path, monkeypatch
             assert kept.rows(f"select * from {view}") == [{"id": 1}]
         with pytest.raises(SparkError, match="run the command again"):  # This one's keep-alive comes too late.
             lake.rows("select 1")
+
+
+FORKS = """
+import os, time
+from dbt_smartlake.spark.session import Session
+
+Session(input(), {}).rows("select 1")
+for _ in range(10):
+    time.sleep(0.05)
+    if not (child := os.fork()):
+        os._exit(len(os.listdir("/proc/self/task")))
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+def test_a_forked_child_gets_no_threads_that_could_abort_it(lake):
+    lake.rows("select 1")
+    url = lifecycle.status(lake.profile).url
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GRPC_")}
+    done = subprocess.run(
+        [sys.executable, "-c", FORKS], input=url, env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert done.stdout.split() == ["1"] * 10, done.stderr

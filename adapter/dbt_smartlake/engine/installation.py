@@ -64,6 +64,8 @@ def import_client() -> None:
 
     Modules live as long as the process, so the collector would search them in vain: now, and again at exit.
     """
+    # gRPC would restart its threads in each forked child, which now and then aborts or hangs before its program starts.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -11,7 +11,6 @@ from dbt_smartlake.errors import SparkError
 from dbt_smartlake.merge import spark_conf
 from dbt_smartlake.merge.duplicate_keys import COPIES, KEY
 from dbt_smartlake.pipeline.strategy import LoadContext
-from dbt_smartlake.spark.session import spark_errors
 
 #: Of KEY. Spark sorts and filters by a number far faster than by a struct.
 HASH = "_smartlake_hash"
@@ -32,9 +31,9 @@ class JoinStrategy:
 
 def by_sorting(new: str, existing: str, on: str, *, full: bool) -> JoinStrategy:
     """Each row gets its key's number of copies. Keys that share a hash count as repeats, to be told apart later."""
-    counted = f"SELECT count(*) OVER (PARTITION BY {HASH}) AS {COPIES}, * FROM ({_hashed(new)})"
+    counted = f"SELECT count(*) OVER (PARTITION BY {HASH}) AS {COPIES}, * FROM ({hashed(new)})"
     join = "FULL" if full else "LEFT"
-    joined = f"({counted}) new\n  {join} JOIN ({_hashed(existing)}) existing\n  ON {_SAME_KEY} AND {on}"
+    joined = f"({counted}) new\n  {join} JOIN ({hashed(existing)}) existing\n  ON {_SAME_KEY} AND {on}"
     return JoinStrategy(joined, f"coalesce(new.{COPIES}, 1)")
 
 
@@ -44,7 +43,7 @@ def by_hashing(new: str, existing: str, tasks: int) -> JoinStrategy:
     The table's rows are numbered before the join and again after it. One that matches twice cannot get its own number
     both times, in whatever order Spark gives the rows. For the keys that the table lacks, see `recounted`.
     """
-    new, existing = (f"SELECT /*+ REPARTITION({tasks}, {HASH}) */ * FROM ({_hashed(side)})" for side in (new, existing))
+    new, existing = (f"SELECT /*+ REPARTITION({tasks}, {HASH}) */ * FROM ({hashed(side)})" for side in (new, existing))
     numbered = f"SELECT monotonically_increasing_id() AS {_NUMBER}, * FROM ({existing})"
     return JoinStrategy(
         f"({new}) new\n  FULL JOIN ({numbered}) existing\n  ON {_SAME_KEY}",
@@ -67,9 +66,7 @@ def tasks_for_hashing(load: LoadContext) -> int | None:
     if table is None or rows <= spark_conf.SMALL_ROWS or rows != keys:
         return None
     size = rows * (64 + 16 * len(load.schema.final)) + table.bytes
-    with spark_errors():
-        usual = load.session.spark.conf.get("spark.sql.shuffle.partitions") or ""
-    return max(size // _BYTES_PER_TASK + 1, int(usual) if usual.isdigit() else 1)
+    return max(size // _BYTES_PER_TASK + 1, load.session.shuffle_partitions() or 1)
 
 
 @contextmanager
@@ -82,5 +79,6 @@ def unless_out_of_memory() -> Iterator[None]:
             raise
 
 
-def _hashed(rows: str) -> str:
-    return f"SELECT xxhash64({KEY}) AS {HASH}, * FROM ({rows})"
+def hashed(rows: str, name: str = HASH) -> str:
+    """A query for the rows, with the hash of their KEY as the first column."""
+    return f"SELECT xxhash64({KEY}) AS {name}, * FROM ({rows})"

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _CHECKPOINT_LOST = "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND"
 #: Spark ends a session that it has not heard from, by default after an hour.
 KEEP_ALIVE_SECONDS = 60.0
+SHUFFLE_PARTITIONS = "spark.sql.shuffle.partitions"
 _REDACTION = "spark.sql.redaction.string.regex"
 _FULL = (
     "Free some space where the table lies, and in Spark's temporary folder (TMPDIR, or spark.local.dir). "
@@ -209,6 +210,12 @@ class Session:
     def setting(self, key: str) -> str | None:
         with spark_errors():
             return self.spark.conf.get(key, None)
+
+    def shuffle_partitions(self) -> int | None:
+        """None on a server that picks their number itself."""
+        with spark_errors():
+            usual = self.spark.conf.get(SHUFFLE_PARTITIONS) or ""
+        return int(usual) if usual.isdigit() else None
 
     def configure(self, values: Mapping[str, str]) -> None:
         """Settings that last as long as the session."""

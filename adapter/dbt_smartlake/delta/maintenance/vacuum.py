@@ -52,5 +52,5 @@ def vacuum_all(lake: Lake, name: TableName, writer: TableWriter, *, beside_write
 
 def _listing(lake: Lake) -> dict[str, str]:
     """Delta would list the folder in 10,000 tasks, however small the table or the machine."""
-    tasks = lake.profile.spark_conf.get(_LISTING_TASKS) or lake.session.setting("spark.sql.shuffle.partitions") or ""
-    return {_LISTING_TASKS: tasks} if tasks.isdigit() else {}
+    tasks = lake.session.shuffle_partitions()
+    return lake.unless_configured({_LISTING_TASKS: str(tasks)}) if tasks else {}

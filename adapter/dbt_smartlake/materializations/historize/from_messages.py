@@ -21,7 +21,9 @@ from dbt_smartlake.materializations.historize.dimension import FRESH
 from dbt_smartlake.materializations.historize.from_events import Events
 from dbt_smartlake.materializations.historize.restatement import ColumnRoles
 from dbt_smartlake.merge.duplicate_keys import KEY
+from dbt_smartlake.merge.join_strategy import hashed
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
+from dbt_smartlake.spark.session import SHUFFLE_PARTITIONS
 from dbt_smartlake.spark.shortcuts import or_give_up, shortcut
 from dbt_smartlake.sql.log_order import LOG_ORDER, LOG_TIME, first_deliveries, in_log_order, plainly_follows
 from dbt_smartlake.sql.quoting import any_of, literal, quote, select_list
@@ -37,8 +39,9 @@ _MARKS = {
 _NEWEST = "newest_event"
 _NEXT = "_smartlake_next_envelope"
 #: Spark sorts by a number far faster than by a struct.
-_BY = ("_smartlake_key_number", KEY)
-_TASKS, _ROWS_PER_TASK = "spark.sql.shuffle.partitions", 75_000
+_NUMBER = "_smartlake_key_number"
+_BY = (_NUMBER, KEY)
+_ROWS_PER_TASK = 75_000
 #: Rows that are split and sorted by their key then stay so for a join by key and time.
 _KEEPING_THE_ORDER = {"spark.sql.adaptive.enabled": "false", "spark.sql.requireAllClusterKeysForCoPartition": "false"}
 
@@ -109,9 +112,9 @@ class MessageEvents(Events):
     def _in_few_tasks(self, rows_read: int) -> AbstractContextManager[None]:
         """Each task compiles its windows anew, and leaves files of its own."""
         tasks = rows_read // _ROWS_PER_TASK + 1
-        if tasks > 1 and (usual := self._session.setting(_TASKS) or "").isdigit():
-            tasks = min(tasks, int(usual))
-        settings = _KEEPING_THE_ORDER | {_TASKS: str(tasks)}
+        if tasks > 1:
+            tasks = min(tasks, self._session.shuffle_partitions() or tasks)
+        settings = _KEEPING_THE_ORDER | {SHUFFLE_PARTITIONS: str(tasks)}
         return self._session.settings(self._load.lake.unless_configured(settings))
 
     def _open_versions(self, incoming: str, rows_read: int, since: int) -> str:
@@ -140,13 +143,13 @@ class MessageEvents(Events):
             known = self._with_key(f"SELECT *, {envelope} AS {ENVELOPE} FROM ({super()._implied(stored)})")
             events += f" UNION ALL SELECT *, FALSE FROM ({known})"
         in_time = f"OVER (PARTITION BY {', '.join(_BY)} ORDER BY {TIME}, {ENVELOPE}.position)"
-        beside = f"SELECT *, lead({ENVELOPE}) {in_time} AS {_NEXT} FROM ({_numbered(events)})"
+        beside = f"SELECT *, lead({ENVELOPE}) {in_time} AS {_NEXT} FROM ({hashed(events, _NUMBER)})"
         is_plain = f"{_NEXT} IS NULL OR {plainly_follows(_NEXT, ENVELOPE)}"
         place = or_give_up(is_plain, f"IF({_NEXT}.time = {TIME}, 2, 1)")
         placed = f"(SELECT * EXCEPT ({_NEXT}), {place} AS _smartlake_place FROM ({beside}))"
         with shortcut():
             versions = self._versions(placed, None, by=_BY, may_tie=False)
-            steps = self._restatement.steps(versions, stored and _numbered(stored), _BY)
+            steps = self._restatement.steps(versions, stored and hashed(stored, _NUMBER), _BY)
             self._check_archived(placed)
             return self._plan_of(steps, fresh, rows_read)
         return self._write_plan(self._checked(self._placed(events)), stored, None, rows_read)
@@ -176,10 +179,6 @@ class MessageEvents(Events):
             f"SELECT * EXCEPT ({TIME}, {LOG_TIME}, {LOG_ORDER}), {LOG_TIME} AS {TIME}, "
             f"rank() OVER ({order}) AS _smartlake_place FROM ({in_log_order(events, KEY, ENVELOPE)})"
         )
-
-
-def _numbered(rows: str) -> str:
-    return f"SELECT xxhash64({KEY}) AS {_BY[0]}, * FROM ({rows})"
 
 
 def events_of(load: LoadContext, config: HistorizeConfig, layout: Scd2Layout, roles: ColumnRoles) -> Events:

@@ -28,7 +28,7 @@ from dbt_smartlake.materializations.historize.dimension import (
 )
 from dbt_smartlake.merge.diff import KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY
-from dbt_smartlake.merge.join_strategy import HASH
+from dbt_smartlake.merge.join_strategy import hashed
 from dbt_smartlake.merge.spark_conf import SMALL_ROWS, merge_settings
 from dbt_smartlake.pipeline.strategy import LoadContext, WritePlan
 from dbt_smartlake.sql.merge import Merge
@@ -90,7 +90,7 @@ class Restatement:
             versions = f"SELECT * FROM {session.checkpoint(versions, 'versions')}"
         versions = self._finished(versions, stored)
         query = self._beside_stored(versions, stored, by) if stored else self._inserted(versions)
-        steps = session.checkpoint(f"SELECT xxhash64({KEY}) AS {HASH}, * FROM ({query})", "versions")
+        steps = session.checkpoint(hashed(query), "versions")
         if not (shape.surrogate_key and stored):
             return steps
         state = (comparable_row(self._roles.compared, "new"), comparable_row(self._roles.compared, "old"))

@@ -91,9 +91,9 @@ class Broker:
         return [end if offset < 0 else min(offset, end) for (offset, _), end in found]
 
     def view(self, topic: Topic, starts: Sequence[int], ends: Sequence[int]) -> str:
-        """Of the `messages`, for a load."""
+        """Of the `messages`, for a load. The caller has its errors `explained`."""
         session = self._lake.session
-        with self.explained(), session.settings(_NEWER_READER):
+        with session.settings(_NEWER_READER):
             return session.view(self.messages(topic, starts, ends), "topic")
 
     def messages(self, topic: Topic, starts: Sequence[int], ends: Sequence[int], **more: str) -> DataFrame:

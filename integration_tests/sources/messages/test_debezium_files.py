@@ -147,6 +147,24 @@ def test_without_a_schema_the_declared_types_say_how_to_read_a_value(lake, tmp_p
 
 
 @pytest.mark.slow
+def test_a_file_that_is_not_one_message_on_each_line_is_refused_with_the_first_bad_line(lake, tmp_path):
+    history, messages = FileLoads(lake, tmp_path, unique_key="id"), [change("c", row(key, "a"), key) for key in (1, 2)]
+    files = {
+        json.dumps(messages, indent=2).encode(): r"\[",
+        json.dumps(messages).encode(): r'\[\{"before": null.{84}',
+        f"{json.dumps(messages[0])}\n// the end".encode(): "// the end",
+        json.dumps(messages[0]).encode("utf-16"): "FFFE7B00.{92}",
+    }
+    for content, beginning in files.items():
+        (tmp_path / "saved.json").write_bytes(content)
+        with history.refused(rf"saved.json .* begins with '{beginning}'.*\n.*UTF-8, with one whole message on each"):
+            history.run()
+    (tmp_path / "saved.json").write_bytes("\r\n".join(map(json.dumps, messages)).encode("utf-8-sig"))
+    history.run()
+    assert history.rows("id, v") == [(1, "a"), (2, "a")]
+
+
+@pytest.mark.slow
 def test_a_truncate_and_a_second_snapshot_close_the_keys_that_they_remove(lake, tmp_path):
     history = FileLoads(lake, tmp_path, unique_key="id")
     history.deliver(*(change("c", row(key, "a"), key) for key in (1, 2)))

@@ -48,7 +48,7 @@ class Batch:
     #: The values of OP that it has, and the columns that some row has not been sent.
     ops: Sequence[str]
     unsent: Sequence[str]
-    #: The PATH and MISFITS of its first bad row.
+    #: The PATH and MISFITS of its first bad row, and the `beginning` of its UNDECODED_TEXT.
     bad: dict[str, Any] | None
 
     @property
@@ -84,7 +84,8 @@ def _batch(reader: Format, parsed: str, found: Survey) -> Batch:
     facts = session.rows(
         f"SELECT collect_set({OP}) FILTER (WHERE {is_good}) AS ops, "
         f"flatten(collect_set({UNSENT}) FILTER (WHERE {is_good})) AS unsent, "
-        f"min_by(struct({PATH}, {MISFITS}), {MESSAGE}) FILTER (WHERE NOT {is_good}) AS bad FROM {view}"
+        f"min_by(struct({PATH}, {MISFITS}, left({UNDECODED_TEXT}, 100) AS beginning), {MESSAGE}) "
+        f"FILTER (WHERE NOT {is_good}) AS bad FROM {view}"
     )[0]
     return Batch(
         view,
@@ -102,7 +103,12 @@ def refusal(batch: Batch, reader: Format, name: str) -> ValidationFailed:
     (column, text), *_ = batch.bad[MISFITS]
     place, aside = f"{batch.bad[PATH]} of {name}", "To set such messages aside, set on_bad_value: quarantine."
     if not (field := find(batch.own, column)):
-        return ValidationFailed(f"{place} is not {reader.expected}.", f"Check the source's format. {aside}")
+        if reader.source.topic:
+            return ValidationFailed(f"{place} is not {reader.expected}.", f"Check the source's format. {aside}")
+        return ValidationFailed(
+            f"{place} is not {reader.expected}. It begins with {batch.bad['beginning']!r}.",
+            f"Save the file in UTF-8, with one whole message on each line and no array around them. {aside}",
+        )
     remedy = "Declare a data_type that fits among the source's columns, such as string."
     if isinstance(reader, Debezium):
         remedy += " Messages without a schema also need time_units and decimal_handling."

@@ -1,6 +1,8 @@
-"""What a client does about its server's version, its patience with idle sessions, and forks of its process."""
+"""What a client does about its server's version or absence, idle sessions, and forks of its process."""
 
+import gc
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -47,6 +49,18 @@ def test_an_idle_session_outlasts_a_remote_servers_timeout(tmp_path, monkeypatch
             assert kept.rows(f"select * from {view}") == [{"id": 1}]
         with pytest.raises(SparkError, match="run the command again"):  # This one's keep-alive comes too late.
             lake.rows("select 1")
+
+
+def test_a_refused_connection_leaves_no_client_to_call_again_at_exit():
+    from pyspark.sql.connect.client import SparkConnectClient
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(EngineError, match="lost or refused"):
+            sessions.Session(f"sc://{address}", {"spark.sql.ansi.enabled": "true"})
+    clients = [found for found in gc.get_objects() if type(found) is SparkConnectClient]
+    assert [client.is_closed for client in clients if client._builder.endpoint == address] == [True]
 
 
 FORKS = """

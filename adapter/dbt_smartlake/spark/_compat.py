@@ -21,7 +21,11 @@ def connect(url: str, settings: Mapping[str, str]) -> SparkSession:
     spark.__class__ = type("SparkSession", (SparkSession,), {"__del__": lambda self: None})
     # pyspark's own policy waits ten minutes for a server that is gone.
     spark.client.set_retry_policies([DefaultPolicy(max_retries=5, max_backoff=3000)])
-    set_settings(spark, settings)
+    try:
+        set_settings(spark, settings)
+    except BaseException:
+        spark.client.close()  # pyspark would call the server again at exit, with every retry.
+        raise
     return spark
 
 

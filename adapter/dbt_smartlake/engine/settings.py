@@ -141,6 +141,7 @@ def _single_machine_settings() -> dict[str, str]:
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.locality.wait": "0",
+        "spark.hadoop.fs.AbstractFileSystem.file.impl": "dbt_smartlake.ForklessLocalFs",
         # After a laptop's sleep Spark would take its own executor for dead, and end the JVM ten minutes later.
         "spark.storage.blockManagerHeartbeatTimeoutMs": "365d",
         # Every sort and join clears a page before it starts, and Spark would make them 64 MB. A task may hold 8,192.

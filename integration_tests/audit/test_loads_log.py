@@ -125,6 +125,26 @@ def test_a_load_that_was_never_logged_is_filled_in_once(history):
     assert [(each.table_version, each.recovered) for each in history.attempts()] == [(0, False), (1, False), (2, False)]
 
 
+def test_a_started_model_reads_the_log_only_after_another_run_has_filled_its_loads_in(history):
+    def statements_to_forget(buffer):
+        with history.lake.session.recording(lambda statement: None) as statements:
+            buffer.forget_logged(history.lake, history.name.namespace)
+        return len(statements)
+
+    history.load(JAN, [(1, "a")])
+    history.flush()
+    history.load(FEB, [(1, "b")])
+    started = history.audit_buffer
+    started.record(history.failure("kept"))
+    assert (statements_to_forget(started), len(started.waiting)) == (0, 2)
+
+    history.new_process()
+    history.load(MAR, [(1, "c")])
+    history.flush()
+    assert statements_to_forget(started) == 1
+    assert [entry.message for _, entry in started.waiting] == ["kept"]
+
+
 @pytest.mark.slow
 def test_the_usual_flush_is_one_statement_and_a_repeat_fills_in_too(history):
     history.load(JAN, [(1, "a")])

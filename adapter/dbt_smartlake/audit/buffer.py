@@ -28,6 +28,9 @@ class _Trail:
     location: str | None = None
     entries: list[AuditRow] = field(default_factory=list)
 
+    def committed(self) -> list[tuple[AuditRow, CommitMetadata]]:
+        return [(entry, CommitMetadata.model_validate_json(entry.marker)) for entry in self.entries if entry.marker]
+
 
 class AuditBuffer:
     """Thread-safe. Give `record` to a `Lake`, and call `flush` when the work is done."""
@@ -54,7 +57,16 @@ class AuditBuffer:
 
     def forget_logged(self, lake: Lake, schema: str) -> None:
         """For attempts that have waited so long that another run may have filled them in from their commits."""
-        logged = LoadsLog(lake, schema).holds([entry.load_id for _, entry in self.waiting])
+        log, trails = LoadsLog(lake, schema), self._trails()
+        marks = log.marks(trails)
+        # Such a run has moved the mark past them. To look in the log takes a job.
+        passed = [
+            entry.load_id
+            for key, trail in trails.items()
+            for entry, metadata in trail.committed()
+            if key not in marks or metadata.seq <= marks[key].seq
+        ]
+        logged = log.holds(passed)
         with self._lock:
             self.waiting = [pair for pair in self.waiting if pair[1].load_id not in logged]
 
@@ -126,7 +138,7 @@ def _located(lake: Lake, trail: _Trail) -> _Trail:
 
 def _follow(lake: Lake, trail: _Trail, mark: Mark | None) -> tuple[list[AuditRow], Mark | None]:
     """The loads of other processes since `mark`, and the mark once they are logged. Fills in the trail's versions."""
-    own = [(entry, CommitMetadata.model_validate_json(entry.marker)) for entry in trail.entries if entry.marker]
+    own = trail.committed()
     newest = max((Mark(each.seq, each.load_id) for _, each in own), default=None)
     if trail.location is None:
         return [], None

@@ -45,6 +45,8 @@ def java_options(folder: Path, heap: str, users: str = "", *, long_running: bool
     ]
     if sys.platform == "linux":
         options.append("-XX:+UseTransparentHugePages")
+        # The C library keeps what the compilers have freed. Spark has a JVM ignore the options that it does not know.
+        options += ["-XX:+UnlockExperimentalVMOptions", "-XX:TrimNativeHeapInterval=30000"] * long_running
     if not re.search(r"\+Use\w+GC", users + os.environ.get("JAVA_TOOL_OPTIONS", "")):
         options += ["-XX:+UseParallelGC", *(_steady_heap(heap) if long_running else ())]
     return options

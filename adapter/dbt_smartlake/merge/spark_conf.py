@@ -6,6 +6,7 @@ source. Left alone, it shuffles and sorts every column of every row, however few
 
 from __future__ import annotations
 
+from dbt_smartlake.delta.table.properties import DELETION_VECTORS
 from dbt_smartlake.delta.table.snapshot import TableSnapshot
 from dbt_smartlake.spark.lake import Lake
 from dbt_smartlake.worker.commits import MERGE_WRITES_VECTORS, REWRITTEN_BYTES
@@ -25,8 +26,12 @@ IN_ONE_TASK = {
 }
 
 
-def merge_settings(lake: Lake, table: TableSnapshot, stored_rows: int, changed_keys: int) -> dict[str, str]:
-    if stored_rows + changed_keys <= SMALL_ROWS and table.bytes <= _SMALL_BYTES:
+def merge_settings(
+    lake: Lake, table: TableSnapshot, stored_rows: int, changed_keys: int, *, only_open: bool = False
+) -> dict[str, str]:
+    """With deletion vectors, a MERGE into `only_open` versions neither joins nor rewrites the closed ones."""
+    spares_closed = only_open and table.properties.get(DELETION_VECTORS, "").lower() == "true"
+    if stored_rows + changed_keys <= SMALL_ROWS and (spares_closed or table.bytes <= _SMALL_BYTES):
         settings = IN_ONE_TASK | ({MERGE_WRITES_VECTORS: "false"} if table.bytes <= REWRITTEN_BYTES else {})
     elif changed_keys <= min(_FILTERED_KEYS, stored_rows // 2):
         settings = _filtered(max(changed_keys, 1000))

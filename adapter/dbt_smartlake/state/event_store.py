@@ -24,6 +24,8 @@ from dbt_smartlake.state.state_table import StateTable
 
 TIME, DELETED, LOAD = "_smartlake_time", "_smartlake_deleted", "_smartlake_load"
 _OWN = [T.StructField(TIME, T.TimestampType()), T.StructField(DELETED, T.BooleanType())]
+#: A checkpoint of Delta's log costs as much as four appends, and few loads read the store.
+_PROPERTIES = {properties.COLUMN_MAPPING: "name", "delta.checkpointInterval": "50"}
 #: An event's times and position are its own. Parquet would spend half of a write on dictionaries that it then drops.
 _WRITE_SETTINGS = {
     "parquet.dictionary.page.size": str(32 << 10),
@@ -70,9 +72,7 @@ class EventStore:
         self._id = stored["store"] if stored else hashlib.sha256(f"{seq} {ddl(data)}".encode()).hexdigest()[:8]
         self._loads = ProcessedItems(lake, owner, stored and stored["loads"])
         listed = ", ".join(f"{quote(field.name)} {ddl(field.dataType)}" for field in self.schema)
-        self._table = StateTable(
-            lake, owner, f"events_{self._id}", f"{LOAD} STRING, {listed}", {properties.COLUMN_MAPPING: "name"}
-        )
+        self._table = StateTable(lake, owner, f"events_{self._id}", f"{LOAD} STRING, {listed}", _PROPERTIES)
 
     def committed(self, *, tagged: bool = False) -> str | None:
         """A query for the events of all committed loads."""

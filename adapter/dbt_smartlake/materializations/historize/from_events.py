@@ -15,7 +15,7 @@ from dbt_smartlake.delta.table.snapshot import reopen
 from dbt_smartlake.errors import ConfigError, ValidationFailed
 from dbt_smartlake.materializations.historize.columns import Scd2Layout
 from dbt_smartlake.materializations.historize.dimension import END, FRESH, GONE
-from dbt_smartlake.materializations.historize.restatement import CHANGE, ColumnRoles, Restatement, archive_of
+from dbt_smartlake.materializations.historize.restatement import ColumnRoles, Restatement, archive_of
 from dbt_smartlake.merge.diff import KeyDiff
 from dbt_smartlake.merge.duplicate_keys import KEY, shown_key
 from dbt_smartlake.pipeline.run_columns import run_columns
@@ -67,9 +67,10 @@ class Events:
         steps = self._restatement.steps(self._versions(events, removed), stored)
         return self._plan_of(steps, f"SELECT * FROM {events} WHERE {FRESH}", rows_read)
 
-    def _plan_of(self, steps: str, fresh: str, rows_read: int) -> WritePlan:
+    def _plan_of(self, steps: str, fresh: str, rows_read: int, *, all_fresh: bool = False) -> WritePlan:
         """`fresh` is a query for the events that the store lacks."""
-        table, totals = self._load.table, self._totals(steps, fresh)
+        table = self._load.table
+        totals = self._totals(steps, str(rows_read) if all_fresh else f"(SELECT count(*) FROM ({fresh}))")
         counted = {name: count for name, count in totals.items() if name.startswith("rows_")}
         to_store = [fresh] if totals["fresh"] else []
         if table and self._store.is_new:
@@ -269,17 +270,13 @@ class Events:
         return f"SELECT * EXCEPT (_smartlake_life, {quote_all(values)}), {select_list(values)} FROM ({lives}) e"
 
     def _totals(self, steps: str, fresh: str) -> dict[str, int]:
-        """The counts of keys, those of the restatement, and the number of events that are `fresh`."""
-        table, restatement = self._load.table, self._restatement
+        """Those of the restatement, with `rows_before` and with `fresh`, which is SQL for a number of events."""
+        table = self._load.table
         before: object = table.current_rows if table else 0
         if table and before is None:
             before = f"(SELECT count(*) FROM {table.name.sql} h WHERE {self._layout.shape.is_live('h')})"
-        return self._session.rows(
-            f"SELECT *, {before} AS rows_before FROM (SELECT count_if({CHANGE} = 'new') AS rows_inserted, "
-            f"count_if({CHANGE} = 'changed') AS rows_updated, count_if({CHANGE} = 'deleted') AS rows_deleted, "
-            f"count_if({CHANGE} = 'unchanged') AS rows_unchanged FROM ({restatement.keys(steps)})) "
-            f"CROSS JOIN ({restatement.totals(steps)}) CROSS JOIN (SELECT count(*) AS fresh FROM ({fresh}))"
-        )[0]
+        totals = self._restatement.totals_and_keys(steps)
+        return self._session.rows(f"SELECT *, {before} AS rows_before, {fresh} AS fresh FROM ({totals})")[0]
 
     def _state(self, row: str, *more: T.StructField) -> str:
         """What an event says of its key. All deletes say the same."""

@@ -151,7 +151,7 @@ class MessageEvents(Events):
             versions = self._versions(placed, None, by=_BY, may_tie=False)
             steps = self._restatement.steps(versions, stored and hashed(stored, _NUMBER), _BY)
             self._check_archived(placed)
-            return self._plan_of(steps, fresh, rows_read)
+            return self._plan_of(steps, fresh, rows_read, all_fresh=True)
         return self._write_plan(self._checked(self._placed(events)), stored, None, rows_read)
 
     def _time_field(self) -> T.StructField:

@@ -35,12 +35,22 @@ from dbt_smartlake.sql.merge import Merge
 from dbt_smartlake.sql.quoting import quote, select_list
 from dbt_smartlake.state.event_store import TIME
 
-#: What happens to a key.
-CHANGE = "_smartlake_change"
 #: Whether the stored version was open, and whether more happens to it than that it ends or follows later values.
 _WAS_OPEN, _IS_REWRITTEN = "_smartlake_was_open", "_smartlake_rewritten"
 _IS_OPEN = f"{STEP} != 'delete' AND {END} IS NULL AND NOT {GONE}"
 _MOVING = f"{STEP} IN ('insert', 'update', 'delete')"
+#: What happens to a key, as an aggregate of its steps.
+_CHANGE = f"""CASE WHEN bool_and({STEP} = 'insert') OR bool_or({_IS_OPEN}) AND NOT bool_or({_WAS_OPEN}) THEN 'new'
+  WHEN bool_or({_WAS_OPEN}) AND NOT bool_or({_IS_OPEN}) THEN 'deleted'
+  WHEN bool_or({STEP} != 'keep') THEN 'changed' ELSE 'unchanged' END"""
+_COUNTED_AS = {"new": "inserted", "changed": "updated", "deleted": "deleted", "unchanged": "unchanged"}
+_TOTALS = {
+    "written": f"count_if({STEP} IN ('insert', 'update'))",
+    "moved": f"count_if({_MOVING})",
+    "closed": f"count_if({STEP} IN ('update', 'delete') AND {OLD_END} IS NOT NULL)",
+    "opened": f"count_if({_IS_OPEN}) - count_if({_WAS_OPEN})",
+    "rewritten": f"count_if({_IS_REWRITTEN})",
+}
 
 
 @dataclass(frozen=True)
@@ -111,38 +121,36 @@ class Restatement:
     def _in_columns(self, steps: str) -> str:
         return f"SELECT {select_list(self._values())} FROM ({steps}) new"
 
-    def keys(self, steps: str) -> str:
-        """A query for the CHANGE that the load makes to each key."""
-        is_open, was_open = f"bool_or({_IS_OPEN})", f"bool_or({_WAS_OPEN})"
-        return f"""SELECT {KEY},
-  CASE WHEN bool_and({STEP} = 'insert') OR {is_open} AND NOT {was_open} THEN 'new'
-       WHEN {was_open} AND NOT {is_open} THEN 'deleted'
-       WHEN bool_or({STEP} != 'keep') THEN 'changed' ELSE 'unchanged' END AS {CHANGE}
-FROM {steps} GROUP BY {KEY}"""
-
-    def totals(self, steps: str, rewrites: str = "FALSE") -> str:
+    def totals(self, steps: str, rewrites: str) -> str:
         """A query for the one row that `write_plan` needs. A step that meets `rewrites` changes the past too."""
-        return (
-            f"SELECT count_if({STEP} IN ('insert', 'update')) AS written, count_if({_MOVING}) AS moved, "
-            f"count_if({STEP} IN ('update', 'delete') AND {OLD_END} IS NOT NULL) AS closed, "
-            f"count_if({_IS_OPEN}) - count_if({_WAS_OPEN}) AS opened, "
-            f"count_if({_IS_REWRITTEN} OR {rewrites}) AS rewritten FROM {steps}"
-        )
+        return f"SELECT {select_list(_TOTALS | {'rewritten': f'count_if({_IS_REWRITTEN} OR {rewrites})'})} FROM {steps}"
+
+    def totals_and_keys(self, steps: str) -> str:
+        """As `totals`, with the counts of keys by the names that `Counts` has for them."""
+        sums = {name: f"coalesce(sum({name}), 0)" for name in _TOTALS}
+        keys = {f"rows_{name}": f"count_if(change = '{change}')" for change, name in _COUNTED_AS.items()}
+        by_key = f"SELECT {_CHANGE} AS change, {select_list(_TOTALS)} FROM {steps} GROUP BY {KEY}"
+        return f"SELECT {select_list(sums | keys)} FROM ({by_key})"
 
     def write_plan(self, steps: str, totals: dict[str, int], counts: Counts) -> WritePlan:
         load, moving = self._load, f"SELECT * FROM {steps} WHERE {_MOVING}"
-        shown = f"SELECT step.* FROM ({moving}) step JOIN ({self.keys(steps)}) keys USING ({KEY}) WHERE keys.{CHANGE} ="
+        keys = f"SELECT {KEY}, {_CHANGE} AS _smartlake_change FROM {steps} GROUP BY {KEY}"
+        shown = f"SELECT step.* FROM ({moving}) step JOIN ({keys}) keys USING ({KEY}) WHERE keys._smartlake_change ="
         preview = load.preview({change: f"{shown} '{change}'" for change in ("new", "changed", "deleted")})
         counts = replace(counts, records_written=totals["written"])
         metrics = {VERSIONS_REWRITTEN: totals["rewritten"]}
         if load.table is None:
             return WritePlan(counts, self._in_columns(moving), preview=preview, metrics=metrics)
-        settings = merge_settings(load.lake, load.table, counts.rows_before, totals["moved"])
+        only_open = not totals["closed"]
+        settings = merge_settings(load.lake, load.table, counts.rows_before, totals["moved"], only_open=only_open)
         if totals["moved"] - totals["opened"] > max(SMALL_ROWS, counts.rows_before):
             # Many are closed already. Where Spark broadcasts the table's keys, each branch gets files of its own.
             moving = f"{moving} AND {END} IS NOT NULL UNION ALL {moving} AND {END} IS NULL"
+        elif totals["moved"] < counts.rows_before <= SMALL_ROWS:
+            # Spark takes a checkpoint for as large as the join that made it, and would broadcast the table.
+            moving = f"SELECT /*+ BROADCAST(few) */ * FROM ({moving}) few"
         # Delta then skips the files that have only closed versions.
-        merge = self._merge(moving, "TRUE" if totals["closed"] else self._layout.shape.is_open("existing"))
+        merge = self._merge(moving, self._layout.shape.is_open("existing") if only_open else "TRUE")
         sql = merge.sql if totals["moved"] else None
         return WritePlan(counts, sql, settings, preview=preview, metrics=metrics, after=merge.as_query)
 

@@ -128,6 +128,7 @@ class Snapshot(Contender):
         if tuned:
             own = {**settings.engine_settings(ours.profile), **settings.SESSION_DEFAULTS}
             about_the_engine = ("spark.connect.", "spark.hadoop.javax.", "spark.sql.warehouse.", "spark.local.dir")
+            own = {key: value for key, value in own.items() if not value.startswith("dbt_smartlake.")}  # Of our jar.
             conf |= {key: value for key, value in own.items() if not key.startswith(about_the_engine)}
             root.mkdir()
             flags = options.java_options(root, conf["spark.driver.memory"])

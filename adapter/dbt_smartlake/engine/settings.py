@@ -27,6 +27,7 @@ SESSION_DEFAULTS = {
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _LOG_STORES = "spark.delta.logStore."
 ANY_LOG_STORE = f"{_LOG_STORES}class"
+_FILE_LOG_STORE = f"{_LOG_STORES}file.impl"
 #: By a location's scheme.
 S3_LOG_STORES = {scheme: f"{_LOG_STORES}{scheme}.impl" for scheme in ("s3a", "s3")}
 OUR_S3_LOG_STORE = "dbt_smartlake.ConditionalS3LogStore"
@@ -83,7 +84,7 @@ def _unity_catalogs(profile: Profile) -> dict[str, str]:
 
 def static_settings(profile: Profile) -> dict[str, str]:
     """The user's part. The catalog reaches file systems outside any session, so it gets all but their credentials."""
-    shared = {f"{_LOG_STORES}file.impl": "dbt_smartlake.LockingLogStore"} if profile.catalogs else {}
+    shared = {_FILE_LOG_STORE: "dbt_smartlake.LockingLogStore"} if profile.catalogs else {}
     if metastore := profile.catalog_named(None).hive_metastore:
         shared["spark.hadoop.hive.metastore.uris"] = metastore
     return shared | {
@@ -128,6 +129,7 @@ def engine_settings(profile: Profile) -> dict[str, str]:
         "spark.sql.filesourceTableRelationCacheSize": "0",
         "spark.sql.codegen.cache.maxEntries": "2000",
         **(_single_machine_settings() if is_single_machine(profile) else {}),
+        **({} if ANY_LOG_STORE in own else {_FILE_LOG_STORE: "dbt_smartlake.LocalLogStore"}),
         **own,
         "spark.master": master(profile),
         "spark.driver.memory": heap(profile),

@@ -1,6 +1,5 @@
 package dbt_smartlake;
 
-import io.delta.storage.HDFSLogStore;
 import java.io.File;
 import java.io.IOException;
 import java.io.RandomAccessFile;
@@ -14,7 +13,7 @@ import org.apache.hadoop.fs.Path;
  * Delta looks whether a version is free and then renames its file, so two JVMs can both take it, and one commit is lost.
  * Here both steps happen under a lock of the operating system. Janino compiles this file.
  */
-public class LockingLogStore extends HDFSLogStore {
+public class LockingLogStore extends LocalLogStore {
     public LockingLogStore(Configuration conf) {
         super(conf);
     }

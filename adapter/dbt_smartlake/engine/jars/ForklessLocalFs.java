@@ -19,7 +19,7 @@ import org.apache.hadoop.fs.permission.FsPermission;
 /**
  * The local disk, for the files that are written and then renamed: Delta's commits and a stream's offsets.
  *
- * Spark comes without Hadoop's native library, so Hadoop starts `chmod` or `readlink` some twenty times for one commit.
+ * Spark comes without Hadoop's native library, so Hadoop starts `chmod` or `readlink` several times for each file.
  * This writes the same files with Java's own calls. Janino compiles this file.
  */
 public class ForklessLocalFs extends ChecksumFs {

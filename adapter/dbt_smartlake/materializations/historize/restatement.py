@@ -69,6 +69,11 @@ def archive_of(load: LoadContext, config: HistorizeConfig) -> TableSnapshot | No
     return reopen(load.lake, name) if rules and rules.archive and registered_location(load.lake, name) else None
 
 
+def _by_key(steps: str) -> str:
+    """A query for each KEY's `change` and its share of the totals."""
+    return f"SELECT {KEY}, {_CHANGE} AS change, {select_list(_TOTALS)} FROM {steps} GROUP BY {KEY}"
+
+
 class Restatement:
     def __init__(
         self, load: LoadContext, keyed: KeyDiff, layout: Scd2Layout, roles: ColumnRoles, own: Sequence[T.StructField]
@@ -129,13 +134,11 @@ class Restatement:
         """As `totals`, with the counts of keys by the names that `Counts` has for them."""
         sums = {name: f"coalesce(sum({name}), 0)" for name in _TOTALS}
         keys = {f"rows_{name}": f"count_if(change = '{change}')" for change, name in _COUNTED_AS.items()}
-        by_key = f"SELECT {_CHANGE} AS change, {select_list(_TOTALS)} FROM {steps} GROUP BY {KEY}"
-        return f"SELECT {select_list(sums | keys)} FROM ({by_key})"
+        return f"SELECT {select_list(sums | keys)} FROM ({_by_key(steps)})"
 
     def write_plan(self, steps: str, totals: dict[str, int], counts: Counts) -> WritePlan:
         load, moving = self._load, f"SELECT * FROM {steps} WHERE {_MOVING}"
-        keys = f"SELECT {KEY}, {_CHANGE} AS _smartlake_change FROM {steps} GROUP BY {KEY}"
-        shown = f"SELECT step.* FROM ({moving}) step JOIN ({keys}) keys USING ({KEY}) WHERE keys._smartlake_change ="
+        shown = f"SELECT step.* FROM ({moving}) step JOIN ({_by_key(steps)}) keys USING ({KEY}) WHERE keys.change ="
         preview = load.preview({change: f"{shown} '{change}'" for change in ("new", "changed", "deleted")})
         counts = replace(counts, records_written=totals["written"])
         metrics = {VERSIONS_REWRITTEN: totals["rewritten"]}

@@ -102,7 +102,7 @@ class NewMessages(InParts):
     type: Literal["new_messages"]
     """Reads a topic from the stored offsets to its end. A model over a source of messages has it by default."""
     max_messages: int | None = Field(default=None, ge=1)
-    """A run makes as many loads as it needs, each of about this many messages. By default they are 250,000 for each GB
+    """A run makes as many loads as it needs, each of about this many messages. By default they are 500,000 for each GB
     of the engine's `memory`, and at least 500,000, which is also the size on a cluster."""
 
 

@@ -21,7 +21,7 @@ from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSel
 
 #: Brokers that set the times themselves may give a later message an earlier one, by up to a producer's timeout.
 _OVERTAKING_MS = 120_000
-_MESSAGES_PER_GB = 250_000
+_MESSAGES_PER_GB = 500_000
 _PARTIAL = InputCoverage(is_partial=True)
 #: Keys of the position: whether messages were lost since the last whole snapshot, and who has sent the last snapshot.
 _HAS_GAP, _CONNECTOR_RUN = "has_gap", "connector_run"

@@ -25,6 +25,8 @@ from dbt_smartlake.worker.delta_log import WatchedTable, checksum_detail
 
 #: Signs of a stored schema that Spark shows differently: Delta's own notes, NOT NULL, and types that it drops.
 _RESHAPED = re.compile(r'"delta\.|"__|":false|"void"|"udt"')
+#: The actions of tables that a load adds to beside its own. No commit in their logs, which get long, has its progress.
+_WITHOUT_PROGRESS = re.compile(r"events_\w+|kept_out|quarantine")
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,12 @@ def read_table(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> TableS
     location, stored = detail["location"], detail["properties"]
     check_format(stored.get(properties.FORMAT, 1), f"Table {name}")
     # Progress comes first: whatever a rival commits after this point, the idempotent write notices.
-    progress = read_progress(commits(lake, location))
+    history = commits(lake, location)
+    if _WITHOUT_PROGRESS.fullmatch(stored.get(properties.ACTION, "")):
+        version = next(history).version
+        progress = Progress(version, seq=version + 1)
+    else:
+        progress = read_progress(history)
     # A stream's position is not in the commit metadata.
     if progress.expired and properties.OWNER in stored and stored.get(properties.ACTION) != STREAM:
         owner = TableName.of_key(stored[properties.OWNER])

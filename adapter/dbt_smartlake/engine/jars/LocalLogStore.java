@@ -74,14 +74,17 @@ public class LocalLogStore extends HDFSLogStore {
         if (first <= last ? !has(log, first, CHECKPOINT) : !has(log, first - 1, ".json")) {
             return null;
         }
+        // The newest is found first, so that commits which are made meanwhile leave no gap.
+        last = Math.max(last, first - 1);
+        for (long version = last + 1; version <= last + LOOK_AHEAD; version++) {
+            last = has(log, version, ".json") ? version : last;
+        }
         List names = new ArrayList();
         names.add(LAST_CHECKPOINT);
-        last = Math.max(last, first);
-        for (long version = first; version <= last + LOOK_AHEAD; version++) {
+        for (long version = first; version <= last; version++) {
             for (String ending : new String[] {CHECKPOINT, ".crc", ".json"}) {
                 if (has(log, version, ending)) {
                     names.add(nameOf(version, ending));
-                    last = Math.max(last, version);
                 }
             }
         }

@@ -10,10 +10,10 @@ from typing import Any
 from dbt_smartlake.config.materializations.common import ActionConfig
 from dbt_smartlake.config.modes import ChangeFeed
 from dbt_smartlake.config.run import Run, partitions_array, run_struct
-from dbt_smartlake.delta.log.commit_metadata import CommitMetadata, read_progress
+from dbt_smartlake.delta.log.commit_metadata import CommitMetadata
 from dbt_smartlake.delta.log.history import commits
 from dbt_smartlake.delta.table import properties
-from dbt_smartlake.delta.table.snapshot import TableSnapshot
+from dbt_smartlake.delta.table.snapshot import TableSnapshot, progress_of
 from dbt_smartlake.errors import ConfigError, NoData, SparkError
 from dbt_smartlake.sources.binder import Binder
 from dbt_smartlake.sources.input import Input
@@ -91,7 +91,7 @@ class RunCondition:
     def _described(self, source: Input) -> str:
         opened, skipped, partitions = self.binder.open(source), False, self.run.partition_values
         if isinstance(opened, DeltaInput) and properties.ACTION in opened.properties:
-            metadata = read_progress(opened.commits()).metadata
+            metadata = progress_of(opened.properties, opened.commits()).metadata
             skipped = metadata is None or metadata.is_placeholder or metadata.run_id != self.run.run_id
             partitions = metadata.partitions if metadata and not skipped else []
         left_over = bool(self._stored.get("backlog")) and self._stored.get("main") == source.name

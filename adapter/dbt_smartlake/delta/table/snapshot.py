@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 
 from dbt_smartlake.config.materializations.stream import STREAM
 from dbt_smartlake.delta.log.commit_metadata import CommitMetadata, Progress, check_format, read_progress
-from dbt_smartlake.delta.log.history import commits
+from dbt_smartlake.delta.log.history import Commit, commits
 from dbt_smartlake.delta.log.past_loads import recovered_progress
 from dbt_smartlake.delta.schema.scd2_columns import Scd2Columns
 from dbt_smartlake.delta.table import properties
@@ -134,17 +134,20 @@ def check_not_managed(name: TableName, detail: Mapping[str, Any]) -> None:
         )
 
 
+def progress_of(stored: Mapping[str, str], history: Iterator[Commit]) -> Progress:
+    """Of a table with the properties `stored`."""
+    if not _WITHOUT_PROGRESS.fullmatch(stored.get(properties.ACTION, "")):
+        return read_progress(history)
+    version = next((commit.version for commit in history), -1)
+    return Progress(version, seq=version + 1)
+
+
 def read_table(lake: Lake, name: TableName, detail: Mapping[str, Any]) -> TableSnapshot:
     check_not_managed(name, detail)
     location, stored = detail["location"], detail["properties"]
     check_format(stored.get(properties.FORMAT, 1), f"Table {name}")
     # Progress comes first: whatever a rival commits after this point, the idempotent write notices.
-    history = commits(lake, location)
-    if _WITHOUT_PROGRESS.fullmatch(stored.get(properties.ACTION, "")):
-        version = next(history).version
-        progress = Progress(version, seq=version + 1)
-    else:
-        progress = read_progress(history)
+    progress = progress_of(stored, commits(lake, location))
     # A stream's position is not in the commit metadata.
     if progress.expired and properties.OWNER in stored and stored.get(properties.ACTION) != STREAM:
         owner = TableName.of_key(stored[properties.OWNER])

@@ -29,6 +29,27 @@ def test_a_history_takes_only_the_keys_that_have_changed(lake):
     ]
 
 
+def test_a_commit_that_leaves_the_log_as_the_feed_is_read_is_not_passed_over(lake, monkeypatch):
+    source = table_source(lake, f"{FEED} as select id, 'a' v from range(3)")
+    history = Loads(lake, "historize", unique_key="id", execution_mode="change_feed")
+    history.load(JAN, ALL, inputs=[source])
+    run(lake, source, "update {0} set v = 'b' where id = 0")
+    run(lake, source, "alter table {0} set tblproperties (delta.checkpointInterval = 1)")
+    run(lake, source, "update {0} set v = 'b' where id = 1")
+    checkpoint = lake.session.checkpoint
+
+    def after_log_cleanup(rows, hint):
+        if hint == "changes":
+            (lake.path / "loads" / source.name / "_delta_log" / f"{1:020}.json").unlink(missing_ok=True)
+        return checkpoint(rows, hint)
+
+    monkeypatch.setattr(lake.session, "checkpoint", after_log_cleanup)
+    history.load(FEB, ALL, inputs=[source])
+
+    assert history.sql("select id from {this} where v = 'b' order by id") == [(0,), (1,)]
+    assert "Comparing all of it instead." in history.said[-1]
+
+
 def random_change(rng, step):
     row = lambda: f"({rng.randrange(12)}, {rng.choice(['null', 1, 2, 3])}, {step * 1000 + rng.randrange(1000)})"
     rows = ", ".join(row() for _ in range(4))

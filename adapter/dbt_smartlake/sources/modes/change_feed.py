@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dbt_smartlake.config.modes import ChangeFeed
+from dbt_smartlake.delta.log.history import Commit
 from dbt_smartlake.delta.table.net_rows import gained, netted
 from dbt_smartlake.errors import NoData, SparkError, ValidationFailed
 from dbt_smartlake.sources.modes.base import InputCoverage, ModeContext, ModeSelection
@@ -61,10 +62,7 @@ def _changes(main: DeltaInput, table_id: str | None, loaded: int, appends: bool)
     """A checkpointed view of the feed since version `loaded`."""
     if table_id != main.id or loaded > main.version:
         raise _Broken("it was rebuilt")
-    since = main.commits_since(loaded)
-    if len(since) < main.version - loaded:
-        raise _Broken(f"version {loaded + 1} is no longer in its log")
-    changing = [commit for commit in since if commit.changes_data]
+    changing = [commit for commit in _all_since(main, loaded) if commit.changes_data]
     if not changing:
         raise NoData(f"{main.source.name} has not changed")
     if not appends and any("COLUMN" in commit.operation for commit in changing):
@@ -73,7 +71,16 @@ def _changes(main: DeltaInput, table_id: str | None, loaded: int, appends: bool)
     first, session = changing[-1].version, main.lake.session
     reader = session.spark.read.options(readChangeFeed=True, startingVersion=first, endingVersion=main.version)
     try:
-        return session.checkpoint(reader.table(main.table), "changes")
+        changes = session.checkpoint(reader.table(main.table), "changes")
     except SparkError as error:
         session.check_not_cancelled()
         raise _Broken(f"its feed from version {first} is gone or was not recorded ({error.condition})") from None
+    _all_since(main, loaded)  # Delta passes over a commit that log cleanup has taken meanwhile.
+    return changes
+
+
+def _all_since(main: DeltaInput, loaded: int) -> list[Commit]:
+    since = main.commits_since(loaded)
+    if len(since) < main.version - loaded:
+        raise _Broken(f"version {loaded + 1} is no longer in its log")
+    return since

@@ -35,18 +35,18 @@ def test_a_commit_that_leaves_the_log_as_the_feed_is_read_is_not_passed_over(lak
     history.load(JAN, ALL, inputs=[source])
     run(lake, source, "update {0} set v = 'b' where id = 0")
     run(lake, source, "alter table {0} set tblproperties (delta.checkpointInterval = 1)")
-    run(lake, source, "update {0} set v = 'b' where id = 1")
+    run(lake, source, "update {0} set v = 'b' where id = 1", "update {0} set v = 'b' where id = 2")
     checkpoint = lake.session.checkpoint
 
     def after_log_cleanup(rows, hint):
         if hint == "changes":
-            (lake.path / "loads" / source.name / "_delta_log" / f"{1:020}.json").unlink(missing_ok=True)
+            (lake.path / "loads" / source.name / "_delta_log" / f"{3:020}.json").unlink(missing_ok=True)
         return checkpoint(rows, hint)
 
     monkeypatch.setattr(lake.session, "checkpoint", after_log_cleanup)
     history.load(FEB, ALL, inputs=[source])
 
-    assert history.sql("select id from {this} where v = 'b' order by id") == [(0,), (1,)]
+    assert history.sql("select id from {this} where v = 'b' order by id") == [(0,), (1,), (2,)]
     assert "Comparing all of it instead." in history.said[-1]
 
 

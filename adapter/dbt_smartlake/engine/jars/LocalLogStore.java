@@ -64,7 +64,7 @@ public class LocalLogStore extends HDFSLogStore {
         return names;
     }
 
-    /** The names that each version may have. Null where Delta may need others, as of a checkpoint in several files. */
+    /** Found by trying each version's usual names. Null where Delta may need others, as of a checkpoint in parts. */
     private static List tried(File log, String from) {
         long first = from.matches("0\\d{19}\\.") ? Long.parseLong(from.substring(0, 20)) : -1L;
         long last = first < TRIED_FROM ? -1L : lastCheckpoint(log);
